@@ -1,0 +1,1 @@
+"""Gradient-boosted trees with XGBoost's API and the same model, byte for byte, everywhere."""

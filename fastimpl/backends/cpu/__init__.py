@@ -1,0 +1,1 @@
+"""The CPU back end: Python that steers the Cython loops in `kernels`."""

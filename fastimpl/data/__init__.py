@@ -1,0 +1,1 @@
+"""Containers become columns, cuts and bins here."""

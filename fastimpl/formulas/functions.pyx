@@ -1,0 +1,44 @@
+"""The shared scalar formulas, for Python code on the host."""
+
+import numpy as np
+
+from libc.stdint cimport int64_t, uint64_t
+
+from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_uniform
+
+
+cdef _elementwise(double (*formula)(double) noexcept nogil, x):
+    result = np.array(x, dtype=np.float64, order="C")
+    cdef double[::1] flat = result.reshape(-1)
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(flat.shape[0]):
+            flat[i] = formula(flat[i])
+    return result
+
+
+def exp(x):
+    return _elementwise(ls_exp, x)
+
+
+def log(x):
+    return _elementwise(ls_log, x)
+
+
+def random_key(seed, *counters):
+    """The key that a seed and a path of counters (purpose, round, tree and so on) lead to."""
+    cdef uint64_t key = seed & 0xFFFFFFFFFFFFFFFF
+    for counter in counters:
+        key = ls_random(key, counter)
+    return key
+
+
+def uniform(uint64_t key, const int64_t[::1] counters):
+    """One float64 in (0, 1) for each counter."""
+    result = np.empty(counters.shape[0])
+    cdef double[::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(out.shape[0]):
+            out[i] = ls_uniform(key, counters[i])
+    return result

@@ -1,0 +1,1 @@
+"""The grower, trees as arrays, and model files."""

@@ -1,0 +1,28 @@
+"""A finished tree, as arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+TREE_NODE = np.dtype(
+    [
+        ("left", "i4"),  # -1 in a leaf
+        ("right", "i4"),
+        ("feature", "i4"),  # 0 in a leaf
+        ("value", "f4"),  # a leaf's value, or a numeric split's threshold: x < value goes left
+        ("default_left", "i4"),
+        ("categories_begin", "i4"),  # a split is categorical when this range is not empty
+        ("categories_end", "i4"),
+        ("weight", "f4"),  # the node's weight before the learning rate
+        ("gain", "f4"),  # 0 in a leaf
+        ("cover", "f4"),  # the sum of Hessians
+    ]
+)
+
+
+class Tree(NamedTuple):
+    """Never modified once made. The root is node 0."""
+
+    nodes: np.ndarray  # TREE_NODE
+    categories: np.ndarray  # int32: per categorical split, the codes that go right, ascending
+    output: int  # the class or target whose margin the tree adds to
