@@ -1,0 +1,1 @@
+"""Gradient boosting in plain NumPy: the executable form of docs/arithmetic.md."""

@@ -1,0 +1,75 @@
+"""Rounding, exp, log and random numbers that give the same bits on every machine.
+
+NumPy's own `exp` and `log` vary with the processor, so these use only `+ - * /`.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+FIXED_POINT_BITS = 30
+
+
+def saturate(x: ArrayLike) -> np.ndarray:
+    """Round to float32, stopping at its largest finite values."""
+    return np.clip(np.asarray(x, np.float64), -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+
+
+def to_fixed_point(x: ArrayLike, *, keep_positive: bool = False) -> tuple[np.ndarray, float]:
+    """int64 multiples of a unit, and that unit. Sums of integers are exact in any order."""
+    x = np.asarray(x, np.float64)
+    _, exponent = math.frexp(np.abs(x).max(initial=0.0))
+    unit = math.ldexp(1.0, exponent - FIXED_POINT_BITS)
+    steps = np.rint(x / unit).astype(np.int64)
+    if keep_positive:
+        steps[(x > 0) & (steps == 0)] = 1
+    return steps, unit
+
+
+def horner(coefficients: list[float], x: np.ndarray) -> np.ndarray:
+    """The polynomial with these coefficients, the constant term first."""
+    result = np.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        result = result * x + coefficient
+    return result
+
+
+def exp(x: ArrayLike) -> np.ndarray:
+    """e^x = 2^k * e^r, where r = x - k ln 2 is small enough for a short Taylor series."""
+    x = np.clip(np.asarray(x, np.float64), -700.0, 700.0)
+    k = np.rint(x * 1.4426950408889634)
+    r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
+    return np.ldexp(horner([1 / math.factorial(n) for n in range(12)], r), k.astype(np.int32))
+
+
+def log(x: ArrayLike) -> np.ndarray:
+    """ln(m * 2^e) = e ln 2 + 2 atanh((m - 1) / (m + 1)), for finite x of at least 2^-1022."""
+    m, e = np.frexp(np.asarray(x, np.float64))
+    low = m < 0.7071067811865476
+    m, e = np.where(low, m + m, m), e - low
+    s = (m - 1) / (m + 1)
+    return e * 0.6931471805599453 + (s + s) * horner([1 / n for n in range(1, 18, 2)], s * s)
+
+
+def random(key: int, counters: ArrayLike) -> np.ndarray:
+    """64 random bits per counter, by SplitMix64. There is no generator state to save or share."""
+    with np.errstate(over="ignore"):
+        z = np.uint64(key) + (np.asarray(counters, np.uint64) + 1) * 0x9E3779B97F4A7C15
+        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+        z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def random_key(seed: int, *path: int) -> int:
+    """The key of one draw, named by its purpose, round, tree and so on."""
+    key = int(seed) % 2**64
+    for step in path:
+        key = int(random(key, step))
+    return key
+
+
+def uniform(key: int, counters: ArrayLike) -> np.ndarray:
+    """One float64 in (0, 1) per counter."""
+    return ((random(key, counters) >> 12) + 0.5) / 2**52
