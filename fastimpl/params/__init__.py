@@ -1,0 +1,154 @@
+"""Training parameters, checked against the table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from fastimpl.config import get_config
+from fastimpl.errors import XGBoostError, warn
+from fastimpl.params.kinds import Unsupported
+from fastimpl.params.table import (
+    BY_ANY_NAME,
+    LEARNING,
+    PARAMETERS,
+    TREES,
+    WITHOUT_EFFECT,
+    Parameter,
+)
+
+RawParams: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+_DEFAULTS = {name: row.default for name, row in PARAMETERS.items()}
+_NOT_A_SUBSET = "Constrained features are not a subset of training data feature names"
+
+
+class Params:
+    """Each parameter of the table as an attribute, by its first name. Never modified."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        """`given` holds checked values by first name; `parse_params` makes them."""
+        self.__dict__.update(_DEFAULTS)
+        self.__dict__.update(given)
+        self.given = given
+        self.nthread: int = max(given.get("nthread", 0), 0) or max(get_config()["nthread"], 0)
+        if self.objective == "count:poisson":
+            self.max_delta_step: float = given.get("max_delta_step", 0.7)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Params, (self.given,)
+
+    def updated(self, raw: RawParams) -> "Params":
+        """These parameters with some replaced. None stands for a parameter that is not given."""
+        changes, unknown = _read_all(raw.items() if isinstance(raw, Mapping) else raw)
+        params = Params({**self.given, **changes})
+        if unknown and params.validate_parameters:
+            warn(_unknown_message(unknown), verbosity=params.verbosity)
+        return params
+
+    def portable(self) -> dict[str, Any]:
+        """What a model file keeps: whatever differs from its default, wherever training runs."""
+        defaults = Params({"objective": self.objective})
+        return {
+            row.name: getattr(self, row.name)
+            for row in (*TREES, *LEARNING)
+            if getattr(self, row.name) != getattr(defaults, row.name)
+        }
+
+    def monotone(self, names: Sequence[str] | None, n_features: int) -> np.ndarray:
+        """int8 (features,). Features past the end of a short sequence are free, as in XGBoost."""
+        given = self.monotone_constraints
+        directions = np.zeros(n_features, np.int8)
+        if isinstance(given, dict):
+            directions[_positions(given, names, "monotone_constraints")] = list(given.values())
+        elif len(given) > n_features:
+            raise XGBoostError(
+                f"monotone_constraints has {len(given)} entries, but the data has {n_features} "
+                "features; pass one entry per feature."
+            )
+        else:
+            directions[: len(given)] = given
+        return directions
+
+    def interaction_groups(
+        self, names: Sequence[str] | None, n_features: int
+    ) -> list[list[int]] | None:
+        """Each group's feature numbers, ascending; None when there is no constraint."""
+        groups = self.interaction_constraints
+        features = [feature for group in groups for feature in group]
+        numbers = dict(
+            zip(features, _positions(features, names, "interaction_constraints"), strict=True)
+        )
+        if max(numbers.values(), default=-1) >= n_features:
+            raise XGBoostError(
+                f"interaction_constraints names feature {max(numbers.values())}, but the data has "
+                f"{n_features} features; count them from 0."
+            )
+        return [sorted({numbers[feature] for feature in group}) for group in groups] or None
+
+
+def parse_params(raw: RawParams | None = None) -> Params:
+    """Check a mapping or pairs, under any of XGBoost's names, and fill in the defaults."""
+    return Params({}).updated(raw or {})
+
+
+def _read_all(pairs: Iterable[tuple[str, Any]]) -> tuple[dict[str, Any], list[str]]:
+    values: dict[str, Any] = {}
+    spelled: dict[str, str] = {}
+    unknown, wants_gpu = [], False
+    for name, raw in pairs:
+        row = BY_ANY_NAME.get(name)
+        if raw is None or name in WITHOUT_EFFECT:
+            continue
+        if row is None:
+            unknown.append(str(name))
+            continue
+        if name == "tree_method" and raw == "gpu_hist":
+            raw, wants_gpu = "hist", True
+        value = _read(row, name, raw)
+        if name == "eval_metric":
+            value = tuple(dict.fromkeys(values.get(name, ()) + value))
+        elif spelled.get(row.name, name) != name and values[row.name] != value:
+            raise XGBoostError(
+                f"{spelled[row.name]}={values[row.name]!r} and {name}={value!r} are two names for "
+                "one parameter; pass only one of them."
+            )
+        values[row.name], spelled[row.name] = value, name
+    if wants_gpu and not values.setdefault("device", "cuda").startswith(("cuda", "gpu")):
+        raise XGBoostError(
+            f"tree_method='gpu_hist' means device='cuda', but device={values['device']!r}; "
+            "pass tree_method='hist'."
+        )
+    return values, unknown
+
+
+def _read(row: Parameter, name: str, raw: Any) -> Any:
+    try:
+        return row.kind.read(raw)
+    except Unsupported:
+        fix = "leave it out" if row.default in (None, ()) else f"pass {row.default!r}"
+        note = f" {row.meaning}" if row.meaning.startswith("Use") else ""
+        raise XGBoostError(f"{name}={raw!r} is not supported; {fix}.{note}") from None
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise XGBoostError(f"Invalid parameter {name}={raw!r:.200}; pass {row.kind}.") from None
+
+
+def _unknown_message(names: list[str]) -> str:
+    from difflib import get_close_matches
+
+    listed = ", ".join(f'"{name}"' for name in sorted(names))
+    close = [match for name in names for match in get_close_matches(name, BY_ANY_NAME, 1, 0.75)]
+    hint = f" Did you mean {', '.join(close)}?" if close else ""
+    return f"Parameters: {{ {listed} }} are not used.{hint}"
+
+
+def _positions(features: Iterable[Any], names: Sequence[str] | None, argument: str) -> list[int]:
+    by_name = {name: position for position, name in enumerate(names or ())}
+    try:
+        return [by_name[feature] if isinstance(feature, str) else feature for feature in features]
+    except KeyError as error:
+        raise XGBoostError(f"{_NOT_A_SUBSET}: {argument} names {error}.") from None

@@ -1,0 +1,116 @@
+"""Every training parameter, once. Validation, files, estimators and the manual derive from this."""
+
+from typing import Any, NamedTuple
+
+from fastimpl.params.kinds import Directions, Flag, Groups, Kind, Only, Real, Several, Text, Whole
+
+MAX_OUTPUTS = 2**16
+MAX_FOREST = 2**20
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: Any
+    kind: Kind
+    meaning: str = ""
+    aliases: tuple[str, ...] = ()
+
+
+_P = Parameter
+_FLAG, _COUNT, _SIZE = Flag(), Whole(), Real(0)
+_SHARE, _POSITIVE = Real(0, 1, "(]"), Real(0, ends="()")
+
+# fmt: off
+TREES = (
+    _P("learning_rate", 0.3, _SIZE, "Multiplies each leaf value.", ("eta",)),
+    _P("gamma", 0.0, _SIZE, "The least gain of a split.", ("min_split_loss",)),
+    _P("reg_lambda", 1.0, _SIZE, "L2 penalty on leaf weights.", ("lambda",)),
+    _P("reg_alpha", 0.0, _SIZE, "L1 penalty on leaf weights.", ("alpha",)),
+    _P("min_child_weight", 1.0, _SIZE, "The least sum of Hessians in a child."),
+    _P("max_delta_step", 0.0, _SIZE,
+       "Bound on a leaf's weight; 0 is none. The default is 0.7 for `count:poisson`."),
+    _P("max_depth", 6, _COUNT, "The most splits from root to leaf; 0 is no limit."),
+    _P("max_leaves", 0, _COUNT, "The most leaves in a tree; 0 is no limit."),
+    _P("max_bin", 256, Whole(2, 65536), "The most bins of a numeric feature."),
+    _P("grow_policy", "depthwise", Text(("depthwise", "lossguide")),
+       "Split level by level, or where the gain is highest."),
+    _P("tree_method", "hist", Text(("hist", "approx"), ("exact",), {"auto": "hist"}),
+       "`approx` weights the cuts by the Hessian. `gpu_hist` means `hist` with `device='cuda'`."),
+    _P("num_parallel_tree", 1, Whole(1, MAX_FOREST), "Trees per output and round: a forest."),
+    _P("subsample", 1.0, _SHARE, "The share of rows that a tree sees."),
+    _P("sampling_method", "uniform", Text(("uniform",), ("gradient_based",)),
+       "How rows are drawn."),
+    _P("colsample_bytree", 1.0, _SHARE, "The share of features that a tree may use."),
+    _P("colsample_bylevel", 1.0, _SHARE, "The share of its tree's features that a level may use."),
+    _P("colsample_bynode", 1.0, _SHARE, "The share of its level's features that a node may use."),
+    _P("seed", 0, Whole(-(2**63), 2**63 - 1), "Keys every random draw.", ("random_state",)),
+    _P("max_cat_to_onehot", 4, Whole(1),
+       "A feature with fewer categories than this splits one off at a time."),
+    _P("max_cat_threshold", 64, Whole(1), "The most categories that a split sends right."),
+    _P("monotone_constraints", (), Directions(),
+       "Makes predictions fall (-1) or rise (1) with a feature."),
+    _P("interaction_constraints", (), Groups(), "The features that may share a path."),
+)
+
+LEARNING = (
+    _P("objective", "reg:squarederror",
+       Text((), ("survival:aft", "survival:cox"), {"reg:linear": "reg:squarederror"}),
+       "The loss; see [objectives.md](objectives.md)."),
+    _P("eval_metric", (), Several(Text((), ("aft-nloglik", "cox-nloglik",
+                                            "interval-regression-accuracy"))),
+       "Reported on each evaluation set; by default, the objective's own."),
+    _P("disable_default_eval_metric", False, _FLAG, "Report no metric unless one is named."),
+    _P("base_score", None, Several(Real(-3.4e38, 3.4e38, "[]")),
+       "The prediction before any tree, for all outputs or for each; by default, estimated."),
+    _P("boost_from_average", True, _FLAG, "If false, `base_score` defaults to 0.5."),
+    _P("num_class", 0, Whole(0, MAX_OUTPUTS), "The number of classes, for `multi:` objectives."),
+    _P("num_target", None, Whole(1, MAX_OUTPUTS),
+       "The number of outputs of a custom objective; by default, the columns of the labels."),
+    _P("scale_pos_weight", 1.0, _SIZE, "Multiplies the weight of rows whose label is 1."),
+    _P("huber_slope", 1.0, _POSITIVE, "Where `reg:pseudohubererror` turns from square to linear."),
+    _P("tweedie_variance_power", 1.5, Real(1, 2), "For `reg:tweedie`: 1 is Poisson, 2 is gamma."),
+    _P("quantile_alpha", (), Several(Real(0, 1, "[]")), "The quantiles of `reg:quantileerror`."),
+    _P("expectile_alpha", (), Several(Real(0, 1, "[]")), "The expectiles of `reg:expectileerror`."),
+    _P("lambdarank_pair_method", "topk", Text(("topk", "mean")),
+       "Pair the top documents with all others, or draw pairs at random."),
+    _P("lambdarank_num_pair_per_sample", None, Whole(1, 2**32 - 1),
+       "The number of top documents (32 by default), or of draws per document (1)."),
+    _P("lambdarank_normalization", True, _FLAG, "Damp each query's gradients by their sum."),
+    _P("lambdarank_score_normalization", True, _FLAG, "Divide a pair's weight by its score gap."),
+    _P("lambdarank_unbiased", False, _FLAG, "Estimate and remove the position bias of clicks."),
+    _P("lambdarank_bias_norm", 1.0, _SIZE, "Regularises the position biases."),
+    _P("ndcg_exp_gain", True, _FLAG, "NDCG's gain is `2^label - 1`, or else the label."),
+)
+
+RUNNING = (
+    _P("device", "cpu", Text(), "Where to train and predict; see [devices.md](devices.md)."),
+    _P("nthread", 0, Whole(-(2**31)), "Threads; 0 or less means all usable cores.", ("n_jobs",)),
+    _P("verbosity", None, Whole(0, 3),
+       "0 silences warnings and the progress bar; by default, as set by `set_config`."),
+    _P("validate_parameters", True, _FLAG, "Warn of unknown parameters."),
+)
+
+_DART = "Dropout is not supported."
+RESTRICTED = (
+    _P("booster", "gbtree", Text(("gbtree",), ("dart", "gblinear")),
+       "`dart` and `gblinear` are not supported."),
+    _P("multi_strategy", "one_output_per_tree",
+       Text(("one_output_per_tree",), ("multi_output_tree",)), "Vector leaves are not supported."),
+    _P("process_type", "default", Text(("default",), ("update",)),
+       "Finished trees cannot be refreshed or pruned."),
+    _P("updater", None, Only(Text(), "grow_quantile_histmaker"), "Use `tree_method` and `device`."),
+    _P("rate_drop", 0.0, Only(_SIZE, 0.0), _DART),
+    _P("one_drop", False, Only(_FLAG, False), _DART),
+    _P("gpu_id", -1, Only(Whole(-1), -1), "Use `device`."),
+)
+
+# These tune XGBoost's own engine, or matter only beside a value that is refused.
+WITHOUT_EFFECT = (
+    "debug_synchronize", "extmem_single_page", "fail_on_invalid_gpu_id", "max_cached_hist_node",
+    "normalize_type", "num_feature", "refresh_leaf", "sample_type", "seed_per_iteration",
+    "single_precision_histogram", "skip_drop", "sparse_threshold", "use_cuda_async_pool", "use_rmm",
+)
+# fmt: on
+
+PARAMETERS = {row.name: row for row in (*TREES, *LEARNING, *RUNNING, *RESTRICTED)}
+BY_ANY_NAME = {name: row for row in PARAMETERS.values() for name in (row.name, *row.aliases)}
