@@ -1,0 +1,100 @@
+"""Margins, gradients and losses of rows held on the host."""
+
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from fastimpl.backends.base import Formula, RowData
+from fastimpl.backends.cpu.processor import kernels
+from fastimpl.formulas import exact_sum, losses
+
+GRADIENT_TERMS = (losses.TERMS["grad"], losses.TERMS["hess"])
+
+
+class CpuScores:
+    """The `Scores` protocol. `margin`, `grad` and `hess` are float32 (outputs, rows).
+
+    The kernels point into those arrays: write to them, but never replace them.
+    """
+
+    def __init__(self, n_rows: int, rows: RowData, n_threads: int) -> None:
+        self.n_rows = n_rows
+        self.margin = np.zeros((rows.n_outputs, n_rows), np.float32)
+        self.gradient_weights: np.ndarray | None = None
+        labels = None if rows.labels is None else _on_host(rows.labels.T)
+        self._weights = None if rows.weights is None else _on_host(rows.weights)
+        if self._weights is not None and self._weights.shape != (n_rows,):
+            raise ValueError(f"weight has shape {self._weights.shape}; pass {n_rows} values.")
+        self._label_shape = None if labels is None else labels.shape
+        self._kernel = kernels("losses").Rows(self.margin, labels, self._weights, n_threads)
+        self._largest: np.ndarray | None = None
+        self._total_weight = [Fraction(n_rows)] if self._weights is None else []
+
+    @cached_property
+    def _gradient_pair(self) -> tuple[np.ndarray, np.ndarray]:
+        pair = np.zeros(self.margin.shape, np.float32), np.zeros(self.margin.shape, np.float32)
+        self._kernel.attach_gradients(*pair)
+        return pair
+
+    @property
+    def grad(self) -> np.ndarray:
+        return self._gradient_pair[0]
+
+    @property
+    def hess(self) -> np.ndarray:
+        return self._gradient_pair[1]
+
+    def margins(self) -> np.ndarray:
+        return self.margin.T.copy()
+
+    def set_margins(self, margins: np.ndarray) -> None:
+        self.margin.T[...] = _on_host(margins)
+
+    def compute_gradients(self, formula: Formula) -> None:
+        self._check(formula, needs_gradients=True)
+        self.gradient_weights = self._weights
+        self._largest = self._kernel.gradients(*formula)
+
+    def set_gradients(self, grad: np.ndarray, hess: np.ndarray) -> None:
+        self.grad.T[...] = _on_host(grad)
+        self.hess.T[...] = _on_host(hess)
+        self.gradient_weights = None
+        self._largest = self._kernel.largest_unweighted()
+
+    def gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        weights = 1.0 if self.gradient_weights is None else self.gradient_weights[:, None]
+        grad, hess = (np.multiply(x.T, weights, dtype=np.float64) for x in self._gradient_pair)
+        return grad, hess
+
+    def largest_gradients(self) -> np.ndarray:
+        return np.zeros((len(self.margin), 2)) if self._largest is None else self._largest
+
+    def totals(self, formula: Formula) -> list[Fraction | float]:
+        self._check(formula, needs_gradients=formula.kind in GRADIENT_TERMS)
+        # The last total, the weight, never changes.
+        count = losses.term_count(formula.kind, len(self.margin)) - len(self._total_weight)
+        totals = [*map(exact_sum.value, self._kernel.limbs(*formula, count)), *self._total_weight]
+        self._total_weight = totals[-1:]
+        return totals
+
+    def _check(self, formula: Formula, needs_gradients: bool) -> None:
+        if self.n_rows and self._label_shape not in ((1, self.n_rows), self.margin.shape):
+            found = (
+                "missing" if self._label_shape is None else f"of shape {self._label_shape[::-1]}"
+            )
+            raise ValueError(
+                f"label is {found}; pass {self.n_rows} rows for {len(self.margin)} output(s)."
+            )
+        if len(formula.arguments) != 2 * len(self.margin):
+            raise ValueError(
+                f"The objective has {len(formula.arguments) // 2} output(s) but the model has "
+                f"{len(self.margin)}; check num_class and the shape of label."
+            )
+        if needs_gradients:
+            _ = self._gradient_pair
+
+
+def _on_host(array: np.ndarray) -> np.ndarray:
+    """Contiguous float32, from NumPy or CuPy."""
+    return np.ascontiguousarray(array.get() if hasattr(array, "get") else array, np.float32)

@@ -1,0 +1,48 @@
+"""The kinds of formula in losses.h, by name."""
+
+import numpy as np
+
+from fastimpl.backends.base import Formula
+
+
+cdef extern from *:
+    """
+    #define LS_NAME(name) #name " "
+    #define LS_LINK_NAMES LS_LINKS(LS_NAME)
+    #define LS_LOSS_NAMES LS_LOSSES(LS_NAME)
+    #define LS_TERM_NAMES LS_STATISTICS(LS_NAME) LS_METRICS(LS_NAME)
+    """
+    const char* LS_LINK_NAMES
+    const char* LS_LOSS_NAMES
+    const char* LS_TERM_NAMES
+
+
+cdef dict _kinds(bytes names):
+    return {name: kind for kind, name in enumerate(names.decode().split())}
+
+
+LINKS = _kinds(LS_LINK_NAMES)
+LOSSES = _kinds(LS_LOSS_NAMES)
+TERMS = _kinds(LS_TERM_NAMES)
+
+
+cdef _formula(kind, n_outputs, a, b):
+    arguments = np.empty(2 * n_outputs)
+    arguments[::2] = a
+    arguments[1::2] = b
+    return Formula(kind, arguments)
+
+
+def loss(name, n_outputs, a=0.0, b=0.0):
+    """For `Scores.compute_gradients`. Each argument is one number, or one for each output."""
+    return _formula(LOSSES[name], n_outputs, a, b)
+
+
+def terms(name, n_outputs, a=0.0, link="identity"):
+    """For `Scores.totals`: a statistic of the margins, or a metric of their link."""
+    return _formula(TERMS[name] + 256 * LINKS[link], n_outputs, a, 0.0)
+
+
+def term_count(int kind, int n_outputs):
+    """How many totals a formula has. The last is the rows' weight."""
+    return ls_term_count(kind, n_outputs)
