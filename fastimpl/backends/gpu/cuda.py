@@ -1,0 +1,114 @@
+"""The CUDA launcher, on CuPy and NVRTC."""
+
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.devices import DeviceError, DeviceName
+from fastimpl.backends.gpu.launcher import Buffer, Launcher
+
+_INSTALL = "pip install 'lockstep-boost[cuda]'"
+
+
+def find_devices() -> dict[DeviceName, str]:
+    """The cards and their descriptions; at least one."""
+    try:
+        from cupy.cuda import runtime
+    except ImportError as error:
+        raise DeviceError(f"CUDA needs CuPy, which failed to load ({error}); {_INSTALL}.") from None
+    try:
+        return {
+            DeviceName("cuda", None, card): runtime.getDeviceProperties(card)["name"].decode()
+            for card in range(runtime.getDeviceCount())
+        }
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CUDA found no card ({error}); it needs an NVIDIA GPU, its driver and {_INSTALL}."
+        ) from None
+
+
+def compile_cuda(source: str, architecture: str, output: str = "CUBIN") -> bytes:
+    """The "CUBIN" or "PTX" for, say, "sm_90". CuPy's own RawModule would flush denormals."""
+    from cupy.cuda import nvrtc
+
+    options = [f"--gpu-architecture={architecture}", "--fmad=false", "--ftz=false"]
+    try:
+        program = nvrtc.createProgram(source, "lockstep.cu", [], [])
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(f"CUDA needs NVRTC, which failed to load ({error}); {_INSTALL}.") from None
+    try:
+        nvrtc.compileProgram(program, options)
+        return getattr(nvrtc, f"get{output}")(program)
+    except nvrtc.NVRTCError:
+        log = nvrtc.getProgramLog(program)
+        raise DeviceError(f"NVRTC cannot compile for {architecture}: {log}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+class CudaLauncher(Launcher):
+    """Works on the default stream of its card, whatever the calling thread has made current."""
+
+    dialect = "cuda"
+    scalar_types = MappingProxyType({"i64": np.int64, "u64": np.uint64, "double": np.float64})
+
+    def __init__(self, name: DeviceName) -> None:
+        import cupy
+
+        self._cupy = cupy
+        self._card = cupy.cuda.Device(name.ordinal)
+        self._stream = cupy.cuda.Stream.null
+        facts = cupy.cuda.runtime.getDeviceProperties(name.ordinal)
+        self._architecture = f"sm_{facts['major']}{facts['minor']}"
+        super().__init__(str(name), facts["multiProcessorCount"], facts["totalGlobalMem"], True)
+
+    def _allocate(self, nbytes: int) -> Buffer | None:
+        with self._card, self._stream:
+            try:
+                return self._cupy.empty(nbytes, np.uint8)
+            except MemoryError:
+                return None
+
+    def _compile(self, source: str) -> Callable[[str], Any]:
+        module = self._cupy.cuda.Module()
+        with self._card:
+            module.load(compile_cuda(source, self._architecture))
+
+        def kernel_of(name: str) -> Any:
+            with self._card:
+                return module.get_function(name)
+
+        return kernel_of
+
+    def _launch(self, kernel: Any, groups: int, threads: int, arguments: list[Any]) -> None:
+        with self._card:
+            kernel((groups,), (threads,), tuple(arguments), stream=self._stream)
+
+    def copy(self, target: Buffer | np.ndarray, source: Buffer | np.ndarray, nbytes: int) -> None:
+        runtime = self._cupy.cuda.runtime
+        to, start = (
+            a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr for a in (target, source)
+        )
+        with self._card:
+            runtime.memcpyAsync(to, start, nbytes, runtime.memcpyDefault, self._stream.ptr)
+            # The driver stages pageable memory before it returns, but reads pinned memory later.
+            if isinstance(source, np.ndarray) and not source.flags.owndata:
+                self._stream.synchronize()
+
+    def wait(self) -> None:
+        with self._card:
+            self._stream.synchronize()
+
+    def adopt(self, array: Any) -> Buffer:
+        with array.device:
+            array = self._cupy.ascontiguousarray(array)
+            self._cupy.cuda.get_current_stream().synchronize()
+        return array if array.device == self._card else super().adopt(array)
+
+    def result(self, buffer: Buffer, shape: tuple[int, int], like: Any) -> Any:
+        if like.device != self._card:
+            return super().result(buffer, shape, like)
+        self.wait()
+        return self._cupy.ndarray(shape, np.float32, buffer.data)
