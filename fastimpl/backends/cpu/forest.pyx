@@ -1,0 +1,236 @@
+"""Trees checked and laid out for native code, and the plain walk through them."""
+
+import numpy as np
+
+from fastimpl.data.block import SparseBlock
+from fastimpl.tree.tree import TREE_NODE
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT32_MAX
+from libc.string cimport memcpy
+
+from fastimpl.backends.cpu.threads cimport run_tasks
+
+NODE = np.dtype(
+    [("value", "f4")]
+    + [(name, "i4") for name in ("feature", "left", "missing_right", "set_start", "original")]
+)
+
+cdef enum:
+    WALKERS = 256  # walks that advance together, so that their loads overlap
+    CODE_LIMIT = 1 << 24
+
+
+cdef struct TreeNode:  # TREE_NODE
+    int32_t left, right, feature
+    float value
+    int32_t default_left, categories_begin, categories_end
+    float weight, gain, cover
+
+
+cdef const void* address(const unsigned char[::1] data) noexcept:
+    return &data[0]
+
+
+cdef const void* start_of(array) except? NULL:
+    return address(array.view(np.uint8))
+
+
+cdef class Forest:
+    """Every index in a Forest is in range, so the kernels check none."""
+
+    def __init__(self, trees, Py_ssize_t n_features, Py_ssize_t n_outputs):
+        cdef Py_ssize_t count = len(trees), index, used = 0
+        total = sum([len(tree.nodes) for tree in trees])
+        if total > INT32_MAX:
+            raise ValueError(f"The model has {total} nodes; at most {INT32_MAX} can be used.")
+        self.nodes = np.empty(total, NODE)
+        self.covers = np.empty(total, np.float32)
+        self.roots = np.zeros(count + 1, np.int32)
+        self.outputs = np.array([tree.output for tree in trees], np.int32)
+        self.depths = np.empty(count, np.int32)
+        cdef int32_t[::1] roots = self.roots, outputs = self.outputs, depths = self.depths
+        cdef Node* nodes = <Node*>start_of(self.nodes)
+        cdef float* covers = <float*>start_of(self.covers)
+        cdef SetTable sets = SetTable()
+        for index, tree in enumerate(trees):
+            try:
+                if not 0 <= outputs[index] < n_outputs:
+                    raise ValueError(f"it adds to output {tree.output} of {n_outputs}")
+                used = lay_out(tree, n_features, nodes, covers, used, sets, &depths[index])
+            except ValueError as error:
+                raise ValueError(f"Tree {index} is damaged: {error}. Load a sound model.") from None
+            roots[index + 1] = used
+            self.total_depth += depths[index]
+        self.nodes, self.covers, self.sets = self.nodes[:used], self.covers[:used], sets.array
+        self.trees = Trees(
+            count, n_features, n_outputs, nodes, covers, &roots[0], &outputs[0], &depths[0],
+            <const int32_t*>start_of(self.sets),
+        )
+
+    cdef Rows read(self, block) except *:
+        """A view of a host block, which the caller keeps alive."""
+        cdef const float[:, :] dense
+        cdef const float[::1] values
+        cdef const int64_t[::1] indptr
+        cdef const int32_t[::1] indices
+        n_rows, n_columns = block.shape
+        if n_columns != self.trees.n_features:
+            raise ValueError(
+                f"data has {n_columns} columns; pass the {self.trees.n_features} of the model."
+            )
+        if isinstance(block, SparseBlock):
+            values, indptr, indices = block.values, block.indptr, block.indices
+            return Rows(n_rows, &values[0], 0, 0, &indptr[0], &indices[0])
+        dense = block
+        return Rows(n_rows, &dense[0, 0], dense.strides[0] // 4, dense.strides[1] // 4, NULL, NULL)
+
+    def walk(self, block, float[:, ::1] margins, int32_t[:, ::1] leaves, int n_threads):
+        """Add each tree to `margins` (rows, outputs), or if that is None fill `leaves`."""
+        cdef Walk job = Walk(&self.trees, self.read(block), 0, NULL, NULL)
+        if margins is None:
+            job.leaves = &leaves[0, 0]
+        else:
+            job.margins = &margins[0, 0]
+        while (1 << job.row_bits) < min(job.rows.count, 64):
+            job.row_bits += 1
+        with nogil:
+            run_tasks(walk_rows, &job, (job.rows.count + 63) // 64, n_threads,
+                      <double>job.rows.count * self.total_depth)
+
+
+cdef class SetTable:
+    """Collects `Trees.sets`."""
+
+    cdef object array
+    cdef int32_t* data
+    cdef Py_ssize_t used, capacity
+
+    def __init__(self):
+        self.array = np.zeros(1, np.int32)
+        self.used = self.capacity = 1  # position 0 means "numeric"
+
+    cdef int32_t add(self, const int32_t* codes, Py_ssize_t count) except -1:
+        cdef Py_ssize_t start = self.used, i, words = (codes[count - 1] >> 5) + 2
+        for i in range(count):
+            if not (codes[i - 1] if i else 0) <= codes[i] < CODE_LIMIT:
+                raise ValueError(f"category code {codes[i]} is out of range or out of order")
+        if words > 32 + 4 * count:
+            words = 0
+        self.used += 2 + count + words
+        if self.used > INT32_MAX:
+            raise ValueError("its categorical splits take more than 8 GiB")
+        if self.used > self.capacity:
+            self.capacity = 2 * self.used
+            self.array = np.pad(self.array, (0, self.capacity - len(self.array)))
+            self.data = <int32_t*>start_of(self.array)
+        cdef int32_t* entry = self.data + start
+        entry[0], entry[1] = count, words
+        memcpy(entry + 2, codes, 4 * count)
+        for i in range(count if words else 0):
+            entry[2 + count + (codes[i] >> 5)] |= <uint32_t>1 << (codes[i] & 31)
+        return start
+
+
+cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers, Py_ssize_t root,
+                        SetTable sets, int32_t* depth) except -1:
+    """Write the tree breadth first from `root` on, and return where it ends."""
+    array = np.ascontiguousarray(tree.nodes, TREE_NODE)
+    cdef const int32_t[::1] codes = np.ascontiguousarray(tree.categories, np.int32)
+    cdef const TreeNode* given = <const TreeNode*>start_of(array)
+    cdef const TreeNode* source
+    cdef Node* node
+    cdef Py_ssize_t count = len(array), place = root, end = root + 1, level_end = end
+    if count == 0:
+        raise ValueError("it has no nodes")
+    nodes[root].original = depth[0] = 0
+    while place < end:
+        if place == level_end:
+            depth[0], level_end = depth[0] + 1, end
+        node = nodes + place
+        source = given + node.original
+        node[0] = Node(source.value, 0, 0, 0, 0, node.original)
+        covers[place] = source.cover
+        place += 1
+        if source.left < 0:
+            continue
+        if not (source.left < count and 0 <= source.right < count and end + 2 <= root + count):
+            raise ValueError(f"the children of node {node.original} do not form a tree")
+        if not 0 <= source.feature < n_features:
+            raise ValueError(f"it splits on feature {source.feature} of {n_features}")
+        node.feature, node.left, node.missing_right = source.feature, end, not source.default_left
+        nodes[end].original, nodes[end + 1].original = source.left, source.right
+        end += 2
+        if source.categories_begin < source.categories_end:
+            if source.categories_begin < 0 or source.categories_end > codes.shape[0]:
+                raise ValueError(f"the categories of node {node.original} are missing")
+            node.set_start = sets.add(
+                &codes[source.categories_begin], source.categories_end - source.categories_begin
+            )
+        elif node.value != node.value:
+            node.value = -INFINITY  # nothing is below either
+    return end
+
+
+cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, int row_bits,
+                  int32_t* places, Py_ssize_t count) noexcept nogil:
+    """Move at most WALKERS `places` down to leaves. The low bits of an index choose its row.
+
+    All take one step in turn, and those that arrive drop out. No branch depends on a comparison.
+    """
+    cdef int32_t moving[WALKERS]
+    cdef Trees forest = trees[0]  # local copies stay in registers
+    cdef Rows data = rows[0]
+    cdef const Node* node
+    cdef Py_ssize_t i, walker, place, n_moving = 0, row_mask = (1 << row_bits) - 1
+    for walker in range(count):
+        moving[n_moving] = walker
+        n_moving += forest.nodes[places[walker]].left != 0
+    while n_moving:
+        count, n_moving = n_moving, 0
+        for i in range(count):
+            walker = moving[i]
+            node = forest.nodes + places[walker]
+            place = node.left + goes_right(
+                &forest, node, value_at(&data, first_row + (walker & row_mask), node.feature)
+            )
+            places[walker] = place
+            moving[n_moving] = walker
+            n_moving += forest.nodes[place].left != 0
+
+
+cdef struct Walk:
+    const Trees* trees
+    Rows rows
+    int row_bits
+    float* margins
+    int32_t* leaves
+
+
+cdef void walk_rows(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    """Up to 64 rows, through as many trees at a time as there are walkers for."""
+    cdef Walk* job = <Walk*>context
+    cdef const Trees* trees = job.trees
+    cdef int32_t places[WALKERS]
+    cdef int bits = job.row_bits
+    cdef Py_ssize_t first = 64 * task, n_rows = min(64, job.rows.count - first)
+    cdef Py_ssize_t begin = 0, end, tree, row, i, count
+    cdef const Node* leaf
+    while begin < trees.count:
+        end = min(begin + (WALKERS >> bits), trees.count)
+        count = (end - begin) << bits
+        for i in range(count):
+            tree = begin + (i >> bits)
+            # A walker without a row starts at the tree's last node, which is a leaf.
+            places[i] = (
+                trees.roots[tree] if i & ((1 << bits) - 1) < n_rows else trees.roots[tree + 1] - 1
+            )
+        descend(trees, &job.rows, first, bits, places, count)
+        for tree in range(begin, end):
+            for row in range(n_rows):
+                leaf = trees.nodes + places[((tree - begin) << bits) + row]
+                if job.margins != NULL:
+                    job.margins[(first + row) * trees.n_outputs + trees.outputs[tree]] += leaf.value
+                else:
+                    job.leaves[(first + row) * trees.count + tree] = leaf.original
+        begin = end

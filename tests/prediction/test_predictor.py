@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastimpl.backends.cpu.predictor import CpuPredictor
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    seed=st.integers(0, 2**32),
+    n_rows=st.sampled_from([0, 1, 3, 63, 65, 256, 700]),
+    missing=st.sampled_from([0, 0.2, 0.95]),
+    shape=st.fixed_dictionaries(
+        {
+            "n_features": st.sampled_from([1, 3, 17, 40]),
+            "leaves": st.lists(st.sampled_from([1, 2, 17, 32, 33, 65, 130, 256, 257]), max_size=5),
+            "n_outputs": st.sampled_from([1, 3]),
+            "distinct": st.sampled_from([1, 20, 100, 2000]),
+            "categorical": st.sampled_from([0, 0.3, 1]),
+            "chain": st.sampled_from([0, 0.95]),
+        }
+    ),
+)
+def test_every_path_equals_a_plain_walk(
+    draw_case, each_instruction_set, seed, n_rows, missing, shape
+):
+    case = draw_case(seed, **shape)
+    X = case.rows(n_rows, missing)
+    start = np.float32(case.rng.normal(size=(n_rows, case.n_outputs)))
+    leaves = case.leaves(X)
+    margins = case.margins(leaves, start)
+    for _ in each_instruction_set():
+        predictor = CpuPredictor(case.trees, X.shape[1], case.n_outputs, 1 + seed % 3)
+        for layout in ("C", "F", "sparse"):
+            block = case.block(X, layout)
+            assert predictor.margins(block, start).tobytes() == margins.tobytes()
+            np.testing.assert_array_equal(predictor.leaves(block), leaves)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("left", 0, "do not form a tree"),
+        ("left", 99, "do not form a tree"),
+        ("right", -1, "do not form a tree"),
+        ("feature", 3, "feature 3 of 3"),
+        ("feature", -1, "feature -1 of 3"),
+        ("categories_end", 999, "categories of node 0"),
+        ("categories_begin", -1, "categories of node 0"),
+    ],
+)
+def test_damaged_trees_are_refused(draw_case, field, value, message):
+    case = draw_case(0, n_features=3, leaves=[4, 4], categorical=1)
+    case.trees[1].nodes[field][0] = value
+    with pytest.raises(ValueError, match=f"Tree 1 is damaged.*{message}"):
+        CpuPredictor(case.trees, 3, 1, 1)
+
+
+def test_bad_codes_outputs_and_widths_are_refused(draw_case):
+    (tree,) = draw_case(0, n_features=3, leaves=[4], categorical=1).trees
+    with pytest.raises(ValueError, match="out of range or out of order"):
+        CpuPredictor([tree._replace(categories=-1 - tree.categories)], 3, 1, 1)
+    with pytest.raises(ValueError, match="output 1 of 1"):
+        CpuPredictor([tree._replace(output=1)], 3, 1, 1)
+    with pytest.raises(ValueError, match="2 columns"):
+        CpuPredictor([tree], 3, 1, 1).leaves(np.zeros((5, 2), np.float32))
