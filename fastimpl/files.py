@@ -1,0 +1,31 @@
+"""Writing a file so that a crash or a full disk never harms what was there."""
+
+import os
+import stat
+from contextlib import suppress
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def write_atomically(path: PathLike, content: bytes | bytearray) -> None:
+    """Replace the file at `path`, or the one it links to, keeping its permissions."""
+    path = os.path.expanduser(path)
+    mode = os.stat(path).st_mode if os.path.exists(path) else None
+    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced
+        with open(path, "wb") as stream:
+            stream.write(content)
+        return
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
