@@ -1,0 +1,72 @@
+/* What several kernels share. A kernel's scalar parameters are i64, u64 or double. */
+#ifndef COMMON_H
+#define COMMON_H
+#include "scalar.h"
+
+#define OUT(type) LS_GLOBAL type *
+/* Spreads a loop over all the threads of a kernel whose groups have THREADS. */
+#define FOR_EACH(i, n) for (i64 i = GROUP * THREADS + THREAD; i < (n); i += N_GROUPS * THREADS)
+
+LS_FN i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+LS_FN i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+LS_FN i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
+
+/* The place of `wanted` in an ascending range, or -1. */
+LS_FN i64 find(IN(int) sorted, i64 begin, i64 end, int wanted) {
+    while (begin < end) {
+        i64 middle = (begin + end) >> 1;
+        int value = sorted[middle];
+        if (value == wanted) return middle;
+        if (value < wanted) begin = middle + 1;
+        else end = middle;
+    }
+    return -1;
+}
+
+/* Two sums that travel together. In a histogram, they are of gradients and of Hessians. */
+typedef struct ALIGNED(16) { i64 first, second; } Pair;
+
+LS_FN Pair pair(i64 first, i64 second) {
+    Pair both = {first, second};
+    return both;
+}
+LS_FN Pair plus(Pair a, Pair b) { return pair(a.first + b.first, a.second + b.second); }
+LS_FN Pair minus(Pair a, Pair b) { return pair(a.first - b.first, a.second - b.second); }
+LS_FN int is_zero(Pair a) { return (a.first | a.second) == 0; }
+
+typedef struct { Pair before, total; } Scan;
+#define SCAN_ROOM(threads) ((threads) + (threads) / 16)
+
+/* The sums over the earlier threads of the group, and over all. Every thread must call it. */
+LS_FN Scan scan_group(LOCAL Pair *room, int threads, Pair mine) {
+    room[THREAD] = mine;
+    BARRIER();
+    if (THREAD < threads / 16) {
+        Pair sum = pair(0, 0);
+        for (int i = 16 * THREAD; i < 16 * THREAD + 16; i++) {
+            Pair next = room[i];
+            room[i] = sum;
+            sum = plus(sum, next);
+        }
+        room[threads + THREAD] = sum;
+    }
+    BARRIER();
+    Scan scan = {room[THREAD], pair(0, 0)};
+    for (int block = 0; block < threads / 16; block++) {
+        if (block == THREAD / 16) scan.before = plus(scan.before, scan.total);
+        scan.total = plus(scan.total, room[threads + block]);
+    }
+    BARRIER();
+    return scan;
+}
+
+typedef struct ALIGNED(16) { i64 begin, end; } Range;
+
+/* This thread's run of consecutive items, when `threads` share `n` in order. */
+LS_FN Range own_run(i64 n, int threads) {
+    i64 length = divide_up(n, threads);
+    Range run = {smaller(THREAD * length, n), smaller((THREAD + 1) * length, n)};
+    return run;
+}
+
+#endif

@@ -1,0 +1,48 @@
+"""A device's first use: find it, and check that it builds the CPU's model."""
+
+import os
+import threading
+from collections.abc import Callable
+
+from fastimpl.backends.devices import DeviceError, DeviceName
+from fastimpl.backends.gpu import cuda, sycl
+from fastimpl.backends.gpu.launcher import Launcher
+
+_PLATFORMS: dict[str, tuple[Callable[[], dict[DeviceName, str]], Callable[..., Launcher]]] = {
+    "cuda": (cuda.find_devices, cuda.CudaLauncher),
+    "sycl": (sycl.find_devices, sycl.SyclLauncher),
+}
+_launchers: dict[DeviceName, Launcher] = {}
+_owners: dict[str, int] = {}  # the process that loaded each platform's driver
+_opening = threading.RLock()  # the check trains, and so asks for the device that is being opened
+
+
+def open_device(name: DeviceName) -> Launcher:
+    """The one launcher of a CUDA or SYCL device in this process."""
+    if _owners.setdefault(name.platform, os.getpid()) != os.getpid():
+        raise DeviceError(
+            f"device='{name}' cannot be used in a forked process once its parent has used it; "
+            "start processes with 'spawn' or 'forkserver', or pass device='cpu'."
+        )
+    with _opening:
+        if name not in _launchers:
+            _launchers[name] = _open(name)
+        return _launchers[name]
+
+
+def _open(name: DeviceName) -> Launcher:
+    find_devices, make_launcher = _PLATFORMS[name.platform]
+    try:
+        found = find_devices()
+    except DeviceError as error:
+        del _owners[name.platform]  # no driver was loaded
+        raise DeviceError(f"device='{name}' is not available. {error}") from None
+    if name == DeviceName("sycl"):
+        return open_device(next(iter(found)))
+    if name not in found:
+        others = ", ".join(f"'{other}' ({description})" for other, description in found.items())
+        raise DeviceError(
+            f"device='{name}' is not available; pass one of {others}, or install that device's "
+            f"driver beside 'lockstep-boost[{name.platform}]'."
+        )
+    return make_launcher(name)

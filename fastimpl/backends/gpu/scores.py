@@ -1,0 +1,120 @@
+"""Margins, gradients and losses of rows held on a device."""
+
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.base import Formula, RowData
+from fastimpl.backends.gpu.launcher import Buffer, Launcher
+from fastimpl.formulas import exact_sum, losses
+
+_GRADIENT_TERMS = losses.TERMS["grad"], losses.TERMS["hess"]
+
+
+class GpuScores:
+    """The `Scores` protocol. On the device, arrays are float32 (outputs, rows)."""
+
+    def __init__(self, launcher: Launcher, n_rows: int, rows: RowData) -> None:
+        if rows.weights is not None and rows.weights.shape != (n_rows,):
+            raise ValueError(f"weight has shape {rows.weights.shape}; pass {n_rows} values.")
+        self.n_rows = n_rows
+        self._launcher = launcher
+        self._shape = rows.n_outputs, n_rows
+        self._nbytes = 4 * rows.n_outputs * n_rows
+        self._label_shape = None if rows.labels is None else rows.labels.shape
+        self._labels = None if rows.labels is None else self._upload(rows.labels.T)
+        self._weights = None if rows.weights is None else self._upload(rows.weights)
+        self._gradients_weighted = False
+        self._margin = self._filled(launcher.empty(self._nbytes), np.zeros(rows.n_outputs))
+
+    @cached_property
+    def _gradients(self) -> tuple[Buffer, ...]:
+        zeros = np.zeros(self._shape[0])
+        return tuple(self._filled(self._launcher.empty(self._nbytes), zeros) for _ in range(2))
+
+    def margins(self) -> np.ndarray:
+        return np.ascontiguousarray(self._download(self._margin))
+
+    def set_margins(self, margins: np.ndarray) -> None:
+        self._assign(self._margin, margins)
+
+    def compute_gradients(self, formula: Formula) -> None:
+        self._gradients_weighted = self._weights is not None
+        rows = self._rows(self._gradients_weighted, self._gradients)
+        groups = self._launcher.groups_for(self.n_rows)
+        self._launcher.run("compute_gradients", groups, *rows, *self._checked(formula))
+
+    def set_gradients(self, grad: np.ndarray, hess: np.ndarray) -> None:
+        self._gradients_weighted = False
+        for buffer, values in zip(self._gradients, (grad, hess), strict=True):
+            self._assign(buffer, values)
+
+    def gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        weights: Any = 1.0
+        if self._gradients_weighted:
+            weights = self._launcher.download(self._weights, np.float32, (self.n_rows, 1))
+        grad, hess = (self._download(b).astype(np.float64) * weights for b in self._gradients)
+        return grad, hess
+
+    def largest_gradients(self) -> np.ndarray:
+        launcher, n_outputs = self._launcher, self._shape[0]
+        n_slices = self._slices(n_outputs)
+        largest = launcher.empty(16 * n_slices * n_outputs)
+        rows = self._rows(self._gradients_weighted, self._gradients)
+        launcher.run("measure_gradients", n_slices * n_outputs, *rows, largest)
+        bits = launcher.download(largest, np.int64, (n_slices, n_outputs, 2))
+        return bits.max(axis=0).view(np.float64)
+
+    def totals(self, formula: Formula) -> list[Fraction | float]:
+        launcher, n_terms = self._launcher, losses.term_count(formula.kind, self._shape[0])
+        gradients = self._gradients if formula.kind in _GRADIENT_TERMS else (None, None)
+        predictions = launcher.empty(self._nbytes) if formula.kind >> 8 else None
+        limbs = np.zeros((n_terms, exact_sum.LIMBS), np.int64)
+        totals = launcher.upload(limbs)
+        arguments = *self._rows(self._weights is not None, gradients), *self._checked(formula)
+        groups = self._slices(n_terms) * n_terms
+        launcher.run("sum_terms", groups, *arguments, n_terms, predictions, totals)
+        return [*map(exact_sum.value, launcher.download(totals, np.int64, limbs.shape))]
+
+    def _slices(self, n_jobs: int) -> int:
+        """Into how many slices to cut the rows, for that many jobs at once to fill the device."""
+        return max(1, self._launcher.groups_for(self.n_rows * n_jobs) // n_jobs)
+
+    def _rows(self, weighted: bool, gradients: tuple[Buffer, ...]) -> tuple[Any, ...]:
+        """ROWS_PARAMETERS of kernels/scores.c."""
+        label_stride = 0 if self._label_shape == (self.n_rows, 1) else self.n_rows
+        per_row = self._labels, label_stride, self._weights, weighted
+        return self._margin, *per_row, *gradients, *self._shape
+
+    def _checked(self, formula: Formula) -> tuple[int, Buffer]:
+        n_outputs, n_rows = self._shape
+        if n_rows and self._label_shape not in ((n_rows, 1), (n_rows, n_outputs)):
+            found = "missing" if self._label_shape is None else f"of shape {self._label_shape}"
+            raise ValueError(f"label is {found}; pass {n_rows} rows for {n_outputs} output(s).")
+        if len(formula.arguments) != 2 * n_outputs:
+            raise ValueError(
+                f"The objective has {len(formula.arguments) // 2} output(s) but the model has "
+                f"{n_outputs}; check num_class and the shape of label."
+            )
+        return formula.kind, self._launcher.upload(formula.arguments)
+
+    def _upload(self, array: Any) -> Buffer:
+        return self._launcher.upload(array.astype(np.float32, copy=False))
+
+    def _download(self, buffer: Buffer) -> np.ndarray:
+        return self._launcher.download(buffer, np.float32, self._shape).T
+
+    def _filled(self, buffer: Buffer, values: np.ndarray) -> Buffer:
+        groups = self._launcher.groups_for(self._nbytes // 4)
+        self._launcher.run("fill_outputs", groups, self._upload(values), *self._shape, buffer)
+        return buffer
+
+    def _assign(self, buffer: Buffer, values: np.ndarray) -> None:
+        if values.shape == self._shape[:1]:
+            self._filled(buffer, values)
+        elif values.shape != self._shape[::-1]:
+            raise ValueError(f"An array has shape {values.shape}; pass {self._shape[::-1]}.")
+        elif self._nbytes:
+            self._launcher.copy(buffer, self._upload(values.T), self._nbytes)
