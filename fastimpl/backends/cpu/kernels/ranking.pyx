@@ -1,0 +1,157 @@
+"""Metrics that depend on the order of the predictions."""
+
+import numpy as np
+
+from libc.math cimport NAN, frexp, ldexp
+from libc.stdint cimport int32_t, int64_t
+
+from fastimpl.backends.cpu.ordering cimport descending_key, row_of, sort_rows, tagged
+from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.formulas.scalar cimport ls_fixed_hessian, ls_log
+
+cdef enum Measure:
+    SUM, DCG, PRECISIONS, ROC, PR
+
+MEASURES = {"sum": SUM, "dcg": DCG, "precisions": PRECISIONS, "roc": ROC, "pr": PR}
+
+cdef enum:
+    TASK_QUERIES = 32
+
+
+cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t count,
+                       int32_t* masses) noexcept nogil:
+    """Each row's positive and negative weight, in fixed point so that ties add in any order."""
+    cdef double largest = 0, weight, scale
+    cdef int exponent
+    cdef Py_ssize_t i
+    for i in range(count):
+        largest = max(largest, weights[i] if weights else 1.0)
+    frexp(largest, &exponent)
+    scale = ldexp(1.0, 30 - exponent)
+    for i in range(count):
+        weight = weights[i] if weights else 1.0
+        masses[2 * i] = ls_fixed_hessian(weight * labels[i], scale)
+        masses[2 * i + 1] = ls_fixed_hessian(weight * (1.0 - labels[i]), scale)
+
+
+cdef inline double _precision_area(double hits, double misses, double new_hits,
+                                   double new_misses) noexcept nogil:
+    """The integral of precision over the new hits, among which the new misses are spread evenly."""
+    if new_hits == 0:
+        return 0
+    cdef double rate = new_misses / new_hits, seen = hits + misses, correction = 0
+    if seen > 0:
+        correction = (misses - rate * hits) * ls_log((seen + new_hits + new_misses) / seen)
+    return (new_hits - correction / (1.0 + rate)) / (1.0 + rate)
+
+
+cdef double _curve_area(Measure curve, const int64_t* tags, Py_ssize_t count,
+                        const int32_t* masses) noexcept nogil:
+    cdef int64_t hits = 0, misses = 0, new_hits = 0, new_misses = 0
+    cdef double area = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        new_hits += masses[2 * row_of(tags[i])]
+        new_misses += masses[2 * row_of(tags[i]) + 1]
+        if i + 1 < count and tags[i + 1] >> 32 == tags[i] >> 32:
+            continue
+        if curve == ROC:
+            area += <double>new_misses * <double>(2 * hits + new_hits)
+        else:
+            area += _precision_area(hits, misses, new_hits, new_misses)
+        hits, misses = hits + new_hits, misses + new_misses
+        new_hits = new_misses = 0
+    if hits == 0 or misses == 0:
+        return NAN
+    return min(area / (2.0 * hits * misses if curve == ROC else <double>hits), 1.0)
+
+
+def masses(const double[::1] labels, const double[::1] weights):
+    result = np.empty((labels.shape[0], 2), np.int32)
+    cdef int32_t[:, ::1] out = result
+    _fill_masses(&labels[0], &weights[0], labels.shape[0], &out[0, 0])
+    return result
+
+
+def area(curve, const float[:] scores, const int32_t[:, ::1] masses):
+    """The area under the "roc" or "pr" curve of all the rows."""
+    order = np.empty(scores.shape[0], np.int64)
+    cdef int64_t[::1] tags = order
+    cdef Measure kind = MEASURES[curve]
+    cdef Py_ssize_t i
+    cdef double result
+    with nogil:
+        for i in range(tags.shape[0]):
+            tags[i] = tagged(descending_key(scores[i]), i)
+    order.sort()
+    with nogil:
+        result = _curve_area(kind, &tags[0], tags.shape[0], &masses[0, 0])
+    return result
+
+
+cdef double _concordance(const float* scores, const double* labels,
+                         Py_ssize_t count) noexcept nogil:
+    """Of the pairs with different labels, the share in the right order. A tie counts half."""
+    cdef int64_t pairs = 0, halves = 0, lower
+    cdef Py_ssize_t i, j
+    for i in range(count):
+        for j in range(count):
+            lower = labels[j] < labels[i]
+            pairs += lower
+            halves += lower * ((scores[j] < scores[i]) + (scores[j] <= scores[i]))
+    return halves / (2.0 * pairs) if pairs else NAN
+
+
+cdef struct Job:
+    Measure kind
+    const int64_t* bounds
+    const float* scores
+    const double* gains
+    const double* discounts
+    double* figures
+    int64_t* space  # three times the longest query for each thread
+    Py_ssize_t n_queries, longest, top
+
+
+cdef double _measure_query(Job* job, Py_ssize_t first, Py_ssize_t count,
+                           int64_t* space) noexcept nogil:
+    cdef const double* gains = job.gains + first
+    if job.kind == ROC:
+        return _concordance(job.scores + first, gains, count)
+    cdef const int64_t* tags = sort_rows(job.scores + first, count, space)
+    if job.kind == PR:
+        _fill_masses(gains, NULL, count, <int32_t*>(space + 2 * count))
+        return _curve_area(PR, tags, count, <int32_t*>(space + 2 * count))
+    cdef double hits = 0, total = 0, gain
+    cdef Py_ssize_t rank
+    for rank in range(min(count, job.top)):
+        gain = gains[row_of(tags[rank])]
+        hits += gain
+        total += gain * (job.discounts[rank] if job.kind == DCG else hits / (rank + 1))
+    return hits if job.kind == SUM else total
+
+
+cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t query, first
+    for query in range(index * TASK_QUERIES, min((index + 1) * TASK_QUERIES, job.n_queries)):
+        first = job.bounds[query]
+        job.figures[query] = _measure_query(job, first, job.bounds[query + 1] - first,
+                                            job.space + 3 * job.longest * thread)
+
+
+def measure(name, const int64_t[::1] bounds, const float[::1] scores, const double[::1] gains,
+            const double[::1] discounts, Py_ssize_t top, int n_threads):
+    """A figure for each query. There is a discount for each rank of the longest."""
+    if scores.shape[0] != gains.shape[0]:
+        raise ValueError(f"Ranking needs one score for each of the {gains.shape[0]} labels.")
+    result = np.empty(bounds.shape[0] - 1)
+    cdef double[::1] figures = result
+    cdef Py_ssize_t n_tasks = (figures.shape[0] + TASK_QUERIES - 1) // TASK_QUERIES
+    n_threads = max(1, min(n_threads, n_tasks))
+    cdef int64_t[::1] space = np.empty(3 * discounts.shape[0] * n_threads, np.int64)
+    cdef Job job = Job(MEASURES[name], &bounds[0], &scores[0], &gains[0], &discounts[0],
+                       &figures[0], &space[0], figures.shape[0], discounts.shape[0], top)
+    with nogil:
+        run_tasks(_measure_queries, &job, n_tasks, n_threads, 5.0 * scores.shape[0])
+    return result

@@ -1,0 +1,164 @@
+"""What all objectives share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fastimpl.backends.base import Formula, Scores
+from fastimpl.backends.cpu.processor import kernels, thread_count
+from fastimpl.data.info import MetaInfo
+from fastimpl.errors import XGBoostError
+from fastimpl.formulas import functions, losses
+from fastimpl.objectives.domains import REAL, Domain
+from fastimpl.params import Params
+
+T = TypeVar("T")
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+NO_DATA_SCORE = 0.5
+EPSILON = 1e-6
+
+
+class Spec(NamedTuple):
+    """A row of the table of objectives. `loss` and `link` name formulas of losses.h."""
+
+    family: type[Objective]
+    loss: str
+    link: str
+    metric: str
+    labels: Domain = REAL
+    parameter: str | None = None  # the loss's argument
+
+
+class Objective:
+    """A loss of each row on its own, which starts from the mean label."""
+
+    def __init__(self, spec: Spec, params: Params) -> None:
+        self.spec, self.params = spec, params
+        self.name: str = params.objective
+        self.default_metric = spec.metric
+        self.constant_hessian = spec.loss == "squared" and params.scale_pos_weight == 1
+        self.n_threads = thread_count(params.nthread)
+        self._link = losses.LINKS[spec.link]
+        self._predict = kernels("losses").predict
+        self._prepared: WeakKeyDictionary[MetaInfo, tuple[int, dict[str, Any]]] = (
+            WeakKeyDictionary()
+        )
+
+    def prepared(self, info: MetaInfo, key: str, prepare: Callable[[], T]) -> T:
+        """What `prepare` derives from a matrix's labels, kept while they last unchanged."""
+        entry = self._prepared.get(info)
+        if entry is None or entry[0] != info.version:
+            entry = self._prepared[info] = info.version, {}
+        if key not in entry[1]:
+            entry[1][key] = prepare()
+        return entry[1][key]
+
+    def n_outputs(self, info: MetaInfo) -> int:
+        # A custom objective may use num_class with any objective's name.
+        return self.params.num_class if self.params.num_class > 1 else n_targets(info)
+
+    def check(self, info: MetaInfo) -> None:
+        """Refuse labels that the built-in gradients cannot take."""
+        if info.labels is not None and self.n_outputs(info) != n_targets(info):
+            raise XGBoostError(
+                f"num_class={self.params.num_class} does not suit {self.name}; "
+                "remove it or use multi:softprob."
+            )
+        self.spec.labels.check(info.labels, self.name)
+
+    def estimate_base_score(self, scores: Scores, info: MetaInfo) -> np.ndarray:
+        """May overwrite the margins and gradients of `scores`."""
+        n_outputs = self.n_outputs(info)
+        *sums, weight = totals(scores, losses.terms("label", n_outputs))
+        if weight == 0:
+            return np.full(n_outputs, NO_DATA_SCORE, np.float32)
+        estimate = saturate(self._estimate(scores, info, saturate(np.divide(sums, weight))))
+        return np.where(estimate > 0, estimate, np.float32(EPSILON)) if self._logs else estimate
+
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        if self.spec.parameter == "scale_pos_weight" and self.params.scale_pos_weight != 1:
+            return self._step_from_zero(scores, len(mean))
+        return mean
+
+    def _step_from_zero(self, scores: Scores, n_outputs: int) -> np.ndarray:
+        margins = newton_step(scores, np.zeros(n_outputs, np.float32), self._loss)
+        return self.transform(margins[None])[0]
+
+    @property
+    def _logs(self) -> bool:
+        return self.spec.link == "exp"
+
+    def link(self, base_score: np.ndarray) -> np.ndarray:
+        """The margins whose predictions are `base_score`."""
+        score = np.asarray(base_score, np.float64)
+        if self.spec.link == "sigmoid":
+            self._check_base_score(score, (score >= 0) & (score <= 1), "in [0, 1]")
+            score = np.clip(score, EPSILON, 1 - EPSILON)
+            score = functions.log(score / (1 - score))
+        elif self._logs:
+            self._check_base_score(score, score > 0, "positive")
+            score = functions.log(score)
+        return saturate(score)
+
+    def _check_base_score(self, score: np.ndarray, valid: np.ndarray, words: str) -> None:
+        if not valid.all():
+            raise XGBoostError(
+                f"base_score must be {words} for {self.name}, not {score[~valid][0]:g}; "
+                "it is a prediction, not a margin."
+            )
+
+    def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
+        scores.compute_gradients(
+            self.prepared(info, "loss", lambda: self._loss(scores, self.n_outputs(info)))
+        )
+
+    def _loss(self, scores: Scores, n_outputs: int) -> Formula:
+        return losses.loss(self.spec.loss, n_outputs, self._argument())
+
+    def _argument(self) -> Any:
+        return getattr(self.params, self.spec.parameter) if self.spec.parameter else 0.0
+
+    def transform(self, margins: np.ndarray) -> np.ndarray:
+        """Predictions from C-ordered float32 (rows, outputs) margins."""
+        return self._predict(self._link, margins, self.n_threads) if self._link else margins
+
+    linked = transform  # what metrics see, whatever a subclass makes of it
+
+    def state(self) -> dict[str, Any]:
+        """What it carries from round to round, for the `objective` block of a model file."""
+        return {}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Keys that `state()` would not give are ignored."""
+
+
+def n_targets(info: MetaInfo) -> int:
+    return 1 if info.labels is None else max(info.labels.shape[1], 1)
+
+
+def check_one_target(info: MetaInfo, user: str) -> None:
+    if n_targets(info) > 1:
+        raise XGBoostError(f"label has {n_targets(info)} columns, but {user} takes one.")
+
+
+def saturate(values: np.ndarray) -> np.ndarray:
+    return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+
+
+def totals(scores: Scores, formula: Formula) -> list[float]:
+    return [float(total) for total in scores.totals(formula)]
+
+
+def newton_step(
+    scores: Scores, start: np.ndarray, loss: Callable[[Scores, int], Formula]
+) -> np.ndarray:
+    """The margins that one unregularised step for all rows together leads to."""
+    scores.set_margins(start)
+    scores.compute_gradients(loss(scores, len(start)))
+    grad, hess = (totals(scores, losses.terms(name, len(start)))[:-1] for name in ("grad", "hess"))
+    steps = np.array([g / h if h > 0 else 0.0 for g, h in zip(grad, hess, strict=True)])
+    return saturate(start - steps)

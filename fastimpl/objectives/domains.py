@@ -1,0 +1,39 @@
+"""The labels that an objective or a metric can take."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastimpl.errors import XGBoostError
+
+
+class Domain(NamedTuple):
+    words: str
+    holds: Callable[[np.ndarray], np.ndarray]
+
+    def check(self, labels: np.ndarray | None, user: str) -> None:
+        if labels is None or (inside := self.holds(labels)).all():
+            return
+        row, column = np.unravel_index(np.argmin(inside), labels.shape)
+        raise XGBoostError(
+            f"label must be {self.words} for {user}, but row {row} has {labels[row, column]:g}; "
+            "recode the labels or choose another."
+        )
+
+
+def _whole_below(limit: int) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda y: (y >= 0) & (y < limit) & (y == np.floor(y))
+
+
+def classes(count: int) -> Domain:
+    return Domain(f"a whole number in [0, num_class), with num_class={count},", _whole_below(count))
+
+
+REAL = Domain("finite", np.isfinite)
+PROBABILITY = Domain("in [0, 1]", lambda y: (y >= 0) & (y <= 1))
+BINARY = Domain("0 or 1", _whole_below(2))
+POSITIVE = Domain("positive", lambda y: y > 0)
+NON_NEGATIVE = Domain("non-negative", lambda y: y >= 0)
+ABOVE_MINUS_ONE = Domain("greater than -1", lambda y: y > -1)
+GRADE = Domain("a whole number from 0 to 31, unless ndcg_exp_gain is false,", _whole_below(32))

@@ -1,0 +1,138 @@
+"""Objectives of single rows that differ from `Objective` in their start, outputs or arguments."""
+
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.base import Formula, Scores
+from fastimpl.data.info import MetaInfo
+from fastimpl.errors import XGBoostError
+from fastimpl.formulas import exact_sum, functions, losses
+from fastimpl.objectives import domains
+from fastimpl.objectives.base import (
+    EPSILON,
+    Objective,
+    Spec,
+    check_one_target,
+    newton_step,
+    saturate,
+    totals,
+)
+from fastimpl.params import Params
+
+
+class FromZero(Objective):
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        return self._step_from_zero(scores, len(mean))
+
+
+class Poisson(Objective):
+    def _argument(self) -> Any:
+        return functions.exp(super()._argument())
+
+
+class Tweedie(Objective):
+    def __init__(self, spec: Spec, params: Params) -> None:
+        super().__init__(spec, params)
+        self.default_metric = f"{spec.metric}@{params.tweedie_variance_power:g}"
+
+
+class Huber(Objective):
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        return label_quantiles(scores, np.full(len(mean), 0.5))
+
+
+class Smoothed(Objective):
+    """A loss with a corner, rounded off each round on the scale of the residuals."""
+
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        return newton_step(scores, mean, self._loss)
+
+    def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
+        scores.compute_gradients(self._loss(scores, self.n_outputs(info)))
+
+    def _loss(self, scores: Scores, n_outputs: int) -> Formula:
+        *roots, weight = totals(scores, losses.terms("root_residual", n_outputs))
+        means = [root / weight if weight else 0.0 for root in roots]
+        return losses.loss(self.spec.loss, n_outputs, [m * m for m in means], self._argument())
+
+
+class Levels(Objective):
+    """One output for each quantile or expectile."""
+
+    def __init__(self, spec: Spec, params: Params) -> None:
+        super().__init__(spec, params)
+        self.levels = ascending_levels(params, f"{spec.loss}_alpha")
+
+    def n_outputs(self, info: MetaInfo) -> int:
+        return len(self.levels)
+
+    def check(self, info: MetaInfo) -> None:
+        check_one_target(info, self.name)
+
+
+class Quantile(Levels, Smoothed):
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        return label_quantiles(scores, np.array(self.levels))
+
+
+class Expectile(Levels):
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        separately = losses.loss("asymmetric", len(mean), self.levels)
+        return np.maximum.accumulate(newton_step(scores, mean, lambda *_: separately))
+
+    def link(self, base_score: np.ndarray) -> np.ndarray:
+        score = np.array(base_score, np.float64)
+        gaps = np.maximum(np.diff(score) - EPSILON, EPSILON)
+        score[1:] = gaps + functions.log(1 - functions.exp(-gaps))
+        return saturate(score)
+
+
+class Softprob(Objective):
+    def n_outputs(self, info: MetaInfo) -> int:
+        if self.params.num_class < 1:
+            raise XGBoostError(f"{self.name} needs num_class; pass the number of classes.")
+        return self.params.num_class
+
+    def check(self, info: MetaInfo) -> None:
+        check_one_target(info, self.name)
+        domains.classes(self.n_outputs(info)).check(info.labels, self.name)
+
+    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        *counts, weight = totals(scores, losses.terms("label_is", len(mean), np.arange(len(mean))))
+        logs = functions.log(np.divide(counts, weight) + EPSILON)
+        return logs - exact_sum.total(logs) / len(logs)
+
+
+class Softmax(Softprob):
+    def transform(self, margins: np.ndarray) -> np.ndarray:
+        return margins.argmax(axis=1, keepdims=True).astype(np.float32)
+
+
+def ascending_levels(params: Params, name: str) -> tuple[float, ...]:
+    levels = getattr(params, name)
+    if not levels or list(levels) != sorted(levels):
+        raise XGBoostError(
+            f"{name}={list(levels)} must hold one or more levels in ascending order, "
+            "such as [0.1, 0.5, 0.9]."
+        )
+    return levels
+
+
+def label_quantiles(scores: Scores, levels: np.ndarray) -> np.ndarray:
+    """For each output, the least label with that share of the weight at or below it.
+
+    Bisecting the float32 values needs sums alone, so the rows may lie on any device or worker.
+    """
+
+    def as_float(place: np.ndarray) -> np.ndarray:
+        return np.copysign(np.abs(place).astype(np.int32).view(np.float32), place, dtype=np.float32)
+
+    infinity = int(np.float32(np.inf).view(np.int32))
+    below, above = np.full(len(levels), -infinity), np.full(len(levels), infinity)
+    while (above - below > 1).any():
+        middle = (below + above) // 2
+        *sums, weight = totals(scores, losses.terms("label_at_most", len(levels), as_float(middle)))
+        enough = (np.array(sums) >= levels * weight) & (np.array(sums) > 0)
+        below, above = np.where(enough, below, middle), np.where(enough, middle, above)
+    return as_float(above)

@@ -1,0 +1,138 @@
+"""Metrics, from the float32 predictions that a user would get. See docs/objectives.md."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from refimpl.arithmetic import exp, log, to_fixed_point
+from refimpl.objectives import LogitRaw, Objective, column_sums, ln, sigmoid
+from refimpl.ranking import Labels, dcg, descending, gains_of, in_order
+
+
+def log_factorial(y: np.ndarray) -> np.ndarray:
+    """By Stirling's series at y + 8."""
+    z = y + 8
+    r = 1 / (z * z)
+    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680)))) / z
+    rising = math.prod(y + n for n in range(1, 8))
+    return (z - 0.5) * ln(z) - z + 0.9189385332046727 + series - ln(rising)
+
+
+def floored_ln(p: np.ndarray) -> np.ndarray:
+    return ln(np.maximum(p, 1e-16))
+
+
+def gamma_deviance(p: np.ndarray, y: np.ndarray, _: float) -> np.ndarray:
+    ratio = (y + 1e-6) / (np.maximum(p, 0) + 1e-6)
+    return 2 * (ratio - 1 - ln(ratio))
+
+
+def tweedie(p: np.ndarray, y: np.ndarray, power: float) -> np.ndarray:
+    m = floored_ln(p)
+    falling = m if power == 1 else exp((1 - power) * m) / (1 - power)
+    return exp((2 - power) * m) / (2 - power) - y * falling
+
+
+# The loss of prediction p for label y, given the metric's argument a.
+LOSSES: dict[str, Callable[..., np.ndarray]] = {
+    "rmse": lambda p, y, a: np.square(p - y),
+    "rmsle": lambda p, y, a: np.square(ln(np.maximum(p + 1, 1e-6) / (y + 1))),
+    "mae": lambda p, y, a: np.abs(p - y),
+    "mape": lambda p, y, a: np.abs((p - y) / y),
+    "mphe": lambda p, y, a: a * np.square(p - y) / (np.sqrt(a * a + np.square(p - y)) + a),
+    "logloss": lambda p, y, a: -(y * floored_ln(p) + (1 - y) * floored_ln(1 - p)),
+    "error": lambda p, y, a: np.where(p > np.float32(a), 1 - y, y),
+    "poisson-nloglik": lambda p, y, a: log_factorial(y) + np.maximum(p, 1e-16) - y * floored_ln(p),
+    "gamma-nloglik": lambda p, y, a: y / np.maximum(p, 1e-6) + ln(np.maximum(p, 1e-6)),
+    "gamma-deviance": gamma_deviance,
+    "tweedie-nloglik": tweedie,
+    "quantile": lambda p, y, a: np.where(p > y, 1 - a, a) * np.abs(p - y),
+    "expectile": lambda p, y, a: np.where(p > y, 1 - a, a) * np.square(p - y),
+    "mlogloss": lambda p, y, a: -floored_ln(np.take_along_axis(p, y.astype(int), axis=1)),
+    "merror": lambda p, y, a: 1.0 * (p.argmax(axis=1, keepdims=True) != y),
+}
+# The parameter that is a metric's argument where "@" gives none, and its default.
+ARGUMENTS = {
+    "mphe": ("huber_slope", 1.0),
+    "tweedie-nloglik": ("tweedie_variance_power", 1.5),
+    "quantile": ("quantile_alpha", ()),
+    "expectile": ("expectile_alpha", ()),
+}
+
+
+def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels) -> float:
+    stem, _, argument = name.removesuffix("-").partition("@")
+    p, y = objective.linked(margins).astype(np.float64), data.y.astype(np.float64)
+    if stem == "logloss" and isinstance(objective, LogitRaw):
+        p = sigmoid(margins.astype(np.float64)).astype(np.float32).astype(np.float64)
+
+    if stem in LOSSES:
+        default = objective.params.get(*ARGUMENTS[stem]) if stem in ARGUMENTS else 0.5
+        with np.errstate(all="ignore"):
+            losses = LOSSES[stem](p, y, np.asarray(argument or default, np.float64))
+            total = column_sums(np.cumsum(losses, axis=1)[:, -1:], data)[0]
+        mean = float(total / (math.fsum(data.weights) * losses.shape[1] or math.inf)) + 0.0
+        return math.sqrt(mean) if stem in ("rmse", "rmsle") else mean
+
+    if stem in ("auc", "aucpr") and data.has_queries:
+        measure = concordance if stem == "auc" else lambda p, y: area(stem, p, y, np.ones(len(y)))
+        return weighted_mean([measure(p[q, 0], y[q, 0]) for q in data.queries], data.query_weights)
+
+    if stem in ("auc", "aucpr"):
+        shares = np.ones(p.shape[1])
+        if y.shape != p.shape:  # each class against the rest, by its weight
+            y = 1.0 * (y == np.arange(p.shape[1]))
+            shares = column_sums(y, data)
+        areas = [area(stem, *columns, data.weights) for columns in zip(p.T, y.T, strict=True)]
+        return math.nan if np.isnan(areas).any() else weighted_mean(areas, shares)
+
+    if stem not in ("ndcg", "map", "pre"):
+        raise ValueError(f"eval_metric={name!r} is unknown.")
+    gains = gains_of(y[:, 0], objective.params) if stem == "ndcg" else y[:, 0]
+    top, if_none_relevant = int(argument or len(y)), 0.0 if name.endswith("-") else 1.0
+    ratios = [found_and_best(stem, gains[q][descending(p[q, 0])], top) for q in data.queries]
+    figures = [found / best if best else if_none_relevant for found, best in ratios]
+    return float(np.nan_to_num(weighted_mean(figures, data.query_weights)))
+
+
+def weighted_mean(figures: list[float], weights: np.ndarray) -> float:
+    """Of those that are not NaN."""
+    weights = np.where(np.isnan(figures), 0, weights)
+    return math.fsum(np.nan_to_num(figures) * weights) / (math.fsum(weights) or math.nan)
+
+
+def found_and_best(metric: str, ranked: np.ndarray, top: int) -> tuple[float, float]:
+    shown = ranked[:top]
+    if metric == "ndcg":
+        return dcg(shown), dcg(np.sort(ranked)[::-1][:top])
+    if metric == "map":
+        precisions = np.cumsum(shown) / np.arange(1, len(shown) + 1)
+        return in_order(shown * precisions), min(ranked.sum(), top)
+    return shown.sum(), len(shown)
+
+
+def concordance(p: np.ndarray, y: np.ndarray) -> float:
+    """Of the pairs with different labels, the share in the right order. A tie counts half."""
+    high, low = np.nonzero(y[:, None] > y)
+    return ((p[high] > p[low]).sum() + (p[high] >= p[low]).sum()) / (2 * len(high) or math.nan)
+
+
+def area(metric: str, p: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """Under the ROC or precision-recall curve, with a step for each distinct prediction."""
+    masses = np.stack([weights, weights * y, weights * (1 - y)])  # the first sets the unit
+    levels, level = np.unique(-p, return_inverse=True)
+    steps = np.zeros((len(levels), 2), np.int64)
+    np.add.at(steps, level, to_fixed_point(masses, keep_positive=True)[0][1:].T)
+    if not steps.sum(axis=0).all():
+        return math.nan
+    (hits, misses), (new_hits, new_misses) = (steps.cumsum(axis=0) - steps).T, steps.T
+    all_hits, all_misses = steps.sum(axis=0).astype(np.float64)
+    if metric == "auc":
+        trapezoids = new_misses.astype(np.float64) * (2 * hits + new_hits)
+        return min(in_order(trapezoids) / (2 * all_hits * all_misses), 1.0)
+    # The integral of precision over each step's hits, among which its misses are spread evenly.
+    hits, misses, new_hits, new_misses = 1.0 * np.stack([hits, misses, *steps.T])[:, new_hits > 0]
+    rate, seen = new_misses / new_hits, hits + misses
+    correction = (misses - rate * hits) * log((seen + new_hits + new_misses) / np.maximum(seen, 1))
+    return min(in_order((new_hits - correction / (1 + rate)) / (1 + rate)) / all_hits, 1.0)

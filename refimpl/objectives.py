@@ -1,0 +1,358 @@
+"""Objectives: a gradient, a link and a starting score each. See docs/objectives.md."""
+
+import math
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from refimpl.arithmetic import FLOAT32_MAX, exp, log, saturate
+from refimpl.ranking import Labels, LambdaMart
+
+__all__ = ["Labels", "Objective", "make_objective"]
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def ln(x: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(x), log(np.clip(np.nan_to_num(x), 1e-300, 1e300)), np.nan)
+
+
+def sigmoid(m: np.ndarray) -> np.ndarray:
+    return 1 / (1 + exp(-m))
+
+
+def column_sums(terms: np.ndarray, data: Labels) -> np.ndarray:
+    """Weighted, exact and so free of row order. Rows of no weight do not count."""
+    weights = data.weights[:, None]
+    terms = np.where(weights > 0, terms, 0.0) * weights
+    return np.array([math.fsum(c) if np.isfinite(c).all() else c.sum() for c in terms.T])
+
+
+def column_means(terms: np.ndarray, data: Labels) -> np.ndarray:
+    return column_sums(terms, data) / (math.fsum(data.weights) or math.inf)
+
+
+def quantile(y: np.ndarray, weights: np.ndarray, level: float) -> float:
+    """The least label with that share of the weight at or below it."""
+    values, share = np.unique(y[weights > 0]) + 0.0, level * math.fsum(weights)
+    return values[bisect_left(values, share, key=lambda value: math.fsum(weights[y <= value]))]
+
+
+class Objective:
+    """Subclasses give `slopes`, and whatever else differs from squared error."""
+
+    default_metric = "rmse"
+    constant_hessian = False
+    favours_positives = False  # whether scale_pos_weight applies
+
+    def __init__(self, params: dict[str, Any]) -> None:
+        self.params = params
+        self.positive_weight = params.get("scale_pos_weight", 1) if self.favours_positives else 1
+
+    def n_outputs(self, data: Labels) -> int:
+        return data.y.shape[1]
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        """The gradient and Hessian at float64 margins and labels."""
+        raise NotImplementedError
+
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        return m
+
+    def unpredict(self, score: np.ndarray) -> np.ndarray:
+        return score
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return mean if self.positive_weight == 1 else self.step_from_zero(data)
+
+    def row_gradients(self, margins: np.ndarray, data: Labels) -> Pair:
+        y = data.y.astype(np.float64)
+        with np.errstate(all="ignore"):
+            slopes = self.slopes(margins.astype(np.float64), y, data)
+            factor = np.where(y == 1, self.positive_weight, 1.0)
+            grad, hess = (saturate(x * factor).astype(np.float64) for x in slopes)
+        return grad, hess
+
+    def gradients(self, margins: np.ndarray, data: Labels, round: int) -> Pair:
+        grad, hess = self.row_gradients(margins, data)
+        return grad * data.weights[:, None], hess * data.weights[:, None]
+
+    def linked(self, margins: np.ndarray) -> np.ndarray:
+        """The predictions that metrics see."""
+        return self.predict(margins.astype(np.float64)).astype(np.float32)
+
+    def transform(self, margins: np.ndarray) -> np.ndarray:
+        return self.linked(margins)
+
+    def link(self, base_score: np.ndarray) -> np.ndarray:
+        return saturate(self.unpredict(np.asarray(base_score, np.float64)))
+
+    def estimate_base_score(self, data: Labels) -> np.ndarray:
+        if not data.weights.any():
+            return np.full(self.n_outputs(data), 0.5, np.float32)
+        mean = np.resize(saturate(column_means(data.y, data)), self.n_outputs(data))
+        return saturate(self.start(mean, data))
+
+    def newton_step(self, start: np.ndarray, data: Labels) -> np.ndarray:
+        pair = self.row_gradients(np.tile(start, (len(data.y), 1)), data)
+        grad, hess = (column_sums(x, data) for x in pair)
+        return saturate(start - np.divide(grad, hess, out=np.zeros_like(grad), where=hess > 0))
+
+    def step_from_zero(self, data: Labels) -> np.ndarray:
+        return self.linked(self.newton_step(np.zeros(self.n_outputs(data)), data))
+
+
+class SquaredError(Objective):
+    favours_positives = True
+
+    def __init__(self, params: dict[str, Any]) -> None:
+        super().__init__(params)
+        self.constant_hessian = self.positive_weight == 1
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        return m - y, np.ones_like(m)
+
+
+class LogitRaw(Objective):
+    default_metric = "logloss"
+    favours_positives = True
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        p = sigmoid(m)
+        return p - y, np.maximum(p * (1 - p), 1e-16)
+
+
+class Logistic(LogitRaw):
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        return sigmoid(m)
+
+    def unpredict(self, score: np.ndarray) -> np.ndarray:
+        p = np.clip(score, 1e-6, 1 - 1e-6)
+        return log(p / (1 - p))
+
+
+class LogisticRegression(Logistic):
+    default_metric = "rmse"
+
+
+class Hinge(Objective):
+    default_metric = "error"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        sign = 2 * y - 1
+        return np.where(m * sign < 1, -sign, 0.0), np.where(m * sign < 1, 1.0, 2.0**-126)
+
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        return m > 0
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return self.step_from_zero(data)
+
+
+class SquaredLogError(Objective):
+    default_metric = "rmsle"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        shifted = np.maximum(m + 1, 1e-6)
+        error = ln(shifted / (y + 1))
+        return error / shifted, np.maximum((1 - error) / (shifted * shifted), 1e-6)
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return self.step_from_zero(data)
+
+
+class LogLink(Objective):
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        return np.minimum(exp(m), FLOAT32_MAX)
+
+    def unpredict(self, score: np.ndarray) -> np.ndarray:
+        return log(score)
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        score = super().start(mean, data)
+        return np.where(score > 0, score, 1e-6)
+
+
+class Gamma(LogLink):
+    default_metric = "gamma-deviance"
+    favours_positives = True
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        return 1 - y * exp(-m), y * exp(-m)
+
+
+class Poisson(LogLink):
+    default_metric = "poisson-nloglik"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        return exp(m) - y, exp(m) * exp(self.params.get("max_delta_step", 0.7))
+
+
+class Tweedie(LogLink):
+    def __init__(self, params: dict[str, Any]) -> None:
+        super().__init__(params)
+        self.power = params.get("tweedie_variance_power", 1.5)
+        self.default_metric = f"tweedie-nloglik@{self.power:g}"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        falling, rising = y * exp((1 - self.power) * m), exp((2 - self.power) * m)
+        return rising - falling, (2 - self.power) * rising + (self.power - 1) * falling
+
+
+def rounded_corner(r: np.ndarray, width: Any) -> Pair:
+    """The gradient of width * sqrt(width^2 + r^2), and the curvature of the parabola above it."""
+    norm = np.sqrt(width * width + r * r)
+    curvature = np.where(norm > 0, width / norm, 1.0)
+    return r * curvature, curvature
+
+
+def residual_scale(r: np.ndarray, data: Labels) -> np.ndarray:
+    return np.square(column_means(np.sqrt(np.abs(r)), data))
+
+
+class PseudoHuber(Objective):
+    default_metric = "mphe"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        return rounded_corner(m - y, self.params.get("huber_slope", 1.0))
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return np.array([quantile(y, data.weights, 0.5) for y in data.y.T])
+
+
+class AbsoluteError(Objective):
+    default_metric = "mae"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        return rounded_corner(m - y, residual_scale(m - y, data))
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return self.newton_step(mean, data)
+
+
+class Levels(Objective):
+    """One output for each of `quantile_alpha` or `expectile_alpha`."""
+
+    @property
+    def alpha(self) -> np.ndarray:
+        return np.atleast_1d(np.asarray(self.params[f"{self.default_metric}_alpha"], np.float64))
+
+    def n_outputs(self, data: Labels) -> int:
+        return len(self.alpha)
+
+
+class Quantile(Levels):
+    default_metric = "quantile"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        scale = residual_scale(m - y, data)
+        x = np.where(scale == 0, 0.0, (m - y) / (0.04 * scale))
+        decay = exp(-2 * np.abs(x))
+        tanh_over_x = np.where(np.abs(x) < 1e-4, 1.0, (1 - decay) / ((1 + decay) * np.abs(x)))
+        grad = 0.5 * scale * (tanh_over_x * x + (1 - 2 * self.alpha))
+        hess = 12.5 * np.maximum(tanh_over_x, 3e-4)
+        return np.where(scale == 0, 0.0, grad), np.where(scale == 0, 0.0, hess)
+
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        return np.sort(m, axis=1, kind="stable")
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return np.array([quantile(data.y[:, 0], data.weights, level) for level in self.alpha])
+
+
+class SeparateExpectiles(Levels):
+    default_metric = "expectile"
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        side = np.where(m >= y, 1 - self.alpha, self.alpha)
+        return side * (m - y), side
+
+
+class Expectile(SeparateExpectiles):
+    """Each margin after the first is a positive step up, so it moves all the expectiles above."""
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        own = super().slopes(self.predict(m).astype(np.float64), y, data)
+        grad, hess = (np.cumsum(x[:, ::-1], axis=1)[:, ::-1] + 0.0 for x in own)
+        reach = np.hstack([np.ones_like(y), sigmoid(m[:, 1:])])
+        return reach * grad, reach * reach * hess
+
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        steps = 1e-6 + (np.maximum(m[:, 1:], 0) + ln(1 + exp(-np.abs(m[:, 1:]))))
+        return saturate(np.cumsum(np.hstack([m[:, :1], steps]), axis=1))
+
+    def unpredict(self, score: np.ndarray) -> np.ndarray:
+        steps = np.maximum(np.diff(score) - 1e-6, 1e-6)
+        return np.append(score[0], steps + log(1 - exp(-steps)))
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        return np.maximum.accumulate(SeparateExpectiles(self.params).newton_step(mean, data))
+
+
+class Softprob(Objective):
+    default_metric = "mlogloss"
+
+    def n_outputs(self, data: Labels) -> int:
+        return self.params["num_class"]
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        p = self.linked(m).astype(np.float64)
+        return p - (y == np.arange(m.shape[1])), np.maximum(2 * p * (1 - p), 1e-16)
+
+    def predict(self, m: np.ndarray) -> np.ndarray:
+        powers = exp(m - m.max(axis=1, keepdims=True)).astype(np.float32).astype(np.float64)
+        return powers * (1 / np.cumsum(powers, axis=1)[:, -1:])
+
+    def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        logs = log(column_means(data.y == np.arange(len(mean)), data) + 1e-6)
+        return logs - math.fsum(logs) / len(logs)
+
+
+class Softmax(Softprob):
+    def transform(self, margins: np.ndarray) -> np.ndarray:
+        return margins.argmax(axis=1, keepdims=True).astype(np.float32)
+
+
+class Ranking(Objective):
+    def __init__(self, params: dict[str, Any]) -> None:
+        super().__init__(params)
+        self.ranker = LambdaMart(params)
+        metric = "map" if params["objective"] == "rank:map" else "ndcg"
+        self.default_metric = f"{metric}@{self.ranker.top}" if self.ranker.top else metric
+
+    def gradients(self, margins: np.ndarray, data: Labels, round: int) -> Pair:
+        grad, hess = self.ranker.gradients(margins[:, 0].astype(np.float64), data, round)
+        return grad[:, None], hess[:, None]
+
+    def estimate_base_score(self, data: Labels) -> np.ndarray:
+        return np.zeros(1, np.float32)
+
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "reg:squarederror": SquaredError,
+    "reg:logistic": LogisticRegression,
+    "binary:logistic": Logistic,
+    "binary:logitraw": LogitRaw,
+    "binary:hinge": Hinge,
+    "reg:squaredlogerror": SquaredLogError,
+    "reg:gamma": Gamma,
+    "reg:tweedie": Tweedie,
+    "count:poisson": Poisson,
+    "reg:pseudohubererror": PseudoHuber,
+    "reg:absoluteerror": AbsoluteError,
+    "reg:quantileerror": Quantile,
+    "reg:expectileerror": Expectile,
+    "multi:softprob": Softprob,
+    "multi:softmax": Softmax,
+    "rank:ndcg": Ranking,
+    "rank:map": Ranking,
+    "rank:pairwise": Ranking,
+}
+
+
+def make_objective(params: dict[str, Any]) -> Objective:
+    name = params.get("objective", "reg:squarederror")
+    if name not in OBJECTIVES:
+        raise ValueError(f"objective={name!r} is unknown; use one of {', '.join(OBJECTIVES)}.")
+    return OBJECTIVES[name](params)

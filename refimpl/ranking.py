@@ -1,0 +1,152 @@
+"""Queries, and LambdaMART (Burges, 2010) with the position debiasing of Hu et al. (2019)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refimpl.arithmetic import exp, log, random_key, saturate, uniform
+
+LN2 = 0.6931471805599453
+UNIT = 2.0**-32  # each pair's share is a whole number of these, so shares add in any order
+LIMIT = 2.0**14
+
+
+class Labels:
+    """float32 (rows, targets) labels. With sorted query ids, `weight` has one value a query."""
+
+    def __init__(self, y: np.ndarray, weight: Any = None, qid: Any = None) -> None:
+        self.y, self.has_queries = y, qid is not None
+        ids = np.zeros(len(y)) if qid is None else np.asarray(qid)
+        _, firsts, sizes = np.unique(ids, return_index=True, return_counts=True)
+        self.queries = [np.arange(n) + first for first, n in zip(firsts, sizes, strict=True)]
+        self.query_weights = np.ones(len(sizes))
+        self.row_weights = None if weight is None else np.asarray(weight, np.float32)
+        if self.row_weights is not None and len(self.row_weights) == len(sizes):
+            self.query_weights = self.row_weights.astype(np.float64)
+            self.row_weights = np.repeat(self.row_weights, sizes)
+        self.weights = np.ones(len(y)) * (1 if self.row_weights is None else self.row_weights)
+
+
+def descending(scores: np.ndarray) -> np.ndarray:
+    return np.argsort(-scores, kind="stable")
+
+
+def in_order(terms: np.ndarray) -> float:
+    """The sum from first to last, which `np.sum` is not."""
+    return np.cumsum(np.append(0.0, terms))[-1]
+
+
+def discounts(count: int) -> np.ndarray:
+    return LN2 / log(np.arange(count) + 2.0)
+
+
+def dcg(ranked_gains: np.ndarray) -> float:
+    return in_order(ranked_gains * discounts(len(ranked_gains)))
+
+
+def gains_of(y: np.ndarray, params: dict[str, Any]) -> np.ndarray:
+    return np.ldexp(1.0, y.astype(np.int32)) - 1 if params.get("ndcg_exp_gain", True) else y
+
+
+def add_units(rows: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, rows, np.rint(shares / UNIT).astype(np.int64))
+    return sums
+
+
+class LambdaMart:
+    def __init__(self, params: dict[str, Any]) -> None:
+        self.params = params
+        count = params.get("lambdarank_num_pair_per_sample")
+        sampled = params.get("lambdarank_pair_method") == "mean"
+        self.top, self.draws = (None, count or 1) if sampled else (count or 32, 0)
+        self.biases: np.ndarray | None = None  # of clicked and unclicked rows, by position
+
+    def gradients(self, margins: np.ndarray, data: Labels, round: int) -> np.ndarray:
+        longest = max(map(len, data.queries), default=0)
+        if self.params.get("lambdarank_unbiased") and self.biases is None:
+            self.biases = np.ones((2, min(self.top or 32, longest)))
+        weights = data.query_weights * (len(data.queries) / (math.fsum(data.query_weights) or 1))
+        slopes, costs = np.zeros((2, len(margins))), np.zeros((2, longest))
+        for rows, weight in zip(data.queries, weights, strict=True):
+            y = data.y[rows, 0].astype(np.float64)
+            order = descending(margins[rows])  # the position of the row at each rank
+            i, j = self.pairs(y, order, rows, round)
+            sums, factor, cost = self.query(margins[rows][order], y[order], order, i, j)
+            slopes[:, rows[order]] = saturate(sums * (factor * weight * UNIT))
+            costs[:, order] += cost * weight
+        if self.biases is not None:
+            self.update_biases(self.biases, costs)
+        return slopes
+
+    def pairs(self, y: np.ndarray, order: np.ndarray, rows: np.ndarray, round: int) -> np.ndarray:
+        """The ranks i < j of the pairs, all of which have different labels."""
+        if self.top:
+            return np.array(np.nonzero(np.triu(y[order][: self.top, None] != y[order])))
+        rank, by_label, pairs = np.argsort(order), descending(y), []
+        for draw in range(self.draws):
+            key = random_key(self.params.get("seed", 0), 4, round, draw)
+            for row, chance in enumerate(uniform(key, rows)):
+                if len(others := by_label[y[by_label] != y[row]]):
+                    pairs.append(sorted([rank[row], rank[others[int(chance * len(others))]]]))
+        return np.array(pairs, int).reshape(-1, 2).T
+
+    def swap_changes(self, y: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """How much the metric changes if ranks i and j swap."""
+        if self.params["objective"] == "rank:pairwise" or len(i) == 0:
+            return np.ones(len(i))
+        if self.params["objective"] == "rank:ndcg":
+            gain, worth = gains_of(y, self.params), discounts(len(y))
+            ideal = dcg(np.sort(gain)[::-1][: self.top])
+            return np.abs((gain[i] - gain[j]) * (worth[i] - worth[j])) * (1 / ideal)
+        reciprocal = 1 / np.arange(1, len(y) + 1)
+        worth = (np.cumsum(y) - y) * reciprocal - np.append(0, np.cumsum(y * reciprocal)[:-1])
+        rise = np.where(y[i] == 0, reciprocal[i] - reciprocal[j], 0)
+        return np.abs((worth[i] - worth[j]) + rise) * (1 / y.sum())
+
+    def query(
+        self, score: np.ndarray, y: np.ndarray, position: np.ndarray, i: np.ndarray, j: np.ndarray
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        """By rank: the gradients and Hessians in units, their factor, and the two costs."""
+        n, power, weight = len(y), exp(score - score[0]), self.swap_changes(y, i, j)
+        high, low = np.where(y[i] > y[j], i, j), np.where(y[i] > y[j], j, i)
+        by_gap = self.params.get("lambdarank_score_normalization", True) and score[0] != score[-1]
+        gap = (score[i] - score[j]) + 0.01 if by_gap else 1.0
+
+        costs = np.zeros((2, n))
+        if self.biases is not None:
+            tracked = np.maximum(position[i], position[j]) < self.biases.shape[1]
+            plus = np.where(tracked, self.biases[0].take(position[high], mode="clip"), 0)
+            minus = np.where(tracked, self.biases[1].take(position[low], mode="clip"), 0)
+            cost = log((power[i] + power[j]) / power[high]) * weight / gap
+            with np.errstate(all="ignore"):
+                for side, (rows, bias) in enumerate([(high, minus), (low, plus)]):
+                    costs[side] = add_units(
+                        rows, np.where(bias > 0, cost / bias, 0).clip(0, LIMIT), n
+                    )
+                corrected = np.minimum(weight / (plus * minus), LIMIT * gap)
+            weight = np.where((plus > 0) & (minus > 0), corrected, weight)
+
+        # The chance that the pair is misordered is power[low] / (power[low] + power[high]).
+        inverse = 1 / ((power[i] + power[j]) * gap)
+        force = power[low] * inverse * weight
+        curvature = 2 * force * (power[high] * inverse * gap)
+        grad = add_units(low, force, n) - add_units(high, force, n)
+        hess = add_units(low, curvature, n) + add_units(high, curvature, n)
+
+        factor, total = 1.0, in_order(add_units(i, force, n)) * (2 * UNIT)
+        if self.params.get("lambdarank_normalization", True):
+            if self.draws:
+                factor = 1 / self.draws
+            elif total > 0:
+                factor = float(log(1 + total)) / (LN2 * total)
+        return np.array([grad, hess]), factor, costs
+
+    def update_biases(self, biases: np.ndarray, costs: np.ndarray) -> None:
+        """A position's bias is a root of its cost, relative to that of the first position."""
+        root = 1 + self.params.get("lambdarank_bias_norm", 1.0)
+        for side, cost in enumerate(costs[:, : biases.shape[1]]):
+            if len(cost) and cost[0] > 0:
+                biases[side] = 0
+                biases[side, cost > 0] = saturate(exp(log(cost[cost > 0] / cost[0]) / root))
