@@ -58,6 +58,9 @@ class Scores(Protocol):
 class Part(Scores, Protocol):
     """Some binned rows on a device, and the node of the growing tree that each is in."""
 
+    def rebin(self, bins: Any) -> None:
+        """Between trees, take other bins of the same rows; margins and gradients stay."""
+
     def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
         """Round the gradients, sample the rows, put all rows in node 0 and return its sums."""
 
