@@ -131,7 +131,7 @@ class LambdaMart:
         # The chance that the pair is misordered is power[low] / (power[low] + power[high]).
         inverse = 1 / ((power[i] + power[j]) * gap)
         force = power[low] * inverse * weight
-        curvature = 2 * force * (power[high] * inverse * gap)
+        curvature = 2 * (power[j] * inverse * weight) * (power[i] * inverse * gap)
         grad = add_units(low, force, n) - add_units(high, force, n)
         hess = add_units(low, curvature, n) + add_units(high, curvature, n)
 

@@ -1,4 +1,5 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+from libc.stdlib cimport llabs
 
 
 cdef extern from "exact_sum.h" nogil:
@@ -46,4 +47,4 @@ cdef inline void add_exactly(int64_t* limbs, double* terms, Py_ssize_t count) no
             total += <int64_t>(ls_bits(rounded) - ls_bits(rounder))
             terms[i] -= rounded - rounder
             largest = max(largest, <int64_t>ls_bits(terms[i]) & INT64_MAX)
-        add_digits(limbs, ls_shifted_digits(-total if total < 0 else total, total < 0, exponent - 1))
+        add_digits(limbs, ls_shifted_digits(llabs(total), total < 0, exponent - 1))

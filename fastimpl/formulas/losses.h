@@ -63,6 +63,8 @@ LS_FN double ls_at_least(double x, double lower) { return x < lower ? lower : x;
 /* Safe for any x, and NaN unless x is finite. */
 LS_FN double ls_ln(double x) { return ls_log(ls_clip(x, 1e-300, 1e300)) + (x - x); }
 
+LS_FN double ls_floored_ln(double x) { return ls_ln(ls_at_least(x, 1e-16)); }
+
 LS_FN double ls_softplus(double x) {
     return ls_at_least(x, 0.0) + ls_ln(1.0 + ls_exp(0.0 - fabs(x)));
 }
@@ -71,7 +73,8 @@ LS_FN double ls_softplus(double x) {
 LS_FN double ls_log_factorial(double y) {
     double z = y + 8.0, r = 1.0 / (z * z);
     double series = (1.0 / 12 - r * (1.0 / 360 - r * (1.0 / 1260 - r * (1.0 / 1680)))) / z;
-    double rising = (y + 1.0) * (y + 2.0) * (y + 3.0) * (y + 4.0) * (y + 5.0) * (y + 6.0) * (y + 7.0);
+    double rising = (y + 1.0) * (y + 2.0) * (y + 3.0) * (y + 4.0)
+                  * (y + 5.0) * (y + 6.0) * (y + 7.0);
     return (z - 0.5) * ls_ln(z) - z + 0.9189385332046727 + series - ls_ln(rising);
 }
 
@@ -188,7 +191,8 @@ LS_LOSS(huber) {
 
 LS_LOSS(hinge) {
     double sign = y * 2.0 - 1.0;
-    return ls_slope(m * sign < 1.0 ? 0.0 - sign : 0.0, m * sign < 1.0 ? 1.0 : 1.1754943508222875e-38);
+    int inside = m * sign < 1.0;
+    return ls_slope(inside ? 0.0 - sign : 0.0, inside ? 1.0 : 1.1754943508222875e-38);
 }
 
 /* a = the residuals' scale, which is 0 at a perfect fit. */
@@ -287,7 +291,7 @@ LS_METRIC(huber) {
 }
 
 LS_METRIC(logloss) {
-    return 0.0 - (y * ls_ln(ls_at_least(p, 1e-16)) + (1.0 - y) * ls_ln(ls_at_least(1.0 - p, 1e-16)));
+    return 0.0 - (y * ls_floored_ln(p) + (1.0 - y) * ls_floored_ln(1.0 - p));
 }
 
 LS_METRIC(poisson) {
@@ -306,14 +310,14 @@ LS_METRIC(gamma_deviance) {
 }
 
 LS_METRIC(tweedie) {
-    double m = ls_ln(ls_at_least(p, 1e-16));
+    double m = ls_floored_ln(p);
     double falling = a == 1.0 ? m : ls_exp((1.0 - a) * m) / (1.0 - a);
     return ls_exp((2.0 - a) * m) / (2.0 - a) - y * falling;
 }
 
 LS_FN void ls_metric_mlogloss(Tile t, double *terms) {
     LS_EACH_OUTPUT LS_EACH_ROW terms[i] += t.label[i] == (float)k ? (double)LS_MARGIN : 0.0;
-    LS_EACH_ROW terms[i] = 0.0 - ls_ln(ls_at_least(terms[i], 1e-16));
+    LS_EACH_ROW terms[i] = 0.0 - ls_floored_ln(terms[i]);
 }
 
 LS_FN void ls_metric_merror(Tile t, double *terms) {

@@ -32,7 +32,7 @@ class LambdaRank(Objective):
         self.draws = (count or 1) if sampled else 0
         if self.top:
             self.default_metric = f"{spec.metric}@{self.top}"
-        # Of clicked and of unclicked rows, by position. As float32, a model file holds them exactly.
+        # Of clicked and unclicked rows, by position. As float32, model files hold them exactly.
         self.biases = np.ones((2, 0), np.float32)
 
     def n_outputs(self, info: MetaInfo) -> int:

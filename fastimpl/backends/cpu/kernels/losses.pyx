@@ -146,7 +146,7 @@ cdef class Rows:
         self.job.whole.hess = &hess[0, 0]
 
     cdef void _collect(self, Job* job, TileWork work, Py_ssize_t size, bint add) noexcept nogil:
-        """Run with `size` results a thread, and leave their sums or maxima in the first thread's."""
+        """Run with `size` results a thread, and leave their sums or maxima at the front."""
         cdef Py_ssize_t thread, i
         cdef int64_t other
         job.results_size = size + PADDING

@@ -8,6 +8,7 @@ import numpy as np
 
 from libc.math cimport NAN, fabs
 from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport llabs
 
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
 from fastimpl.backends.cpu.threads cimport run_tasks
@@ -29,9 +30,9 @@ cdef enum Kind:
     PAIRWISE, NDCG, MAP
 
 cdef enum:
-    LANES = 8  # runs are padded to a multiple of this, with rows that pair with nothing
+    LANES = 8  # runs start and end on multiples of this; the padding pairs with nothing
     TASK_ROWS = 2048
-    N_COLUMNS = 18
+    N_COLUMNS = 20  # those of Ranked, and five for sorting
 
 
 cdef struct Job:
@@ -66,46 +67,54 @@ cdef struct Ranked:
     double* weight  # of each pair in the current pass
     int64_t* grad
     int64_t* hess
+    int64_t* own_grad  # a pass's own row adds here, as a scalar store would stall the next pass
+    int64_t* own_hess
     int64_t* plus_cost
     int64_t* minus_cost
     double scale, gap_factor, gap_floor
+
+
+cdef inline Py_ssize_t _padded(Py_ssize_t count) noexcept nogil:
+    return (count + LANES - 1) & -LANES
 
 
 cdef inline int64_t _units(double x) noexcept nogil:
     return <int64_t>(ls_bits(x + ROUNDER) - ls_bits(ROUNDER))
 
 
-cdef inline void _weigh(Kind kind, Ranked r, Py_ssize_t i, Py_ssize_t first,
+cdef inline void _weigh(Kind kind, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                         Py_ssize_t end) noexcept nogil:
-    """How much the metric changes if rank i and a later rank swap."""
-    cdef double gain = r.gain[i], worth = r.worth[i], reciprocal = r.reciprocal[i], change
+    """How much the metric changes if rank i and a later rank swap; 0 for any other rank."""
+    cdef double gain = r.gain[i], worth = r.worth[i], reciprocal = r.reciprocal[i], scale = r.scale
+    cdef double change
     cdef Py_ssize_t j
     if kind == PAIRWISE:
         for j in range(first, end):
-            r.weight[j] = 1.0 if fabs(gain - r.gain[j]) > 0 else 0.0
+            r.weight[j] = 1.0 if (j > i) & (fabs(gain - r.gain[j]) > 0) else 0.0
     elif kind == NDCG:
         for j in range(first, end):
-            change = fabs((gain - r.gain[j]) * (worth - r.worth[j])) * r.scale
+            change = fabs(gain - r.gain[j]) * (worth - r.worth[j]) * scale
             r.weight[j] = change if change > 0 else 0.0
     else:
         for j in range(first, end):
-            change = reciprocal - r.reciprocal[j]
-            change = fabs((worth - r.worth[j]) + (change if gain == 0 else 0.0)) * r.scale
-            r.weight[j] = change if fabs(gain - r.gain[j]) > 0 else 0.0
+            change = (reciprocal - r.reciprocal[j]) * (1.0 - gain)
+            change = fabs((worth - r.worth[j]) + change) * scale
+            r.weight[j] = change if (j > i) & (fabs(gain - r.gain[j]) > 0) else 0.0
 
 
-cdef inline double _gap(Ranked r, double score, double other) noexcept nogil:
-    return (score - other) * r.gap_factor + r.gap_floor
+cdef inline double _gap(const Ranked* r, double score, double other) noexcept nogil:
+    return fabs(score - other) * r.gap_factor + r.gap_floor
 
 
-cdef inline void _debias(Ranked r, Py_ssize_t i, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                         Py_ssize_t end) noexcept nogil:
     """Charge each pair's loss to its two positions, and divide its weight by their biases."""
     cdef Py_ssize_t j, high, low
     cdef double cost, gap
     if r.plus[i] < 0:
         return
     for j in range(first, end):
-        if r.weight[j] == 0 or r.plus[j] < 0:
+        if r.plus[j] < 0 or r.weight[j] == 0:
             continue
         high, low = (i, j) if r.gain[i] > r.gain[j] else (j, i)
         gap = _gap(r, r.score[i], r.score[j])
@@ -118,53 +127,54 @@ cdef inline void _debias(Ranked r, Py_ssize_t i, Py_ssize_t first, Py_ssize_t en
             r.weight[j] = min(r.weight[j] / (r.plus[high] * r.minus[low]), LIMIT * gap)
 
 
-cdef inline int64_t _pull(Ranked r, Py_ssize_t i, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+cdef inline int64_t _pull(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                          Py_ssize_t end) noexcept nogil:
     """Add each pair's gradient and Hessian to both rows, and return the gradients' total size."""
     cdef double gain = r.gain[i], score = r.score[i], power = r.power[i]
-    cdef double other, gap, inverse, force
-    cdef int64_t total = 0, grad = 0, hess = 0, size, signed_size, curvature
+    cdef double gap, inverse, upper, down, up
+    cdef int64_t total = 0, grad = 0, hess = 0, force, curvature
     cdef Py_ssize_t j
-    cdef bint better
     for j in range(first, end):
-        better, other, gap = gain > r.gain[j], r.power[j], _gap(r, score, r.score[j])
-        inverse = 1.0 / ((power + other) * gap)
-        force = (other if better else power) * inverse * r.weight[j]
-        size = _units(force)
-        curvature = _units(2.0 * force * ((power if better else other) * inverse * gap))
-        signed_size = size if better else -size
-        r.grad[j] += signed_size
+        gap = _gap(r, score, r.score[j])
+        inverse = 1.0 / ((power + r.power[j]) * gap)
+        upper = power * inverse
+        down, up = r.power[j] * inverse * r.weight[j], upper * r.weight[j]
+        force = _units(down if gain > r.gain[j] else -up)
+        curvature = _units(2.0 * down * (upper * gap))
+        r.grad[j] += force
         r.hess[j] += curvature
-        grad -= signed_size
+        grad -= force
         hess += curvature
-        total += size
-    r.grad[i] += grad
-    r.hess[i] += hess
+        total += llabs(force)
+    r.own_grad[i] += grad
+    r.own_hess[i] += hess
     return total
 
 
-cdef int64_t _pair(Job* job, Ranked* r, Py_ssize_t i, Py_ssize_t first,
-                   Py_ssize_t end) noexcept nogil:
-    _weigh(job.kind, r[0], i, first, end)
+cdef inline int64_t _pair(Job* job, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                          Py_ssize_t end) noexcept nogil:
+    _weigh(job.kind, r, i, first, end)
     if job.biases:
-        _debias(r[0], i, first, end)
-    return _pull(r[0], i, first, end)
+        _debias(r, i, first, end)
+    return _pull(r, i, first, end)
 
 
 cdef void _lay_out(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first,
                    Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t rank, row
+    cdef Py_ssize_t padded = _padded(count)
     cdef double hits = 0, precisions = 0, top
     for rank in range(count):
         row = first + row_of(tags[rank])
         r.score[rank], r.gain[rank] = job.margins[row], job.gains[row]
         r.worth[rank] = job.discounts[rank]
-    for rank in range(count, count + LANES):
+    for rank in range(count, padded):
         r.score[rank], r.gain[rank], r.worth[rank] = r.score[count - 1], NAN, 0
     top = r.score[0]
-    for rank in range(count + LANES):
+    for rank in range(padded):
         r.power[rank] = ls_exp(r.score[rank] - top)
-    for rank in range(count + LANES):
-        r.grad[rank] = r.hess[rank] = 0
+    for rank in range(padded):
+        r.grad[rank] = r.hess[rank] = r.own_grad[rank] = r.own_hess[rank] = 0
     if job.by_gap and top != r.score[count - 1]:
         r.gap_factor, r.gap_floor = 1.0, 0.01
     else:
@@ -213,7 +223,7 @@ cdef void _solve_query(Job* job, Ranked* r, Py_ssize_t query, int64_t* space) no
     _lay_out(job, r, tags, first, count)
     r.scale = job.scales[query]
     for rank in range(min(job.top, count - 1)):
-        total += _pair(job, r, rank, rank + 1, rank + 1 + (count - rank - 2 + LANES) // LANES * LANES)
+        total += _pair(job, r, rank, (rank + 1) & -LANES, _padded(count))
     if job.draws:
         _draw_pairs(job, r, tags, first, count, space + 2 * count)
     total *= 2 * UNIT
@@ -224,8 +234,8 @@ cdef void _solve_query(Job* job, Ranked* r, Py_ssize_t query, int64_t* space) no
     factor = factor * job.weights[query] * UNIT
     for rank in range(count):
         row = first + row_of(tags[rank])
-        job.grad[row] = ls_saturate(r.grad[rank] * factor)
-        job.hess[row] = ls_saturate(r.hess[rank] * factor)
+        job.grad[row] = ls_saturate((r.grad[rank] + r.own_grad[rank]) * factor)
+        job.hess[row] = ls_saturate((r.hess[rank] + r.own_hess[rank]) * factor)
         if job.biases:
             job.costs[row] = r.plus_cost[rank] * job.weights[query]
             job.costs[job.n_rows + row] = r.minus_cost[rank] * job.weights[query]
@@ -238,9 +248,10 @@ cdef void _solve_queries(void* context, Py_ssize_t index, int thread) noexcept n
     cdef int64_t* wholes = <int64_t*>(reals + 8 * n)
     cdef Ranked r = Ranked(reals, reals + n, reals + 2 * n, reals + 3 * n, reals + 4 * n,
                            reals + 5 * n, reals + 6 * n, reals + 7 * n,
-                           wholes, wholes + n, wholes + 2 * n, wholes + 3 * n, 0, 0, 0)
+                           wholes, wholes + n, wholes + 2 * n, wholes + 3 * n,
+                           wholes + 4 * n, wholes + 5 * n, 0, 0, 0)
     for query in range(job.tasks[index], job.tasks[index + 1]):
-        _solve_query(job, &r, query, wholes + 4 * n)
+        _solve_query(job, &r, query, wholes + 6 * n)
 
 
 cdef class Pairs:
@@ -260,14 +271,15 @@ cdef class Pairs:
         cdef const int64_t[::1] tasks = np.union1d(starts, [len(queries.sizes)]).astype(np.int64)
         self.n_tasks = tasks.shape[0] - 1
         self.n_threads = max(1, min(queries.n_threads, self.n_tasks))
-        self.job.capacity = queries.longest + 2 * LANES
-        cdef double[::1] space = np.zeros(N_COLUMNS * self.job.capacity * self.n_threads)
+        self.job.capacity = _padded(queries.longest)
+        cdef double[::1] space = np.zeros(N_COLUMNS * self.job.capacity * self.n_threads + LANES)
         self.queries, self.arrays = queries, (gains, scales, weights, tasks, space)
         self.job.kind = {"pairwise": PAIRWISE, "ndcg": NDCG, "map": MAP}[kind]
         self.job.bounds, self.job.tasks, self.job.labels = &bounds[0], &tasks[0], &labels[0]
         self.job.gains, self.job.discounts = &gains[0], &discounts[0]
         self.job.scales, self.job.weights = &scales[0], &weights[0]
-        self.job.space, self.job.n_rows = <char*>&space[0], labels.shape[0]
+        self.job.space = <char*>&space[0] + (-<size_t>&space[0] & 63)  # on a cache line
+        self.job.n_rows = labels.shape[0]
         self.job.top, self.job.draws = top, draws
         self.job.by_gap, self.job.normalise = by_gap, normalise
 
