@@ -141,7 +141,7 @@ class LambdaMart:
                 factor = 1 / self.draws
             elif total > 0:
                 factor = float(log(1 + total)) / (LN2 * total)
-        return np.array([grad, hess]), factor, costs
+        return np.array([grad, hess]), factor if np.isfinite(score).all() else np.nan, costs
 
     def update_biases(self, biases: np.ndarray, costs: np.ndarray) -> None:
         """A position's bias is a root of its cost, relative to that of the first position."""

@@ -6,7 +6,7 @@ pair's share is rounded to an integer, so the passes vectorise without changing 
 
 import numpy as np
 
-from libc.math cimport NAN, fabs
+from libc.math cimport NAN, fabs, isfinite
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs
 
@@ -232,6 +232,8 @@ cdef void _solve_query(Job* job, Ranked* r, Py_ssize_t query, int64_t* space) no
     elif job.normalise and total > 0:
         factor = ls_log(1.0 + total) / (0.6931471805599453 * total)
     factor = factor * job.weights[query] * UNIT
+    if not isfinite(r.score[0] - r.score[count - 1]):
+        factor = NAN  # which the integers could not carry
     for rank in range(count):
         row = first + row_of(tags[rank])
         job.grad[row] = ls_saturate((r.grad[rank] + r.own_grad[rank]) * factor)
