@@ -1,5 +1,7 @@
 """Features as they are behind the boundary, whatever container they came in."""
 
+import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,8 +17,98 @@ class SparseBlock:
     values: np.ndarray  # float32
     shape: tuple[int, int]
 
+    def copy(self) -> "SparseBlock":
+        return SparseBlock(self.indptr.copy(), self.indices.copy(), self.values.copy(), self.shape)
+
 
 # A dense block is an aligned, native float32 (rows, columns) array in C or Fortran order, from
 # NumPy or CuPy, with NaN for missing. No block holds infinity; any may hold -0. A categorical
 # column holds codes: whole numbers in [0, 2**24).
 Block: TypeAlias = np.ndarray | SparseBlock | Any
+
+# Rows and columns are numbered in 32 bits, and float32 holds every code exactly.
+MAX_ROWS = 2**31 - 1
+MAX_COLUMNS = 2**26
+MAX_CODE = 2**24 - 1
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if shape[0] > MAX_ROWS or shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"data has shape {shape}, past the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
+            "columns; use fewer."
+        )
+
+
+def on_device(data: Any) -> bool:
+    return hasattr(data, "__cuda_array_interface__")
+
+
+def array_module(array: Any) -> Any:
+    """CuPy for a device array, and otherwise NumPy."""
+    return importlib.import_module("cupy") if on_device(array) else np
+
+
+def to_host(block: Block) -> Block:
+    return array_module(block).asnumpy(block) if on_device(block) else block
+
+
+def keep_entries(block: SparseBlock, keep: np.ndarray) -> SparseBlock:
+    """The entries for which the mask is true."""
+    if keep.all():
+        return block
+    indptr = block.indptr - np.searchsorted(np.flatnonzero(~keep), block.indptr)
+    return SparseBlock(indptr, block.indices[keep], block.values[keep], block.shape)
+
+
+def to_sparse(block: Block) -> SparseBlock:
+    if isinstance(block, SparseBlock):
+        return block
+    dense = to_host(block)
+    present = ~np.isnan(dense)
+    indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+    columns = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)
+    return SparseBlock(indptr, columns[present], dense[present], dense.shape)
+
+
+def to_csr(block: Block) -> Any:
+    """A SciPy matrix, which may share the block's arrays."""
+    from scipy.sparse import csr_matrix
+
+    sparse = to_sparse(block)
+    return csr_matrix((sparse.values, sparse.indices, sparse.indptr), shape=sparse.shape)
+
+
+def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
+    """The arrays of a canonical SciPy matrix, shared where their types allow."""
+    return SparseBlock(
+        np.require(csr.indptr, np.int64, "CA"),
+        np.require(csr.indices, np.int32, "CA"),
+        np.require(csr.data if values is None else values, np.float32, "CA"),
+        csr.shape,
+    )
+
+
+def count_entries(block: Block) -> int:
+    """How many values are not missing."""
+    return len(block.values) if isinstance(block, SparseBlock) else int((block == block).sum())
+
+
+def take_rows(block: Block, rows: np.ndarray) -> Block:
+    return from_csr(to_csr(block)[rows]) if isinstance(block, SparseBlock) else block[rows]
+
+
+def join_rows(blocks: Sequence[Block]) -> Block:
+    """Host blocks of one width, one below the other; sparse if any of them is."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if not any(isinstance(block, SparseBlock) for block in blocks):
+        return np.concatenate(blocks)
+    parts = [to_sparse(block) for block in blocks]
+    lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
+    return SparseBlock(
+        np.cumsum(lengths),
+        np.concatenate([part.indices for part in parts]),
+        np.concatenate([part.values for part in parts]),
+        (len(lengths) - 1, parts[0].shape[1]),
+    )

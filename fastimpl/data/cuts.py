@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fastimpl.data.schema import Schema
+
 FIXED_POINT_BITS = 30
 
 
@@ -57,3 +59,39 @@ def fixed_point_weights(weights: np.ndarray, largest: float) -> np.ndarray:
 def bin_limit(max_bin: int, has_missing: bool) -> int:
     """The most value bins of a numeric column: 8 or 16 bits must hold "missing" too."""
     return max_bin - (has_missing and max_bin in (256, 65536))
+
+
+def levels_in_order(cuts: Cuts, schema: Schema) -> Cuts:
+    """Cuts that list each column's codes ascending, with those in order of value instead."""
+    if not schema.levels:
+        return cuts
+    values = cuts.values.copy()
+    for column, ranks in schema.ranks.items():
+        codes = values[cuts.indptr[column] : cuts.indptr[column + 1]]
+        codes[:] = codes[np.argsort(ranks[codes.astype(np.int64)])]
+    return Cuts(cuts.indptr, values, cuts.categorical)
+
+
+def same_cuts(a: Cuts, b: Cuts) -> bool:
+    return a is b or all(
+        np.array_equal(getattr(a, name), getattr(b, name))
+        for name in ("indptr", "values", "categorical")
+    )
+
+
+def bin_edges(cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
+    """XGBoost's form of the cuts: a categorical column's codes, and a numeric column's edges.
+
+    Bin `b` is `[edges[b], edges[b + 1])`. The first edge is minus infinity, and the last is the
+    largest float32.
+    """
+    numeric = ~cuts.categorical
+    sizes = np.where(numeric, np.maximum(cuts.n_bins, 1) + 1, cuts.n_bins)
+    indptr = np.concatenate([[0], np.cumsum(sizes)])
+    edges = np.full(indptr[-1], np.finfo(np.float32).max, np.float32)
+    shifts = np.repeat(indptr[:-1] - cuts.indptr[:-1], cuts.n_bins)
+    edges[np.arange(len(cuts.values)) + shifts] = cuts.values
+    edges[indptr[:-1][numeric]] = -np.inf
+    for column in np.flatnonzero(cuts.categorical):
+        edges[indptr[column] : indptr[column + 1]].sort()
+    return indptr.astype(np.uint64), edges

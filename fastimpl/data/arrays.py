@@ -1,0 +1,90 @@
+"""Dense arrays and nested lists as blocks."""
+
+from typing import Any
+
+import numpy as np
+
+from fastimpl.data.block import Block, array_module, check_shape, on_device
+from fastimpl.data.scan import has_infinity
+from fastimpl.errors import XGBoostError
+
+FLOAT32 = np.dtype(np.float32)
+NUMERIC_KINDS = "biuf"
+NULL_TYPES = ("NoneType", "NAType")
+
+
+def as_numbers(data: Any, what: str) -> Any:
+    """An array of a real type, NumPy's or CuPy's, with NaN for nulls and masked values."""
+    if on_device(data):
+        array = array_module(data).asarray(data)
+    elif isinstance(data, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    else:
+        try:
+            array = np.asarray(data)
+        except ValueError as error:
+            raise ValueError(f"{what} is not rectangular; give its rows one length.") from error
+    if array.dtype.kind in NUMERIC_KINDS:
+        return array
+    if array.dtype.kind == "O" and array.ndim == 0:
+        raise TypeError(f"Not supported type for {what}: {type(data)}; pass an array or a frame.")
+    if array.dtype.kind == "O":
+        return _objects_as_numbers(array, what)
+    raise ValueError(
+        f"{what} has dtype {array.dtype}; convert it to numbers. Only the columns of a data frame "
+        "may hold text."
+    )
+
+
+def _objects_as_numbers(array: np.ndarray, what: str) -> np.ndarray:
+    kinds = set(map(type, array.flat))
+    nulls = {kind for kind in kinds if kind.__name__ in NULL_TYPES}
+    for kind in kinds - nulls:
+        if not hasattr(kind, "__float__") or issubclass(kind, _NOT_REAL):
+            raise ValueError(
+                f"{what} holds objects of type {kind.__name__}; convert them to numbers. Only the "
+                "columns of a data frame may hold text, and each must be all text or all numbers."
+            )
+    values = (np.nan if type(item) in nulls else item for item in array.flat)
+    try:
+        return np.fromiter(values, np.float64, array.size).reshape(array.shape)
+    except OverflowError as error:
+        raise ValueError(f"{what} holds a number too large for a float; scale it down.") from error
+
+
+_NOT_REAL = (np.ndarray, np.flexible, np.complexfloating, np.datetime64, np.timedelta64)
+
+
+def as_float32(array: Any, copy: bool = False) -> Any:
+    """Aligned, native and contiguous. What is too large becomes infinite, for a later check."""
+    flags = array.flags
+    if array.dtype == FLOAT32 and not copy and flags.forc and (on_device(array) or flags.aligned):
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(FLOAT32, order="F" if array.strides[0] < array.strides[-1] else "C")
+
+
+def without_marker(values: Any, missing: float) -> Any:
+    """Contiguous float32 values with NaN for `missing`, in a copy if it occurs; no infinity."""
+    if missing == missing:
+        marked = values == as_float32(np.array([missing]))[0]
+        if marked.any():
+            values = values.copy(order="K")
+            values[marked] = np.nan
+    if array_module(values).isinf(values).any() if on_device(values) else has_infinity(values):
+        raise XGBoostError(
+            "Input data contains `inf` or a value too large for float32, while `missing` is not "
+            "set to `inf`; replace it with NaN or a finite number."
+        )
+    return values
+
+
+def dense_block(array: Any, missing: float, copy: bool = False) -> Block:
+    """From the result of `as_numbers`."""
+    if array.ndim != 2:
+        raise ValueError(
+            f"Please reshape the input data into 2-dimensional matrix: it has shape {array.shape}, "
+            "not (rows, columns)."
+        )
+    check_shape(array.shape)
+    return without_marker(as_float32(array, copy), missing)

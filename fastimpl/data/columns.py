@@ -1,0 +1,131 @@
+"""The columns of pandas, polars and Arrow, each as a NumPy array."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastimpl.data.arrays import NUMERIC_KINDS, as_numbers
+
+FEATURE_TYPE = {"b": "i", "i": "int", "u": "int", "f": "float"}
+CATEGORY, TEXT = "category", "text"
+
+
+class Column(NamedTuple):
+    """Numbers with NaN for null; or integer codes into `levels`, with -1 for null.
+
+    `kind` is CATEGORY if the levels are in a declared order, TEXT for plain strings, and otherwise
+    a feature type.
+    """
+
+    values: np.ndarray
+    kind: str
+    levels: Sequence[Any] | None = None
+    level_dtype: Any = None
+
+
+def _unusable(label: str, dtype: Any) -> ValueError:
+    return ValueError(
+        f"{label} has type {dtype}, which cannot be a feature. Columns must be int, float, bool, "
+        "text or category: convert it (a date to a number of days, for example) or drop it."
+    )
+
+
+def in_order(codes: np.ndarray, levels: Sequence[Any], kind: str, sort: bool = True) -> Column:
+    """With null and repeated levels removed, and the others sorted or in order of appearance."""
+    distinct = dict.fromkeys(level for level in levels if level is not None and level == level)
+    ordered = sorted(distinct) if sort else list(distinct)
+    position = {level: code for code, level in enumerate(ordered)}
+    table = np.array([*(position.get(level, -1) for level in levels), -1], np.int32)
+    return Column(table[codes], kind, ordered)
+
+
+def pandas_column(array: Any, label: str) -> Column:
+    """From a NumPy array or an extension array."""
+    dtype = array.dtype
+    if isinstance(array, np.ndarray) and dtype.kind in NUMERIC_KINDS:
+        return Column(array, FEATURE_TYPE[dtype.kind])
+    import pandas as pd
+
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Column(array.codes, CATEGORY, dtype.categories.tolist(), dtype.categories.dtype)
+    if isinstance(dtype, pd.ArrowDtype):
+        return arrow_column(array.__arrow_array__(), label)
+    if isinstance(dtype, pd.SparseDtype):
+        return pandas_column(array.to_dense(), label)
+    if dtype.kind in NUMERIC_KINDS:
+        nulls = array.isna().any()
+        values = array.to_numpy(np.float64, na_value=np.nan) if nulls else np.asarray(array)
+        return Column(as_numbers(values, label), FEATURE_TYPE[dtype.kind])
+    if isinstance(dtype, pd.StringDtype):
+        codes, levels = array.factorize()
+        return in_order(codes, levels.tolist(), TEXT)
+    if isinstance(array, np.ndarray) and dtype.kind in "OUT":
+        if pd.api.types.infer_dtype(array) != "string":
+            return Column(as_numbers(array, label), "float")
+        codes, levels = pd.factorize(array)
+        return in_order(codes, list(map(str, levels)), TEXT)
+    raise _unusable(label, dtype)
+
+
+def arrow_column(chunked: Any, label: str) -> Column:
+    """From a ChunkedArray."""
+    import pyarrow as pa
+
+    dtype, types = chunked.type, pa.types
+    if types.is_integer(dtype):
+        return Column(chunked.to_numpy(), "int")
+    if types.is_floating(dtype):
+        return Column(chunked.to_numpy(), "float")
+    if types.is_boolean(dtype):
+        return Column(chunked.cast(pa.uint8()).to_numpy(), "i")
+    if types.is_decimal(dtype) or types.is_null(dtype):
+        return Column(chunked.cast(pa.float64()).to_numpy(), "float")
+    if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
+        encoded = chunked.cast(pa.large_string()).dictionary_encode()
+        return in_order(*_dictionary_codes(encoded)[:2], TEXT)
+    if types.is_dictionary(dtype) and not types.is_nested(dtype.value_type):
+        codes, levels, agreed = _dictionary_codes(chunked)
+        return in_order(codes, levels, CATEGORY, sort=not agreed)._replace(
+            level_dtype=dtype.value_type
+        )
+    raise _unusable(label, dtype)
+
+
+def _dictionary_codes(chunked: Any) -> tuple[np.ndarray, list[Any], bool]:
+    """Codes into the chunks' dictionaries laid end to end, and whether those are all the same."""
+    codes, levels = [np.empty(0, np.int64)], []
+    previous, start = None, 0
+    for chunk in chunked.chunks:
+        if previous is None or not chunk.dictionary.equals(previous):
+            previous, start = chunk.dictionary, len(levels)
+            levels += previous.to_pylist()
+        own = chunk.indices.cast("int64").fill_null(-1).to_numpy()
+        codes.append(np.where(own < 0, -1, own + start) if start else own)
+    return np.concatenate(codes), levels, start == 0
+
+
+def polars_column(series: Any, label: str) -> Column:
+    """Needs no pyarrow."""
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype.is_float():
+        return Column(series.to_numpy(), "float")
+    if dtype.is_integer():
+        wide = str(dtype).endswith("128")  # NumPy has no such type
+        return Column((series.cast(pl.Float64) if wide else series).to_numpy(), "int")
+    if dtype == pl.Boolean:
+        return Column(series.cast(pl.UInt8).to_numpy(), "i")
+    if dtype.is_decimal() or dtype == pl.Null:
+        return Column(series.cast(pl.Float64).to_numpy(), "float")
+    kind = TEXT if dtype == pl.String else CATEGORY
+    if dtype in (pl.String, pl.Categorical):
+        # A Categorical's codes come from a pool shared with other columns, and declare no order.
+        levels = sorted(series.drop_nulls().unique().to_list())
+        series = series.cast(pl.String).cast(pl.Enum(levels))
+    elif dtype == pl.Enum:
+        levels = dtype.categories.to_list()
+    else:
+        raise _unusable(label, dtype)
+    return Column(series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), kind, levels)

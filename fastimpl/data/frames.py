@@ -1,0 +1,154 @@
+"""Data frames as blocks."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastimpl.data import precision
+from fastimpl.data.arrays import FLOAT32, NUMERIC_KINDS, as_float32, dense_block, without_marker
+from fastimpl.data.block import Block, check_shape
+from fastimpl.data.columns import (
+    FEATURE_TYPE,
+    TEXT,
+    Column,
+    arrow_column,
+    pandas_column,
+    polars_column,
+)
+from fastimpl.data.schema import CATEGORICAL, INTEGER_DTYPES, Schema, checked_levels
+
+
+class Frame(NamedTuple):
+    """Any library's frame."""
+
+    n_rows: int
+    names: Sequence[str]
+    columns: Sequence[Any]  # in the library's own type
+    read: Callable[[Any, str], Column]
+    whole: np.ndarray | None = None  # all the columns, where they already lie in one array
+
+
+def pandas_names(frame: Any) -> tuple[str, ...]:
+    labels = frame.columns.tolist()
+    if frame.columns.nlevels > 1:
+        return tuple(" ".join(map(str, label)) for label in labels)
+    return tuple(map(str, labels))
+
+
+def _pandas(data: Any) -> Frame:
+    frame = data.to_frame() if data.ndim == 1 else data
+    # The public ways to a column build a Series, which costs more than scoring a row.
+    arrays = list(frame._iter_column_arrays())
+    dtypes = {array.dtype if isinstance(array, np.ndarray) else None for array in arrays}
+    dtype = dtypes.pop() if len(dtypes) == 1 else None
+    uniform = dtype is not None and dtype.kind in NUMERIC_KINDS
+    in_one_array = uniform and all(array.base is arrays[0].base is not None for array in arrays)
+    whole = frame.to_numpy() if in_one_array else None
+    return Frame(len(frame), pandas_names(frame), arrays, pandas_column, whole)
+
+
+def _polars(data: Any) -> Frame:
+    if hasattr(data, "collect"):
+        data = data.collect()
+    frame = data.to_frame() if hasattr(data, "to_frame") else data
+    return Frame(frame.height, frame.columns, frame.get_columns(), polars_column)
+
+
+def _arrow(data: Any) -> Frame:
+    import pyarrow as pa
+
+    table = pa.table({"0": data} if isinstance(data, pa.Array | pa.ChunkedArray) else data)
+    return Frame(table.num_rows, table.column_names, table.columns, arrow_column)
+
+
+def _cudf(data: Any) -> Frame:
+    frame = data.to_frame() if data.ndim == 1 else data
+    return _arrow(frame.to_arrow(preserve_index=False))
+
+
+# By package and base class, so that no library is imported to find out.
+ADAPTERS: dict[tuple[str, str], Callable[[Any], Frame]] = {
+    ("pandas", "DataFrame"): _pandas,
+    ("pandas", "Series"): _pandas,
+    ("polars", "DataFrame"): _polars,
+    ("polars", "LazyFrame"): _polars,
+    ("polars", "Series"): _polars,
+    ("pyarrow", "Table"): _arrow,
+    ("pyarrow", "RecordBatch"): _arrow,
+    ("pyarrow", "Array"): _arrow,
+    ("pyarrow", "ChunkedArray"): _arrow,
+    ("cudf", "DataFrame"): _cudf,
+    ("cudf", "Series"): _cudf,
+}
+
+
+@cache
+def frame_adapter(container: type) -> Callable[[Any], Frame] | None:
+    """What opens this type, if it is a frame. Others' frames come by Arrow's stream protocol."""
+    for base in container.__mro__:
+        if adapter := ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):
+            return adapter
+    return _arrow if hasattr(container, "__arrow_c_stream__") else None
+
+
+def read_frame(
+    frame: Frame, missing: float, copy: bool, blurred: list[int] | None
+) -> tuple[Block, Schema]:
+    """One float32 block and its unnamed schema. `blurred` collects columns that lose precision."""
+    shape = (frame.n_rows, len(frame.columns))
+    check_shape(shape)
+    if frame.whole is not None:
+        if blurred is not None and precision.may_lose_precision(frame.whole.dtype):
+            blurred += precision.blurred_columns(precision.sample_rows(frame.whole)).tolist()
+        types = (FEATURE_TYPE[frame.whole.dtype.kind],) * shape[1]
+        return dense_block(frame.whole, missing, copy), Schema(shape[1], None, types)
+
+    block = np.empty(shape, FLOAT32, order="F")
+    kinds, levels, dtypes = [], {}, {}
+    samples: dict[np.dtype, dict[int, np.ndarray]] = {}
+    marker = as_float32(np.array([missing]))[0] if missing == missing else None
+    with np.errstate(over="ignore"):
+        for position, (name, native) in enumerate(zip(frame.names, frame.columns, strict=True)):
+            label, out = f"column {name!r}", block[:, position]
+            values, kind, found, level_dtype = frame.read(native, label)
+            kinds.append(kind)
+            if found is None:
+                out[:] = values
+                if marker is not None:
+                    out[out == marker] = np.nan
+                if blurred is not None and precision.may_lose_precision(values.dtype):
+                    sample = precision.sample_rows(values).copy()
+                    samples.setdefault(values.dtype, {})[position] = sample
+            else:
+                levels[position] = checked_levels(found, label)
+                if found and type(found[0]) is int and str(level_dtype) in INTEGER_DTYPES:
+                    dtypes[position] = str(level_dtype)
+                _codes_as_floats(levels[position], missing).take(values, out=out, mode="wrap")
+    if blurred is not None:
+        for sampled in samples.values():
+            among = precision.blurred_columns(np.stack(list(sampled.values())).T)
+            blurred += np.array(list(sampled))[among].tolist()
+    types = tuple(CATEGORICAL if f in levels else kind for f, kind in enumerate(kinds))
+    plain_text = frozenset(f for f in levels if kinds[f] == TEXT)
+    schema = Schema(shape[1], None, types or None, levels, dtypes, plain_text)
+    return without_marker(block, np.nan), schema
+
+
+def _codes_as_floats(levels: tuple[Any, ...], missing: float) -> np.ndarray:
+    """A table by code, and by -1. The marker applies to a level's value, never to its code."""
+    table = np.arange(len(levels) + 1, dtype=FLOAT32)
+    table[-1] = np.nan
+    if missing == missing and missing in levels:
+        table[levels.index(missing)] = np.nan
+    return table
+
+
+def frame_values(frame: Frame, what: str) -> np.ndarray:
+    """A frame of labels, weights or the like: (rows, columns), with categories by their value."""
+    arrays = []
+    for native in frame.columns:
+        values, _, levels, _ = frame.read(native, what)
+        arrays.append(values if levels is None else np.array([*levels, None], object)[values])
+    return np.stack(arrays, axis=1) if arrays else np.empty((frame.n_rows, 0))

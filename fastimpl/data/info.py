@@ -1,0 +1,239 @@
+"""What a matrix knows about its rows besides their features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastimpl.data.arrays import as_float32, as_numbers
+from fastimpl.data.block import to_host
+from fastimpl.data.frames import frame_adapter, frame_values
+from fastimpl.errors import XGBoostError
+
+BOUNDS = ("label_lower_bound", "label_upper_bound")
+PER_ROW = ("label", "base_margin", *BOUNDS)
+FLOAT_FIELDS = (*PER_ROW, "weight", "feature_weights")
+ARGUMENTS = (*FLOAT_FIELDS, "group", "qid")  # of the constructors and `set_info`
+FIELDS = (*ARGUMENTS, "group_ptr")
+
+
+def host_numbers(data: Any, field: str) -> np.ndarray:
+    """Any container of numbers as a NumPy array, which may share its memory."""
+    if adapter := frame_adapter(type(data)):
+        data = frame_values(adapter(data), field)
+    elif hasattr(data, "toarray"):
+        data = data.toarray()
+    return to_host(as_numbers(data, field))
+
+
+class MetaInfo:
+    """Host arrays that it owns. A setter replaces an array and never writes into one."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+        self.version = 0
+        self.fields: dict[str, np.ndarray] = {}  # FLOAT_FIELDS and "group_ptr"
+        self.query_ids: np.ndarray | None = None  # one per query, if they came as `qid`
+        self._spread_weights: np.ndarray | None = None
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """float32 (rows, targets)"""
+        return self.fields.get("label")
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """float32, one per row or per query."""
+        return self.fields.get("weight")
+
+    @property
+    def group_ptr(self) -> np.ndarray | None:
+        """int64 (queries + 1,)"""
+        return self.fields.get("group_ptr")
+
+    @property
+    def base_margin(self) -> np.ndarray | None:
+        """float32, flat, in row-major order."""
+        margin = self.fields.get("base_margin")
+        return None if margin is None else margin.ravel()
+
+    @property
+    def feature_weights(self) -> np.ndarray | None:
+        return self.fields.get("feature_weights")
+
+    @property
+    def row_weights(self) -> np.ndarray | None:
+        """float32 (rows,). The count is checked here, as groups may be set after weights."""
+        weights, group_ptr = self.weights, self.group_ptr
+        if weights is None:
+            return None
+        count = self.n_rows if group_ptr is None else len(group_ptr) - 1
+        if len(weights) != count:
+            raise XGBoostError(
+                f"Size of weight must equal the number of rows, or of query groups if there are "
+                f"any: it has {len(weights)} values; pass {count}."
+            )
+        if group_ptr is None:
+            return weights
+        if self._spread_weights is None:
+            self._spread_weights = np.repeat(weights, np.diff(group_ptr))
+        return self._spread_weights
+
+    def update(self, **fields: Any) -> None:
+        """Set those of FIELDS that are not None."""
+        if fields.get("group") is not None and fields.get("qid") is not None:
+            raise ValueError("Either one of `group` or `qid` should be None.")
+        for field, data in fields.items():
+            if data is not None or field not in FIELDS:
+                self.set(field, data)
+
+    def set(self, field: str, data: Any) -> None:
+        """None or an empty array clears the field."""
+        _check_field(field)
+        key = field if field in FLOAT_FIELDS else "group_ptr"
+        values = None if data is None else host_numbers(data, field)
+        if values is None or (values.size == 0 and self.n_rows > 0):
+            self.fields.pop(key, None)
+        elif field in FLOAT_FIELDS:
+            self.fields[key] = self._checked_floats(field, values)
+        else:
+            self.fields[key] = self._checked_groups(field, _vector(values, field))
+        if key == "group_ptr":
+            self.query_ids = np.unique(values) if field == "qid" and values is not None else None
+        if key in ("weight", "group_ptr"):
+            self._spread_weights = None
+        self.version += 1
+
+    def get(self, field: str) -> np.ndarray:
+        """A copy in XGBoost's shape and type; empty if the field is not set."""
+        _check_field(field)
+        if field in ("qid", "group"):
+            raise XGBoostError(f"Retrieving `{field}` is not supported; use `group_ptr` instead.")
+        values = self.fields.get(field, np.empty(0))
+        values = values.astype(np.float32 if field in FLOAT_FIELDS else np.uint32)
+        return values.ravel() if values.shape[1:] == (1,) else values
+
+    def _checked_floats(self, field: str, given: np.ndarray) -> np.ndarray:
+        values = np.ascontiguousarray(as_float32(np.atleast_1d(given), copy=True))
+        rows = self.n_rows
+        if field == "base_margin":
+            if values.ndim > 2 or (values.size % rows if rows else values.size):
+                raise _bad_shape(field, values, f"({rows},) or ({rows}, outputs)")
+            values = values.reshape(rows, -1 if rows else 1)
+        elif field == "label":
+            if values.ndim == 1 or (values.shape == (1, rows) and rows > 1):
+                values = values.reshape(-1, 1)
+            if values.ndim > 2 or len(values) != rows:
+                raise _bad_shape(field, given, f"({rows},) or ({rows}, targets)")
+        else:
+            values = _vector(values, field)
+        if field in BOUNDS:
+            if len(values) != rows:
+                raise _bad_shape(field, values, f"({rows},)")
+            return values
+        _refuse(field, values, ~np.isfinite(values), "NaN, infinity or a value too large", "finite")
+        if field in ("weight", "feature_weights"):
+            _refuse(field, values, values < 0, "a negative value", "0 or more")
+        return values
+
+    def _checked_groups(self, field: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind == "f":
+            fractional = ~np.isfinite(values) | (values != np.floor(values))
+            _refuse(field, values, fractional, "a value that is not an integer", "an integer")
+        if field == "qid":
+            if len(values) != self.n_rows:
+                raise _bad_shape(field, values, f"({self.n_rows},)")
+            if (falls := values[1:] < values[:-1]).any():
+                raise XGBoostError(
+                    "`qid` must be sorted in non-decreasing order along with data, but falls at "
+                    f"row {falls.argmax() + 1}. Sort the rows by query."
+                )
+            starts = np.flatnonzero(values[1:] != values[:-1]) + 1
+            return np.unique(np.concatenate([[0], starts, [self.n_rows]]))
+        outside = (values < 0) | (values > self.n_rows)
+        _refuse(field, values, outside, "an impossible size", f"from 0 to {self.n_rows} rows")
+        offsets = values.astype(np.int64)
+        if field == "group":
+            offsets = np.concatenate([[0], np.cumsum(offsets)])
+        if (
+            offsets[:1].tolist() != [0]
+            or offsets[-1] != self.n_rows
+            or (np.diff(offsets) < 0).any()
+        ):
+            raise XGBoostError(
+                f"Invalid group structure: `{field}` must cover the {self.n_rows} rows once, in "
+                "order. Pass sizes that add up to that."
+            )
+        return offsets
+
+    def take(self, rows: np.ndarray) -> "MetaInfo":
+        """Of these rows, without groups; each row keeps its query's weight."""
+        taken = MetaInfo(len(rows))
+        taken.fields = {name: self.fields[name][rows] for name in PER_ROW if name in self.fields}
+        weights = self.row_weights
+        taken.update(
+            weight=None if weights is None else weights[rows], feature_weights=self.feature_weights
+        )
+        return taken
+
+
+def join_infos(parts: Sequence[MetaInfo]) -> MetaInfo:
+    """Of batches, one below the other. A query whose id continues into the next batch is one."""
+    joined = MetaInfo(sum(part.n_rows for part in parts))
+    for part in parts:
+        joined.update(feature_weights=part.feature_weights)
+    parts = [part for part in parts if part.n_rows] or parts[:1]
+    for field in (*PER_ROW, "weight", "group_ptr"):
+        arrays = [part.fields[field] for part in parts if field in part.fields]
+        if arrays and (len(arrays) < len(parts) or len({a.shape[1:] for a in arrays}) > 1):
+            name = "qid or group" if field == "group_ptr" else field
+            raise ValueError(f"Batches differ in their {name}; give it to all alike, or to none.")
+        if arrays and field != "group_ptr":
+            joined.fields[field] = np.concatenate(arrays)
+    if parts[0].group_ptr is not None:
+        _join_queries(parts, joined)
+    return joined
+
+
+def _join_queries(parts: Sequence[MetaInfo], joined: MetaInfo) -> None:
+    offsets = np.cumsum(np.concatenate([[0], *(np.diff(p.fields["group_ptr"]) for p in parts)]))
+    known = [part.query_ids for part in parts if part.query_ids is not None]
+    if len(known) == len(parts) and joined.n_rows:
+        ids = np.concatenate(known)
+        starts = np.concatenate([[True], ids[1:] != ids[:-1]])
+        joined.query_ids = ids[starts]
+        if len(np.unique(ids)) < starts.sum():
+            raise XGBoostError(
+                "A `qid` comes back in a later batch. Sort the rows by query, and give each query "
+                "its own id across all batches."
+            )
+        offsets = offsets[np.append(starts, True)]
+        if (weights := joined.weights) is not None and len(weights) == len(ids):
+            if (weights[1:] != weights[:-1])[~starts[1:]].any():
+                raise XGBoostError("A query that spans batches has two weights; give it one.")
+            joined.fields["weight"] = weights[starts]
+    joined.fields["group_ptr"] = offsets
+
+
+def _check_field(field: str) -> None:
+    if field not in FIELDS:
+        raise XGBoostError(f"Unknown key: {field!r}; use one of {', '.join(FIELDS)}.")
+
+
+def _vector(values: np.ndarray, field: str) -> np.ndarray:
+    if values.ndim > 2 or (values.ndim == 2 and 1 not in values.shape):
+        raise _bad_shape(field, values, "one dimension")
+    return values.ravel()
+
+
+def _bad_shape(field: str, values: np.ndarray, wanted: str) -> XGBoostError:
+    return XGBoostError(f"Invalid size for `{field}`: it has shape {values.shape}; pass {wanted}.")
+
+
+def _refuse(field: str, values: np.ndarray, bad: np.ndarray, fault: str, fix: str) -> None:
+    if bad.any():
+        where = np.unravel_index(bad.argmax(), bad.shape)
+        raise XGBoostError(
+            f"{field.capitalize()} contains {fault}: {field}[{where[0]}] is {values[where]}. "
+            f"Make every value {fix}."
+        )

@@ -1,0 +1,190 @@
+"""Restating features in another schema: columns go by name, and categories by value."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastimpl.data.block import (
+    MAX_CODE,
+    Block,
+    SparseBlock,
+    array_module,
+    from_csr,
+    keep_entries,
+    to_csr,
+)
+from fastimpl.data.schema import Level, Schema
+
+Recoder: TypeAlias = Callable[[Any], Any]  # float32 values of one column to others
+
+
+def match(block: Block, source: Schema, target: Schema) -> Block:
+    """The block, described by `source`, as `target` would hold it. It is not modified."""
+    if source is target:
+        return block
+    positions = target.positions_in(source)
+    recoders = {}
+    for column in target.categorical_columns.union(_numbered_by_level(source, positions)):
+        if recoder := _recoder(source, positions[column], target, column):
+            recoders[column] = recoder
+    moved = not isinstance(positions, range)
+    if isinstance(block, SparseBlock):
+        if moved:
+            block = from_csr(to_csr(block)[:, positions].sorted_indices())
+        elif block.shape[1] != target.n_features:
+            block = keep_entries(block, block.indices < target.n_features)
+            block = replace(block, shape=(block.shape[0], target.n_features))
+        if recoders:
+            values = block.values.copy()
+            for column, entries in _entries_by_column(block, recoders):
+                values[entries] = recoders[column](values[entries])
+            block = keep_entries(replace(block, values=values), ~np.isnan(values))
+        return block
+    matched = array_module(block).asfortranarray(block[:, positions]) if moved else block
+    for column, recoder in recoders.items():
+        values = matched[:, column]
+        recoded = recoder(values)
+        if recoded is not values:
+            matched = block.copy(order="K") if matched is block else matched
+            matched[:, column] = recoded
+    return matched
+
+
+def check_codes(block: Block, schema: Schema, every_column: bool = False) -> None:
+    """Refuse what is not a code in a categorical column; unless asked, trust those with levels."""
+    columns = schema.categorical_columns.difference(() if every_column else schema.levels)
+    if isinstance(block, SparseBlock):
+        found = ((f, block.values[entries]) for f, entries in _entries_by_column(block, columns))
+    else:
+        found = ((f, block[:, f]) for f in columns)
+    for column, values in found:
+        largest = len(schema.levels[column]) - 1 if column in schema.levels else MAX_CODE
+        invalid = values[_not_codes(values, largest)]
+        if len(invalid):
+            raise ValueError(
+                f"Invalid categorical value {float(invalid[0]):g} in {schema.label(column)}: codes "
+                f"are whole numbers from 0 to {largest:,}. Use NaN for a missing one."
+            )
+
+
+def _numbered_by_level(source: Schema, positions: Any) -> Iterable[int]:
+    """The target's columns for which the source has levels."""
+    if isinstance(positions, range):
+        return source.levels
+    return (column for column, position in enumerate(positions) if position in source.levels)
+
+
+def _entries_by_column(block: SparseBlock, columns: Any) -> Iterator[tuple[int, np.ndarray]]:
+    if not columns:
+        return
+    entries = np.flatnonzero(np.isin(block.indices, list(columns)))
+    entries = entries[np.argsort(block.indices[entries], kind="stable")]
+    present, starts = np.unique(block.indices[entries], return_index=True)
+    yield from zip(present.tolist(), np.split(entries, starts[1:]), strict=False)
+
+
+def _recoder(source: Schema, position: int, target: Schema, column: int) -> Recoder | None:
+    given, known = source.levels.get(position), target.levels.get(column)
+    label = (target if target.names else source).label(column)
+    if given is not None and known is not None:
+        if given == known:
+            return None
+        if given and known and _is_text(given) != _is_text(known):
+            return _refusal(
+                f"{label} has categories such as {given[0]!r}, but had ones such as {known[0]!r}; "
+                "give them the same type."
+            )
+        codes = target.codes[column]
+        return _by_table([codes.get(level, np.nan) for level in given])
+    if given is not None:
+        if column in target.categorical_columns:
+            if _is_text(given) and position not in source.plain_text:
+                return None  # all that a model trained on bare codes can go by
+            if not _are_own_codes(given):
+                return _refusal(
+                    f"{label} has categories such as {given[0]!r}, but had bare category codes; "
+                    "pass the codes as plain numbers."
+                )
+        if _is_text(given):
+            return _refusal(
+                f"{label} has text categories such as {given[0]!r}, but was numeric; "
+                "convert it to a numeric type."
+            )
+        return _by_table(given)
+    if known is None:
+        return None if position in source.categorical_columns else _codes_up_to(MAX_CODE)
+    if position in source.categorical_columns or _are_own_codes(known):
+        return _codes_up_to(len(known) - 1)
+    if source.types is None and _is_text(known):
+        return _codes_up_to(len(known) - 1)  # an array cannot hold text, so these are codes
+    if source.types is None:
+        return _refusal(
+            f"{label} had categories such as {known[0]!r}, so its numbers could be values or "
+            "codes; pass a data frame of values, or a DMatrix of codes with feature_types."
+        )
+    if _is_text(known) or not _distinct_in_float32(known):
+        return _refusal(
+            f"{label} is numeric, but had categories such as {known[0]!r}; "
+            "convert it to a categorical type with such values."
+        )
+    return _by_value(known)
+
+
+def _is_text(levels: tuple[Level, ...]) -> bool:
+    return bool(levels) and isinstance(levels[0], str)
+
+
+def _are_own_codes(levels: tuple[Level, ...]) -> bool:
+    return all(level == code for code, level in enumerate(levels))
+
+
+def _distinct_in_float32(levels: tuple[Level, ...]) -> bool:
+    """Past MAX_CODE, an unseen whole number could round to a known one."""
+    values = np.array(levels, np.float64)
+    return np.abs(values).max() <= MAX_CODE and len(set(values.astype(np.float32))) == len(levels)
+
+
+def _not_codes(values: Any, largest: int) -> Any:
+    return (values < 0) | (values > largest) | (values > array_module(values).floor(values))
+
+
+def _codes_up_to(largest: int) -> Recoder:
+    def recode(values: Any) -> Any:
+        unseen = _not_codes(values, largest)
+        return array_module(values).where(unseen, np.nan, values) if unseen.any() else values
+
+    return recode
+
+
+def _by_table(by_code: Iterable[Any]) -> Recoder:
+    table = np.array([*by_code, np.nan], np.float32)
+
+    def recode(codes: Any) -> Any:
+        xp = array_module(codes)
+        return xp.asarray(table)[xp.fmin(codes, len(table) - 1).astype(np.int32)]
+
+    return recode
+
+
+def _by_value(levels: tuple[Level, ...]) -> Recoder:
+    def recode(values: Any) -> Any:
+        xp = array_module(values)
+        table = xp.asarray(levels, np.float32)
+        order = table.argsort()
+        codes = order[xp.searchsorted(table[order][:-1], values)]
+        return xp.where(table[codes] == values, codes, np.nan)
+
+    return recode
+
+
+def _refusal(message: str) -> Recoder:
+    """A column that is wholly missing fits any type, so only values are refused."""
+
+    def recode(values: Any) -> Any:
+        if (values == values).any():
+            raise ValueError(message)
+        return values
+
+    return recode

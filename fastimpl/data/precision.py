@@ -1,0 +1,59 @@
+"""A warning for columns whose values differ only beyond the precision of float32."""
+
+import numpy as np
+
+from fastimpl.data.arrays import as_float32
+from fastimpl.errors import warn
+
+SAMPLE_ROWS = 256
+SAMPLE_ENTRIES = 8192
+# Any long column of measurements loses a few gaps between neighbours, and does no harm.
+LOST_SHARE = 0.25
+# Floats this close, relatively, are one number reached by different roundings.
+ROUNDING_NOISE = 2.0**-44
+
+
+def may_lose_precision(dtype: np.dtype) -> bool:
+    return dtype.itemsize > (4 if dtype.kind == "f" else 2)
+
+
+def sample_rows(values: np.ndarray) -> np.ndarray:
+    return values[:: max(1, -(-len(values) // SAMPLE_ROWS))]
+
+
+def blurred_columns(sample: np.ndarray) -> np.ndarray:
+    """Which columns of a dense sample lose much of their resolution."""
+    gaps, lost = _gaps(np.sort(sample.T, axis=1))
+    return np.flatnonzero(lost.sum(axis=1) > LOST_SHARE * gaps.sum(axis=1))
+
+
+def blurred_sparse_columns(indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    indices, values = indices[:SAMPLE_ENTRIES], values[:SAMPLE_ENTRIES]
+    order = np.lexsort((values, indices))
+    indices = indices[order]
+    gaps, lost = _gaps(values[order])
+    columns, column_of_gap = np.unique(indices[1:], return_inverse=True)
+    within = indices[1:] == indices[:-1]
+    n_gaps, n_lost = (np.bincount(column_of_gap, mask & within) for mask in (gaps, lost))
+    return columns[n_lost > LOST_SHARE * n_gaps]
+
+
+def _gaps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which neighbours differ, and which of those no longer do as float32."""
+    below, above = ordered[..., :-1], ordered[..., 1:]
+    if ordered.dtype.kind == "f":
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = above - below > ROUNDING_NOISE * np.abs(above)
+    else:
+        gaps = above > below
+    rounded = as_float32(ordered)
+    return gaps, gaps & (rounded[..., :-1] == rounded[..., 1:])
+
+
+def warn_of_blur(labels: list[str]) -> None:
+    if labels:
+        more = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
+        warn(
+            f"Distinct values of {labels[0]}{more} coincide in float32, the precision of features, "
+            "so no tree can split between them. Subtract an offset, such as the minimum."
+        )

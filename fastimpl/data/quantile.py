@@ -1,0 +1,251 @@
+"""The matrices that keep only bins: in memory, or in pages on disk."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.base import Backend, Bins
+from fastimpl.backends.cpu.processor import thread_count
+from fastimpl.compat import keywords_by_position
+from fastimpl.data.block import MAX_CODE, Block, join_rows, take_rows
+from fastimpl.data.cut_search import CutSearch, summarise
+from fastimpl.data.cuts import Cuts, fixed_point_weights
+from fastimpl.data.iterator import DataIter, Stream, refuse_arguments_beside_iterator
+from fastimpl.data.matching import match
+from fastimpl.data.matrix import (
+    DEFAULT_MAX_BIN,
+    Binning,
+    DMatrix,
+    check_max_bin,
+    exact_cuts,
+    split_arguments,
+)
+from fastimpl.data.pages import PAGE_BYTES, PageFile, cache_place, paged
+from fastimpl.data.schema import Categories, Schema
+from fastimpl.errors import XGBoostError
+from fastimpl.params import parse_params
+
+
+class BinnedMatrix(DMatrix):
+    """A matrix whose cuts are fixed when it is built. Each value reads as its bin's smallest."""
+
+    _binning: Binning
+
+    def _set_binning_options(self, max_bin: int | None, ref: DMatrix | None) -> None:
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref is a {type(ref).__name__}; pass the training matrix itself.")
+        self.max_bin = None if max_bin is None else parse_params({"max_bin": max_bin}).max_bin
+        self.ref = None if ref is None else weakref.ref(ref)
+
+    def _take_cuts_of(self, ref: DMatrix) -> None:
+        """Adopt the reference's cuts and columns."""
+        own = self.schema
+        if own.n_features != ref.num_col() and not own.open_width:
+            raise XGBoostError(
+                "Invalid ref DMatrix, different number of features. The data have "
+                f"{own.n_features} and the reference {ref.num_col()}; pass the same columns."
+            )
+        self._binning = ref.reference_binning(self.max_bin)
+        self.schema = ref.schema
+        if ref.schema.names is None and own.names and not own.open_width:
+            self.schema = replace(ref.schema, names=own.names)
+        self._binning = replace(self._binning, schema=self.schema, weights=None)
+
+    def _bin_stream(
+        self, source: DataIter, ref: DMatrix | None, enable_categorical: bool, page_bytes: int
+    ) -> None:
+        stream = Stream(source, self.missing, enable_categorical)
+        self.schema, self.info = stream.survey()
+        if ref is None:
+            self.schema.refuse_numerals()
+            max_bin, weights = self.max_bin or DEFAULT_MAX_BIN, self.info.row_weights
+            cuts = self._search_cuts(stream.blocks, self.schema, weights, max_bin, stream.n_entries)
+            self._binning = Binning(cuts, max_bin, self.schema, None)
+        else:
+            self._take_cuts_of(ref)
+        self._keep(self._backend(), paged(stream.blocks(self.schema), page_bytes))
+
+    def _search_cuts(
+        self,
+        blocks: Callable[[Schema], Iterable[Block]],
+        schema: Schema,
+        weights: np.ndarray | None,
+        max_bin: int,
+        n_entries: int,
+    ) -> Cuts:
+        largest = 0.0 if weights is None else float(weights.max(initial=0))
+
+        def parts() -> Iterator[tuple[Block, np.ndarray | None]]:
+            end = 0
+            for block in blocks(schema):
+                start, end = end, end + block.shape[0]
+                yield (
+                    block,
+                    None if weights is None else fixed_point_weights(weights[start:end], largest),
+                )
+
+        search = CutSearch(schema, max_bin, n_entries)
+        while search.request is not None:
+            search.advance(summarise(search.request, parts(), thread_count(self._threads())))
+        return search.cuts()
+
+    def _keep(self, backend: Backend, blocks: Iterable[Block]) -> None:
+        self._pages = self._bin(backend, blocks, self._binning.cuts)
+        self._indexes[backend.device] = self._binning, self._pages
+        self._index_builds = 1
+
+    def _set_schema(self, schema: Schema) -> None:
+        if schema.categorical_columns != self.schema.categorical_columns:
+            raise XGBoostError(
+                "feature_types cannot change which columns of a binned matrix are categorical; "
+                "pass feature_types when you build it."
+            )
+        self.schema, self._binning = schema, replace(self._binning, schema=schema)
+        self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
+
+    def _fixed_max_bin(self) -> int:
+        return self._binning.max_bin
+
+    def _take(self, rows: np.ndarray) -> Block:
+        order = np.argsort(rows)
+        parts, start, ascending = [], 0, rows[order]
+        for block in self.blocks(self.schema):
+            first, last = np.searchsorted(ascending, [start, start + block.shape[0]])
+            parts.append(take_rows(block, ascending[first:last] - start))
+            start += block.shape[0]
+        return take_rows(join_rows(parts), np.argsort(order))
+
+    def blocks(self, schema: Schema) -> Iterator[Block]:
+        for page in self._pages:
+            yield match(page.decode(), self.schema, schema)
+
+    def check_reference(self, dtrain: DMatrix) -> None:
+        if self is not dtrain and (self.ref is None or self.ref() is not dtrain):
+            raise ValueError(
+                "Training dataset should be used as a reference when constructing the "
+                f"`{type(self).__name__}` for evaluation; pass `ref=` the training matrix."
+            )
+
+    def training_pages(
+        self, backend: Backend, max_bin: int, schema: Schema, hessian: np.ndarray | None = None
+    ) -> list[Bins]:
+        if hessian is not None:
+            raise XGBoostError(
+                f"Only the `hist` tree method can use the `{type(self).__name__}`; "
+                "use a DMatrix with tree_method='approx'."
+            )
+        check_max_bin(max_bin, self._binning.max_bin)
+        binning = self._binning
+        if not schema.codes_alike(self.schema):
+            # The bins stay, but their columns or codes move: each decoded value is a cut.
+            positions, ours = schema.positions_in(self.schema), self.schema.categorical_columns
+            if any(positions[column] not in ours for column in schema.categorical_columns):
+                raise XGBoostError(
+                    "A column that the model holds as categorical was binned as numeric; give it "
+                    "a categorical type."
+                )
+            size = self.num_row() * self.num_col()
+            cuts = self._search_cuts(self.blocks, schema, None, MAX_CODE, size)
+            binning = Binning(cuts, max_bin, schema, None)
+        pages = self._cached(backend, binning.cuts, schema)
+        if pages is None:
+            pages = self._bin(backend, self.blocks(schema), binning.cuts)
+            self._index_builds += 1
+            if binning is self._binning:
+                self._indexes[backend.device] = binning, pages
+        return pages
+
+    def reference_binning(self, max_bin: int | None) -> Binning:
+        check_max_bin(max_bin or self._binning.max_bin, self._binning.max_bin)
+        return self._binning
+
+
+class QuantileDMatrix(BinnedMatrix):
+    """A `DMatrix` that bins its features at once and keeps no raw values.
+
+    An evaluation set takes the training matrix as `ref`, and with it the cuts and categories.
+    `max_bin` must be the booster's. `max_quantile_batches` has no effect, since cuts are exact.
+    """
+
+    @keywords_by_position
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | Categories | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        data_split_mode: int = 0,
+    ) -> None:
+        self._configure(missing, nthread, silent, data_split_mode)
+        self._set_binning_options(max_bin, ref)
+        columns, fields = split_arguments(locals())
+        if isinstance(data, DataIter):
+            refuse_arguments_beside_iterator(**columns, **fields)
+            if data.cache_prefix is not None:
+                raise ValueError(
+                    "QuantileDMatrix doesn't cache data, remove the cache_prefix in iterator, or "
+                    "use an ExtMemQuantileDMatrix."
+                )
+            self._bin_stream(data, ref, enable_categorical, PAGE_BYTES)
+            return
+        block, own, self.info, saved = self._read(data, columns, fields, enable_categorical, False)
+        self.schema, backend = own, self._backend(block)
+        if ref is None:
+            own.refuse_numerals()
+            max_bin = self.max_bin or saved or DEFAULT_MAX_BIN
+            cuts = exact_cuts(backend, block, self.info.row_weights, max_bin, own)
+            self._binning = Binning(cuts, max_bin, own, None)
+        else:
+            self._take_cuts_of(ref)
+        self._keep(backend, [match(block, own, self.schema)])
+
+
+class ExtMemQuantileDMatrix(BinnedMatrix):
+    """A `QuantileDMatrix` whose bins are in a file that starts with the iterator's `cache_prefix`.
+
+    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory.
+    `max_quantile_batches` and `cache_host_ratio` have no effect.
+    """
+
+    @keywords_by_position
+    def __init__(
+        self,
+        data: DataIter,
+        *,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
+    ) -> None:
+        if not isinstance(data, DataIter):
+            raise TypeError(f"data is a {type(data).__name__}; external memory needs a DataIter.")
+        self._configure(missing, nthread)
+        self._set_binning_options(max_bin, ref)
+        self._place = cache_place(data.cache_prefix)
+        page_bytes = PAGE_BYTES if data.min_cache_page_bytes is None else data.min_cache_page_bytes
+        self._bin_stream(data, ref, enable_categorical, page_bytes)
+
+    def _bin(self, backend: Backend, blocks: Iterable[Block], cuts: Cuts) -> list[Bins]:
+        pages: Any = (backend.bins(block, cuts) for block in blocks)
+        return PageFile(*self._place).store(pages) if backend.device == "cpu" else list(pages)

@@ -1,0 +1,106 @@
+"""The one conversion at the boundary, for matrices, batches and in-place prediction alike."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from fastimpl.data import precision
+from fastimpl.data.arrays import FLOAT32, NUMERIC_KINDS, as_numbers, dense_block
+from fastimpl.data.block import Block, to_host
+from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
+from fastimpl.data.matching import check_codes, match
+from fastimpl.data.scan import has_infinity
+from fastimpl.data.schema import Categories, Schema
+from fastimpl.data.sparse import canonical_csr, sparse_block
+
+# Up to here pandas gathers a frame faster than a loop over its columns, even through objects.
+FEW_ROWS = 32
+_PANDAS = ADAPTERS["pandas", "DataFrame"]
+
+
+def missing_marker(missing: Any) -> float:
+    if missing is None:
+        return np.nan
+    if not isinstance(missing, float | numbers.Real):
+        raise ValueError(f"missing={missing!r} is not a number; pass one, or None for NaN.")
+    return float(missing)
+
+
+def read_block(
+    data: Any, schema: Schema, *, missing: float | None = None, validate_features: bool = True
+) -> Block:
+    """`data` as a model with this schema needs it. The result may share memory with `data`.
+
+    Without `validate_features`, named columns are matched by position.
+    """
+    missing = np.nan if missing is None else missing
+    if not schema.categorical_columns:
+        if type(data) is np.ndarray:
+            if (
+                data.dtype is FLOAT32
+                and missing != missing
+                and data.shape[1:] == (schema.n_features,)
+                and data.flags.carray
+                and not has_infinity(data)
+            ):
+                return data
+        elif frame_adapter(type(data)) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
+            values = data.to_numpy()
+            if values.dtype.kind in NUMERIC_KINDS and pandas_names(data) == schema.names:
+                return dense_block(values, missing_marker(missing))
+    block, source = _read(data, missing_marker(missing), copy=False, blurred=None)
+    if not validate_features:
+        source = source.unnamed
+    return match(block, source, schema)
+
+
+def read_features(
+    data: Any,
+    *,
+    missing: float,
+    feature_names: Any = None,
+    feature_types: Any = None,
+    enable_categorical: bool = True,
+    copy: bool = False,
+    check_precision: bool = True,
+) -> tuple[Block, Schema]:
+    """A block, and the schema that the data and the arguments give it.
+
+    With `copy`, the block shares no memory with `data`. The caller refuses numerals, once it has
+    the schema of the whole data set.
+    """
+    blurred: list[int] = []
+    block, schema = _read(data, missing, copy, blurred if check_precision else None, feature_names)
+    if schema.levels and not enable_categorical:
+        raise ValueError(
+            f"{schema.label(min(schema.levels))} is categorical, so `enable_categorical` must be "
+            "set to `True`; or convert the column to numbers."
+        )
+    precision.warn_of_blur([schema.label(column) for column in sorted(blurred)])
+    if isinstance(feature_types, Categories):
+        return match(block, schema, feature_types.schema), feature_types.schema
+    if feature_types is not None:
+        schema = schema.with_types(feature_types)
+        check_codes(block, schema)
+    return block, schema
+
+
+def _read(
+    data: Any, missing: float, copy: bool, blurred: list[int] | None, names: Any = None
+) -> tuple[Block, Schema]:
+    if adapter := frame_adapter(type(data)):
+        frame = adapter(data)
+        block, schema = read_frame(frame, missing, copy, blurred)
+        names = frame.names if names is None else names
+    elif hasattr(data, "tocsr"):
+        csr = canonical_csr(data)
+        block, schema = sparse_block(csr, missing, copy), Schema(int(csr.shape[1]))
+        if blurred is not None and precision.may_lose_precision(csr.dtype):
+            blurred += precision.blurred_sparse_columns(csr.indices, csr.data).tolist()
+    else:
+        array = as_numbers(data, "data")
+        block, schema = dense_block(array, missing, copy), Schema(array.shape[1])
+        if blurred is not None and precision.may_lose_precision(array.dtype):
+            blurred += precision.blurred_columns(to_host(precision.sample_rows(array))).tolist()
+    return block, schema if names is None else schema.with_names(names)

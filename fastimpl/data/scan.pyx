@@ -1,0 +1,35 @@
+"""Single passes over a buffer, at the speed of memory and with little cost per call."""
+
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport uint32_t, uint64_t
+
+
+def has_infinity(values):
+    """Whether a native float32 array, in C or Fortran order, holds an infinity."""
+    cdef Py_buffer view
+    cdef Py_ssize_t i
+    cdef uint32_t found = 0
+    PyObject_GetBuffer(values, &view, PyBUF_ANY_CONTIGUOUS)
+    cdef const uint32_t* words = <const uint32_t*>view.buf
+    with nogil:
+        for i in range(view.len // 4):
+            found |= (words[i] & 0x7FFFFFFFU) == 0x7F800000U
+    PyBuffer_Release(&view)
+    return found != 0
+
+
+def checksum(values):
+    """64 bits that tell apart aligned arrays of 32-bit or 64-bit items, by content and order."""
+    cdef Py_buffer view
+    cdef Py_ssize_t i
+    cdef uint64_t product, total = 0
+    cdef uint32_t position = 1
+    PyObject_GetBuffer(values, &view, PyBUF_ANY_CONTIGUOUS)
+    cdef const uint32_t* words = <const uint32_t*>view.buf
+    with nogil:
+        for i in range(view.len // 4):
+            product = <uint64_t>(words[i] ^ position) * position
+            total += product ^ (product >> 29)
+            position += 0x9E3779BAU  # even, so the multiplier stays odd
+    PyBuffer_Release(&view)
+    return total

@@ -1,0 +1,282 @@
+"""What the columns of a data set or of a model are: their names, types and categories."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastimpl.data.block import MAX_COLUMNS
+from fastimpl.errors import XGBoostError
+
+Level: TypeAlias = str | int | float | bool
+
+CATEGORICAL = "c"
+FEATURE_TYPES = ("int", "float", "i", "q", CATEGORICAL)
+INTEGER_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+MAX_LEVELS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Never modified once made.
+
+    `levels[f][code]` is the value that `code` stands for in column `f`. A categorical column that
+    is not in `levels` came as bare codes.
+    """
+
+    n_features: int
+    names: tuple[str, ...] | None = None
+    types: tuple[str, ...] | None = None
+    levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
+    # The NumPy type that integer levels came in, where known: XGBoost insists on it in its files.
+    level_dtypes: Mapping[int, str] = field(default_factory=dict, compare=False)
+    # How the data came, which models and files do not keep.
+    plain_text: frozenset[int] = field(default=frozenset(), compare=False)  # not declared levels
+    open_width: bool = field(default=False, compare=False)  # SVMlight states no column count
+
+    @cached_property
+    def categorical(self) -> np.ndarray:
+        """bool (features,)"""
+        if self.types is None:
+            return np.zeros(self.n_features, bool)
+        return np.array([kind == CATEGORICAL for kind in self.types], bool)
+
+    @cached_property
+    def categorical_columns(self) -> frozenset[int]:
+        return frozenset(np.flatnonzero(self.categorical).tolist())
+
+    @cached_property
+    def codes(self) -> dict[int, dict[Level, int]]:
+        """The inverse of `levels`."""
+        return {
+            column: {level: code for code, level in enumerate(levels)}
+            for column, levels in self.levels.items()
+        }
+
+    @cached_property
+    def ranks(self) -> dict[int, np.ndarray]:
+        """For each column with levels, the place of each code's level in order of value."""
+        return {
+            column: np.argsort(sorted(range(len(levels)), key=levels.__getitem__))
+            for column, levels in self.levels.items()
+        }
+
+    @cached_property
+    def unnamed(self) -> "Schema":
+        """The same without names, so that data are matched to it by position."""
+        return replace(self, names=None)
+
+    def label(self, column: int) -> str:
+        """The column as an error message calls it."""
+        return f"column {self.names[column]!r}" if self.names else f"column {column}"
+
+    def with_names(self, names: Iterable[str] | None) -> "Schema":
+        checked = self._one_per_column(names, "feature names")
+        if checked and len(set(checked)) < len(checked):
+            repeated = [name for name, count in Counter(checked).items() if count > 1]
+            raise ValueError(f"feature_names must be unique. Duplicates found: {repeated}")
+        return replace(self, names=checked)
+
+    def with_types(self, types: Iterable[str] | None) -> "Schema":
+        """A column that stops being categorical loses its levels, and is its codes as numbers."""
+        checked = self._one_per_column(types, "feature types")
+        if unknown := set(checked or ()).difference(FEATURE_TYPES):
+            raise XGBoostError(
+                f"All feature_types must be one of {{{', '.join(FEATURE_TYPES)}}}, "
+                f"not {min(unknown)!r}."
+            )
+        levels = {f: v for f, v in self.levels.items() if checked and checked[f] == CATEGORICAL}
+        dtypes = {f: dtype for f, dtype in self.level_dtypes.items() if f in levels}
+        return replace(
+            self, types=checked, levels=levels, level_dtypes=dtypes, plain_text=frozenset()
+        )
+
+    def _one_per_column(self, given: Iterable[str] | None, what: str) -> tuple[str, ...] | None:
+        if given is None:
+            return None
+        if not isinstance(given, Iterable):
+            raise TypeError(f"Expecting a sequence of strings for {what}, got: {type(given)}")
+        items = tuple(given)
+        if len(items) != self.n_features:
+            raise ValueError(
+                f"{what} must have the same length as the number of data columns, "
+                f"expected {self.n_features}, got {len(items)}"
+            )
+        for item in items:
+            if not isinstance(item, str):
+                raise ValueError(f"{what.replace(' ', '_')} must be strings, not {item!r}.")
+        return tuple(map(str, items)) or None
+
+    def positions_in(self, data: "Schema") -> Sequence[int]:
+        """Where `data` has each of these columns: by name if both have names, else by position."""
+        if self.names and data.names and self.names != data.names:
+            position = {name: column for column, name in enumerate(data.names)}
+            absent = [name for name in self.names if name not in position]
+            extra = sorted(position.keys() - set(self.names))
+            if absent or extra:
+                raise ValueError(
+                    f"feature_names mismatch: the data lack the columns {absent} and have the "
+                    f"unknown columns {extra}; pass the same columns as before, in any order."
+                )
+            return [position[name] for name in self.names]
+        if data.n_features != self.n_features and not data.open_width:
+            raise XGBoostError(
+                f"Feature shape mismatch, expected: {self.n_features}, got {data.n_features}. "
+                "Number of columns does not match number of features; pass the same columns."
+            )
+        return range(self.n_features)
+
+    def codes_alike(self, data: "Schema") -> bool:
+        """Whether a block of `data` already is one of this schema."""
+        return self is data or (
+            self.n_features == data.n_features
+            and (self.names == data.names or not (self.names and data.names))
+            and self.categorical_columns == data.categorical_columns
+            and self.levels == data.levels
+        )
+
+    def merge(self, other: "Schema") -> "Schema":
+        """The schema of two parts of one data set, with the columns in this one's order.
+
+        Levels keep their order where both parts have the same ones, and are otherwise sorted.
+        """
+        if self.open_width and other.open_width:
+            return max(self, other, key=lambda schema: schema.n_features)
+        types = list(self.types or other.types or ())
+        levels, plain_text = dict(self.levels), set(self.plain_text)
+        dtypes = dict(self.level_dtypes)
+        positions = self.positions_in(other)
+        for column, position in enumerate(positions if other.levels else ()):
+            if position not in other.levels:
+                continue
+            ours, theirs = levels.get(column), other.levels[position]
+            types[column] = CATEGORICAL
+            levels[column] = ours or theirs
+            if theirs and dtypes.get(column) != other.level_dtypes.get(position):
+                dtypes.pop(column, None)
+            if ours and theirs and ours != theirs:
+                union = checked_levels(list({*ours, *theirs}), self.label(column))
+                levels[column] = tuple(sorted(union))
+            if position not in other.plain_text:
+                plain_text.discard(column)
+            elif ours is None:
+                plain_text.add(column)
+        names, kinds = self.names or other.names, tuple(types) or None
+        return Schema(self.n_features, names, kinds, levels, dtypes, frozenset(plain_text))
+
+    def extend(self, data: "Schema") -> "Schema":
+        """A model's schema once it trains on `data` too: new levels follow the known ones."""
+        levels = dict(self.levels)
+        positions = self.positions_in(data)
+        for column, known in self.codes.items():
+            new = [level for level in data.levels.get(positions[column], ()) if level not in known]
+            levels[column] = checked_levels([*known, *new], self.label(column))
+        if levels == self.levels:
+            return self
+        dtypes = {f: t for f, t in self.level_dtypes.items() if levels[f] == self.levels[f]}
+        return replace(self, levels=levels, level_dtypes=dtypes)
+
+    def refuse_numerals(self) -> None:
+        """Refuse undeclared text that could as well be numbers. Call it on a whole data set."""
+        for column in sorted(self.plain_text):
+            levels = self.levels[column]
+            if levels and all(map(_is_numeral, levels)):
+                raise ValueError(
+                    f"{self.label(column)} is text that holds only numerals, such as "
+                    f"{levels[0]!r}, which is ambiguous; convert it to a numeric type or to a "
+                    "categorical one."
+                )
+
+    def to_plain(self) -> dict[str, Any]:
+        """As JSON would hold it."""
+        return {
+            "n_features": self.n_features,
+            "names": self.names and list(self.names),
+            "types": self.types and list(self.types),
+            "levels": {str(column): list(levels) for column, levels in self.levels.items()},
+            "level_dtypes": {str(column): dtype for column, dtype in self.level_dtypes.items()},
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_plain`. It checks everything, since files may hold anything."""
+        try:
+            return cls._from_plain(plain)
+        except (KeyError, TypeError, AttributeError, OverflowError) as error:
+            raise ValueError(f"The description of the columns is malformed: {error!r}") from error
+
+    @classmethod
+    def _from_plain(cls, plain: Mapping[str, Any]) -> "Schema":
+        n_features = plain["n_features"]
+        if type(n_features) is not int or not 0 <= n_features <= MAX_COLUMNS:
+            raise ValueError(f"{n_features!r} is not a column count from 0 to {MAX_COLUMNS:,}.")
+        schema = cls(n_features).with_names(plain.get("names") or None)
+        schema = schema.with_types(plain.get("types") or None)
+        levels = {}
+        for key, values in plain.get("levels", {}).items():
+            if not schema.types or int(key) not in schema.categorical_columns:
+                raise ValueError(f"column {key} has levels but is not categorical.")
+            levels[int(key)] = checked_levels(values, schema.label(int(key)))
+        dtypes = {int(key): dtype for key, dtype in plain.get("level_dtypes", {}).items()}
+        for column, dtype in dtypes.items():
+            if dtype not in INTEGER_DTYPES or np.array(levels[column], dtype).tolist() != [
+                *levels[column]
+            ]:
+                raise ValueError(f"The levels of column {column} are not of type {dtype!r}.")
+        return replace(schema, levels=levels, level_dtypes=dtypes)
+
+
+def checked_levels(levels: Sequence[Any], label: str) -> tuple[Level, ...]:
+    """Distinct levels that can be ordered and saved: all text, or all finite numbers."""
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"{label} has {len(levels):,} categories, past the limit of {MAX_LEVELS:,}; "
+            "drop the column or group its rare levels."
+        )
+    kinds = set(map(type, levels))
+    if any(issubclass(kind, np.generic) for kind in kinds):
+        levels = [level.item() if isinstance(level, np.generic) else level for level in levels]
+        kinds = set(map(type, levels))
+    if kinds != {str} and not kinds <= {int, float, bool}:
+        raise ValueError(
+            f"{label} has categories of type {' and '.join(sorted(k.__name__ for k in kinds))}; "
+            "make them all strings or all numbers."
+        )
+    if float in kinds and not all(math.isfinite(v) for v in levels if type(v) is float):
+        raise ValueError(f"Input data contains `inf` or NaN as a category of {label}; remove it.")
+    if len(set(levels)) < len(levels):
+        raise ValueError(f"{label} lists a category twice; make its categories distinct.")
+    return tuple(levels)
+
+
+def _is_numeral(text: Any) -> bool:
+    """Blanks count too, because they are how a column of numbers comes to be read as text."""
+    try:
+        float(text.strip() or 0)
+    except ValueError:
+        return False
+    return True
+
+
+class Categories:
+    """What `get_categories` returns. As `feature_types`, it gives a matrix the same codes."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def empty(self) -> bool:
+        return not self.schema.levels
+
+    def to_arrow(self) -> list[tuple[str, Any]]:
+        """Each column's name, and its levels as an Arrow array or None."""
+        import pyarrow as pa
+
+        names = self.schema.names or map(str, range(self.schema.n_features))
+        levels = self.schema.levels
+        return [
+            (name, pa.array(levels[f]) if f in levels else None) for f, name in enumerate(names)
+        ]
