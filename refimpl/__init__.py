@@ -1,1 +1,11 @@
-"""Gradient boosting in plain NumPy: the executable form of docs/arithmetic.md."""
+"""Gradient boosting in plain NumPy: the executable form of docs/arithmetic.md.
+
+Read `boosting`, `grower` and `splitting` first, in that order: they are the algorithm. `binning`,
+`sampling` and `objectives` feed it, and `arithmetic` makes its results the same everywhere.
+"""
+
+from refimpl.binning import quantile_cuts
+from refimpl.boosting import Dataset, Model, train
+from refimpl.tree import Node, Tree
+
+__all__ = ["Dataset", "Model", "Node", "Tree", "quantile_cuts", "train"]

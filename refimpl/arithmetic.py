@@ -4,6 +4,7 @@ NumPy's own `exp` and `log` vary with the processor, so these use only `+ - * /`
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,20 @@ def to_fixed_point(x: ArrayLike, *, keep_positive: bool = False) -> tuple[np.nda
     if keep_positive:
         steps[(x > 0) & (steps == 0)] = 1
     return steps, unit
+
+
+class Gradients(NamedTuple):
+    """One output's gradients and Hessians in fixed point."""
+
+    steps: np.ndarray  # int64 (rows, 2)
+    grad_unit: float
+    hess_unit: float
+
+    @classmethod
+    def round(cls, grad: np.ndarray, hess: np.ndarray) -> "Gradients":
+        grad_steps, grad_unit = to_fixed_point(grad)
+        hess_steps, hess_unit = to_fixed_point(hess, keep_positive=True)
+        return cls(np.column_stack([grad_steps, hess_steps]), grad_unit, hess_unit)
 
 
 def horner(coefficients: list[float], x: np.ndarray) -> np.ndarray:

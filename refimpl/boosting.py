@@ -1,0 +1,163 @@
+"""The boosting loop. Start reading here.
+
+A model gives each row a *margin*: a starting value plus one leaf value from every tree. Each round
+asks the objective how the loss would change with each row's margin, and grows a tree that moves
+the margins downhill.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from refimpl.arithmetic import saturate
+from refimpl.binning import as_features, is_categorical, quantile_cuts
+from refimpl.grower import BinnedData, Grower
+from refimpl.metrics import evaluate
+from refimpl.objectives import Labels, Objective, make_objective
+from refimpl.params import Params, with_defaults
+from refimpl.sampling import Sampler
+from refimpl.tree import Tree
+
+
+@dataclass
+class Model:
+    objective: Objective
+    base_score: np.ndarray  # float32 (outputs,): the prediction before any tree
+    trees: list[Tree] = field(default_factory=list)
+    history: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # [set][metric][round]
+
+    def margins(self, X: np.ndarray, base_margin: ArrayLike | None = None) -> np.ndarray:
+        """float32 (rows, outputs)."""
+        if base_margin is None:
+            margins = np.tile(self.objective.link(self.base_score), (len(X), 1))
+        else:
+            margins = np.array(base_margin, np.float32).reshape(len(X), len(self.base_score))
+        for tree in self.trees:
+            tree.add_to(margins, X)
+        return margins
+
+    def predict(
+        self, X: ArrayLike, *, output_margin: bool = False, base_margin: ArrayLike | None = None
+    ) -> np.ndarray:
+        """float32 (rows,), or (rows, outputs) where there are several."""
+        margins = self.margins(as_features(X), base_margin)
+        result = margins if output_margin else self.objective.transform(margins)
+        return result[:, 0] if result.shape[1] == 1 else result
+
+
+class Dataset:
+    """Features with what is known of their rows. With `qid`, there is one weight per query."""
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        weight: ArrayLike | None = None,
+        qid: ArrayLike | None = None,
+        base_margin: ArrayLike | None = None,
+    ) -> None:
+        self.X, self.base_margin = as_features(X), base_margin
+        y = np.asarray(y, np.float32)
+        if len(y) != len(self.X):
+            raise ValueError(f"y has {len(y)} rows and X has {len(self.X)}; pass one label a row.")
+        self.labels = Labels(
+            y[:, None] if y.ndim == 1 else y,
+            None if weight is None else np.asarray(weight, np.float32),
+            None if qid is None else np.asarray(qid),
+        )
+
+
+def train(
+    params: Mapping[str, Any],
+    X: ArrayLike,
+    y: ArrayLike,
+    num_boost_round: int = 10,
+    *,
+    weight: ArrayLike | None = None,
+    qid: ArrayLike | None = None,
+    base_margin: ArrayLike | None = None,
+    feature_types: Sequence[str] | None = None,
+    feature_weights: ArrayLike | None = None,
+    evals: Mapping[str, Dataset] | None = None,
+    obj: Callable[[np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
+    observe: Callable[..., None] = lambda stage, **facts: None,
+) -> Model:
+    """Fit a model. Its history has the metrics of the set "train" and of each of `evals`.
+
+    `obj` is a custom objective: it maps (rows, outputs) margins to gradients and Hessians.
+    `observe` is shown what each stage has worked out.
+    """
+    params, data = with_defaults(params), Dataset(X, y, weight, qid, base_margin)
+    objective = make_objective(params)
+    model = Model(objective, _base_score(params, objective, data.labels, custom=obj is not None))
+    sets = {"train": data, **(evals or {})}
+    margins = {name: model.margins(rows.X, rows.base_margin) for name, rows in sets.items()}
+    if feature_weights is not None:
+        feature_weights = np.asarray(feature_weights, np.float32)
+
+    def bin_with(row_weights: np.ndarray | None) -> BinnedData:
+        cuts = quantile_cuts(
+            data.X, params["max_bin"], weight=row_weights, feature_types=feature_types
+        )
+        return BinnedData(data.X, cuts, is_categorical(feature_types, len(cuts)))
+
+    binned = bin_with(data.labels.row_weights)
+    for round_ in range(num_boost_round):
+        if obj is None:
+            grad, hess = objective.gradients(margins["train"], data.labels, round_)
+        else:
+            pair = np.asarray(obj(margins["train"].copy()), np.float32).astype(np.float64)
+            grad, hess = pair.reshape(2, *margins["train"].shape)
+        if not (np.isfinite(grad).all() and np.isfinite(hess).all()):
+            raise ValueError(f"The gradients of round {round_} are not finite; lower eta.")
+        if params["tree_method"] == "approx" and (obj or not objective.constant_hessian):
+            # Put the cuts where the loss is most curved.
+            binned = bin_with(saturate(np.maximum(sum(hess.T), 0)))
+        observe("round", round=round_, data=binned, margins=margins["train"], grad=grad, hess=hess)
+
+        for tree in _grow_round(params, round_, binned, grad, hess, feature_weights, observe):
+            model.trees.append(tree)
+            for name, rows in sets.items():
+                tree.add_to(margins[name], rows.X)
+
+        for name, rows in sets.items():
+            for metric in _metrics(params, objective):
+                value = evaluate(metric, objective, margins[name], rows.labels)
+                model.history.setdefault(name, {}).setdefault(metric, []).append(value)
+    return model
+
+
+def _grow_round(
+    params: Params,
+    round_: int,
+    data: BinnedData,
+    grad: np.ndarray,
+    hess: np.ndarray,
+    feature_weights: np.ndarray | None,
+    observe: Callable[..., None],
+) -> list[Tree]:
+    """For each output, a tree or a forest of them, all from the same gradients."""
+    trees: list[Tree] = []
+    for output in range(grad.shape[1]):
+        for _ in range(params["num_parallel_tree"]):
+            sampler = Sampler(params, round_, len(trees), len(data.cuts), feature_weights)
+            gradients = sampler.sample_rows(grad[:, output], hess[:, output])
+            grower = Grower(params, data, gradients, sampler, partial(observe, tree=len(trees)))
+            trees.append(Tree(grower.grow(), output))
+    return trees
+
+
+def _base_score(params: Params, objective: Objective, labels: Labels, custom: bool) -> np.ndarray:
+    """The one given, or else the best constant prediction, which a custom loss does not tell."""
+    if "base_score" not in params and params.get("boost_from_average", True) and not custom:
+        return objective.estimate_base_score(labels)
+    return np.full(objective.n_outputs(labels), params.get("base_score", 0.5), np.float32)
+
+
+def _metrics(params: Params, objective: Objective) -> list[str]:
+    names = params.get("eval_metric") or objective.default_metric
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))

@@ -1,0 +1,135 @@
+"""Grow one tree: start from a single leaf, and keep splitting leaves while that pays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from refimpl.arithmetic import FLOAT32_MAX, Gradients, saturate
+from refimpl.binning import bin_features
+from refimpl.params import Params
+from refimpl.sampling import Sampler
+from refimpl.splitting import Bounds, Scorer, Split, Splitter, build_histogram
+from refimpl.tree import Node
+
+# A gain below this share of the scores that it was computed from is rounding noise.
+NOISE = 2.0**-40
+
+
+class BinnedData:
+    """The training features, raw and as bin numbers."""
+
+    def __init__(self, X: np.ndarray, cuts: list[np.ndarray], categorical: np.ndarray) -> None:
+        self.X, self.cuts, self.categorical = X, cuts, categorical
+        self.bins = bin_features(X, cuts, categorical)
+        self.n_bins = np.array([len(column) for column in cuts])
+
+
+@dataclass
+class Leaf:
+    """A node that may yet be split."""
+
+    id: int
+    rows: np.ndarray
+    bounds: Bounds
+    turns: tuple[int, ...] = ()  # the way from the root: 0 for left and 1 for right
+    features_above: frozenset[int] = frozenset()
+
+
+@dataclass
+class Candidate:
+    """A leaf with its best split."""
+
+    leaf: Leaf
+    split: Split
+    gain: float
+
+
+class Grower:
+    """The state of one growing tree."""
+
+    def __init__(
+        self,
+        params: Params,
+        data: BinnedData,
+        gradients: Gradients,
+        sampler: Sampler,
+        observe: Callable[..., None],
+    ) -> None:
+        self.params, self.data, self.sampler, self.observe = params, data, sampler, observe
+        self.gradients = gradients.steps
+        self.scorer = Scorer(params, gradients.grad_unit, gradients.hess_unit)
+        directions = params["monotone_constraints"]
+        self.monotone = np.array([*directions] + [0] * (len(data.cuts) - len(directions)))
+        self.splitter = Splitter(self.scorer, data.n_bins, data.categorical, self.monotone)
+        observe("tree", gradients=gradients)
+        self.nodes: list[Node] = []
+        self.candidates: list[Candidate] = []  # in order of id
+
+    def grow(self) -> list[Node]:
+        limit = self.params["max_delta_step"] or np.inf
+        self._add_leaf(Leaf(0, np.arange(len(self.gradients)), (-limit, limit)))
+        n_leaves = 1
+        while self.candidates and n_leaves != self.params["max_leaves"]:
+            gains = [candidate.gain for candidate in self.candidates]
+            chosen = np.argmax(gains) if self.params["grow_policy"] == "lossguide" else 0
+            self._split(self.candidates.pop(chosen))
+            n_leaves += 1
+        return self.nodes
+
+    def _add_leaf(self, leaf: Leaf) -> None:
+        """Append the node, and make it a candidate if it has a split that is worth making."""
+        gradients = self.gradients[leaf.rows]
+        total = gradients.sum(axis=0)
+        weight = self.scorer.weight(total, leaf.bounds)
+        value = weight * (self.params["eta"] / self.params["num_parallel_tree"])
+        _, cover = self.scorer.as_floats(total)
+        self.nodes.append(Node(*saturate([value, weight, cover]).tolist()))
+        if 0 < self.params["max_depth"] <= len(leaf.turns):
+            return
+        bins = self.data.bins[leaf.rows]
+        histogram = build_histogram(bins, gradients, self.data.n_bins.max(initial=1))
+        split = self.splitter.best_split(histogram, total, leaf.bounds, self._features(leaf))
+        self.observe("node", leaf=leaf, total=total, histogram=histogram, split=split)
+        if split:
+            gain = split.score - self.scorer.score(total, weight)
+            if gain >= self.params["gamma"] and gain > NOISE * abs(split.score):
+                self.candidates.append(Candidate(leaf, split, gain))
+
+    def _features(self, leaf: Leaf) -> np.ndarray:
+        """The features that sampling and the interaction constraints leave to this node."""
+        features = self.sampler.node_features(leaf.turns)
+        groups, above = self.params["interaction_constraints"], leaf.features_above
+        if not groups or not above:
+            return features
+        allowed = above.union(*(group for group in groups if above <= set(group)))
+        return features[np.isin(features, list(allowed))]
+
+    def _split(self, candidate: Candidate) -> None:
+        leaf, split = candidate.leaf, candidate.split
+        node, cuts = self.nodes[leaf.id], self.data.cuts[split.feature]
+        node.children = (len(self.nodes), len(self.nodes) + 1)
+        node.gain = float(saturate(candidate.gain))
+        node.feature, node.missing_left = split.feature, bool(split.missing_left)
+        if split.right_bins:
+            node.right_levels = [int(level) for level in cuts[split.right_bins]]
+        else:
+            node.threshold = float(cuts[split.bin]) if split.bin else -FLOAT32_MAX
+
+        left = node.goes_left(self.data.X[leaf.rows, split.feature])
+        rows = leaf.rows[left], leaf.rows[~left]
+        bounds = self._child_bounds(rows, leaf.bounds, self.monotone[split.feature])
+        above = leaf.features_above | {split.feature}
+        for side, child in enumerate(node.children):
+            self._add_leaf(Leaf(child, rows[side], bounds[side], (*leaf.turns, side), above))
+
+    def _child_bounds(
+        self, rows: tuple[np.ndarray, np.ndarray], bounds: Bounds, monotone: int
+    ) -> list[Bounds]:
+        """Under a monotone split, a wall between the children keeps all later leaves in order."""
+        if monotone == 0:
+            return [bounds, bounds]
+        left, right = (self.scorer.weight(self.gradients[r].sum(axis=0), bounds) for r in rows)
+        wall = float((left + right) * 0.5)
+        low, high = (bounds[0], wall), (wall, bounds[1])
+        return [low, high] if monotone > 0 else [high, low]

@@ -1,0 +1,62 @@
+"""The parameters that shape trees, under XGBoost's names and with its defaults."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+Params: TypeAlias = dict[str, Any]
+
+DEFAULTS: Params = {
+    "objective": "reg:squarederror",
+    "eta": 0.3,  # the share of each leaf's best weight that is used
+    "gamma": 0.0,  # the least gain worth a split
+    "lambda": 1.0,  # L2 penalty on leaf weights
+    "alpha": 0.0,  # L1 penalty on leaf weights
+    "min_child_weight": 1.0,  # the least Hessian sum of a child
+    "max_delta_step": 0.0,  # the largest leaf weight; 0 is no limit, as for the next two
+    "max_depth": 6,
+    "max_leaves": 0,
+    "max_bin": 256,
+    "grow_policy": "depthwise",
+    "tree_method": "hist",
+    "subsample": 1.0,
+    "sampling_method": "uniform",
+    "colsample_bytree": 1.0,
+    "colsample_bylevel": 1.0,
+    "colsample_bynode": 1.0,
+    "num_parallel_tree": 1,
+    "max_cat_to_onehot": 4,
+    "max_cat_threshold": 64,
+    "monotone_constraints": (),  # +1, 0 or -1 for each of the first features
+    "interaction_constraints": (),  # groups of features that may share a path
+    "seed": 0,
+}
+
+ALIASES = {
+    "learning_rate": "eta",
+    "min_split_loss": "gamma",
+    "reg_lambda": "lambda",
+    "reg_alpha": "alpha",
+    "random_state": "seed",
+}
+
+CHOICES = {
+    "grow_policy": ("depthwise", "lossguide"),
+    "tree_method": ("auto", "hist", "approx"),
+    "sampling_method": ("uniform", "gradient_based"),
+}
+
+
+def with_defaults(given: Mapping[str, Any]) -> Params:
+    """Names that are not listed above pass through, for the objective and the metrics to read."""
+    params = dict(DEFAULTS)
+    if given.get("objective") == "count:poisson":
+        params["max_delta_step"] = 0.7
+    params |= {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
+    for name in ("monotone_constraints", "interaction_constraints"):
+        if isinstance(params[name], str):
+            params[name] = ast.literal_eval(params[name].replace("(", "[").replace(")", "]"))
+    for name, choices in CHOICES.items():
+        if params[name] not in choices:
+            raise ValueError(f"{name}={params[name]!r} is unknown; pass one of {choices}.")
+    return params

@@ -1,0 +1,75 @@
+"""Show each tree only some of the rows and features, so that the trees make different mistakes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from refimpl.arithmetic import Gradients, log, random_key, saturate, to_fixed_point, uniform
+from refimpl.params import Params
+
+ROWS, TREE_FEATURES, LEVEL_FEATURES, NODE_FEATURES = range(4)
+
+
+@dataclass
+class Sampler:
+    """The draws of one tree. Each has a key of its own, so no draw depends on an earlier one."""
+
+    params: Params
+    round: int
+    tree: int  # counted within the round
+    n_features: int
+    feature_weights: np.ndarray | None
+
+    def sample_rows(self, grad: np.ndarray, hess: np.ndarray) -> Gradients:
+        """The tree's gradients, with zeros for the rows that sit it out."""
+        gradients, fraction = Gradients.round(grad, hess), self.params["subsample"]
+        if fraction == 1:
+            return gradients
+        draws = uniform(self._key(ROWS), np.arange(len(grad)))
+        if self.params["sampling_method"] == "uniform":
+            return gradients._replace(steps=gradients.steps * (draws < fraction)[:, None])
+        # Dividing by its chance lets a row stand in for those like it that were not drawn.
+        chances = _chances(gradients.steps, fraction * len(grad))
+        scaled = np.divide(
+            [grad, hess], chances, out=np.zeros((2, len(grad))), where=draws < chances
+        )
+        return Gradients.round(*saturate(scaled))
+
+    def node_features(self, turns: tuple[int, ...]) -> np.ndarray:
+        """A node draws from its level's features, and a level from its tree's."""
+        features = np.arange(self.n_features)
+        features = self._draw(features, self.params["colsample_bytree"], TREE_FEATURES)
+        features = self._draw(
+            features, self.params["colsample_bylevel"], LEVEL_FEATURES, len(turns)
+        )
+        return self._draw(features, self.params["colsample_bynode"], NODE_FEATURES, *turns)
+
+    def _draw(self, features: np.ndarray, fraction: float, *purpose: int) -> np.ndarray:
+        """Give each feature a random priority and keep the highest."""
+        if fraction == 1:
+            return features
+        count = max(1, int(np.float32(fraction) * np.float32(len(features))))
+        if self.feature_weights is None:
+            priority = uniform(self._key(*purpose), features)
+        else:
+            features = features[self.feature_weights[features] > 0]
+            priority = log(uniform(self._key(*purpose), features)) / self.feature_weights[features]
+        return np.sort(features[np.argsort(-priority, kind="stable")[:count]])
+
+    def _key(self, purpose: int, *place: int) -> int:
+        return random_key(self.params["seed"], purpose, self.round, self.tree, *place)
+
+
+def _chances(steps: np.ndarray, n_wanted: float) -> np.ndarray:
+    """Chances in proportion to the size of each row's gradient, but at most 1, that add up."""
+    g, h = steps.T.astype(np.float64)
+    total_grad, total_hess = np.abs(steps[:, 0]).sum(), steps[:, 1].sum()
+    ratio = total_grad / total_hess if total_hess > 0 else 0.0
+    sizes, _ = to_fixed_point(np.sqrt(g * g + (ratio * h) * (ratio * h)))
+    certain = np.zeros(len(sizes), bool)
+    while sizes[~certain].any():
+        threshold = sizes[~certain].sum() / (n_wanted - certain.sum())
+        if not (sizes[~certain] > threshold).any():
+            return np.where(certain, 1.0, sizes / threshold)
+        certain |= sizes > threshold
+    return 1.0 * certain

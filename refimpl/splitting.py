@@ -1,0 +1,129 @@
+"""Find the best way to divide a node's rows in two.
+
+Adding `w` to the margin of some rows changes their loss by about `G w + H w^2 / 2`, where G and H
+sum the loss's first and second derivatives over those rows. With the penalties
+`lambda w^2 / 2 + alpha |w|`, the lowest point of that parabola is the node's *weight*, and twice
+its depth is the node's *score*. A split is worth the score that the children have over the parent.
+
+Below, `sums` is an int64 array whose last axis holds G and H in fixed point.
+"""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from refimpl.binning import MISSING
+from refimpl.params import Params
+
+Bounds: TypeAlias = tuple[float, float]  # the least and the greatest weight allowed
+
+
+@dataclass
+class Split:
+    score: float  # of both children together
+    feature: int
+    left_sums: np.ndarray
+    missing_left: bool
+    bin: int = 0  # numeric: the bins below go left
+    right_bins: list[int] = field(default_factory=list)  # categorical: all others go left
+
+
+@dataclass
+class Scorer:
+    """The formulas, for any number of nodes at once."""
+
+    params: Params
+    grad_unit: float
+    hess_unit: float
+
+    def as_floats(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return sums[..., 0] * self.grad_unit, sums[..., 1] * self.hess_unit
+
+    def weight(self, sums: np.ndarray, bounds: Bounds = (-np.inf, np.inf)) -> np.ndarray:
+        G, H = self.as_floats(sums)
+        shrunk = G - np.clip(G, -self.params["alpha"], self.params["alpha"])
+        free = np.divide(0 - shrunk, H + self.params["lambda"], out=np.zeros_like(G), where=H > 0)
+        return np.where(free < bounds[0], bounds[0], np.where(free > bounds[1], bounds[1], free))
+
+    def score(self, sums: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        G, H = self.as_floats(sums)
+        linear = G * weight + self.params["alpha"] * np.abs(weight)
+        return 0 - (2 * linear + (H + self.params["lambda"]) * weight * weight)
+
+    def split_score(
+        self, left: np.ndarray, total: np.ndarray, bounds: Bounds, monotone: np.ndarray
+    ) -> np.ndarray:
+        """The children's summed scores for each left child's sums; -inf where not allowed."""
+        children = np.stack([left, total - left])
+        _, H = self.as_floats(children)
+        weights = self.weight(children, bounds)
+        heavy_enough = ((H > 0) & (self.params["min_child_weight"] <= H)).all(axis=0)
+        in_order = monotone * (weights[1] - weights[0]) >= 0
+        scores = self.score(children, weights)
+        return np.where(heavy_enough & in_order, scores[0] + scores[1], -np.inf)
+
+
+def build_histogram(bins: np.ndarray, gradients: np.ndarray, n_bins: int) -> np.ndarray:
+    """(features, n_bins, 2): the sums over the rows in each bin. Missing values are in none."""
+    histogram = np.zeros((2, bins.shape[1] * n_bins), np.int64)
+    rows, features = np.nonzero(bins != MISSING)
+    cells = features * n_bins + bins[rows, features]
+    np.add.at(histogram[0], cells, gradients[rows, 0])
+    np.add.at(histogram[1], cells, gradients[rows, 1])
+    return histogram.T.reshape(bins.shape[1], n_bins, 2)
+
+
+@dataclass
+class Splitter:
+    """Tries every candidate. Among equals the first wins, so their order is part of the model."""
+
+    scorer: Scorer
+    n_bins: np.ndarray  # like the next two, one per feature
+    categorical: np.ndarray
+    monotone: np.ndarray
+
+    def best_split(
+        self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, features: np.ndarray
+    ) -> Split | None:
+        splits = [self._numeric(histogram, total, bounds, features[~self.categorical[features]])]
+        for feature in features[self.categorical[features]]:
+            splits.append(self._categorical(histogram, total, bounds, feature))
+        allowed = [split for split in splits if split and split.score > -np.inf]
+        return max(allowed, key=lambda split: (split.score, -split.feature), default=None)
+
+    def _numeric(
+        self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, features: np.ndarray
+    ) -> Split | None:
+        """Cut below each bin, with the missing values on the right and then on the left."""
+        if not len(features):
+            return None
+        cells = histogram[features]
+        below = np.cumsum(cells, axis=1) - cells
+        missing = total - cells.sum(axis=1, keepdims=True)
+        left = np.stack([below, below + missing], axis=1)  # (features, directions, bins, 2)
+        scores = self.scorer.split_score(left, total, bounds, self.monotone[features, None, None])
+        exists = np.arange(cells.shape[1]) < self.n_bins[features, None, None]
+        scores = np.where(exists, scores, -np.inf)
+        best = np.unravel_index(np.argmax(scores), scores.shape)
+        return Split(scores[best], int(features[best[0]]), left[best], best[1] == 1, int(best[2]))
+
+    def _categorical(
+        self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, feature: int
+    ) -> Split | None:
+        """Send a set of levels right. Sorted by weight, the best set is a prefix or a suffix."""
+        cells, params = histogram[feature], self.scorer.params
+        present = np.flatnonzero(cells.any(axis=1))
+        if not len(present):
+            return None
+        if self.n_bins[feature] < params["max_cat_to_onehot"]:
+            sets = [present[present == level] for level in present]
+            sets += [present[present != level] for level in present if len(present) > 1]
+        else:
+            order = present[np.argsort(self.scorer.weight(cells[present]), kind="stable")]
+            sizes = range(1, min(params["max_cat_threshold"], len(order)) + 1)
+            sets = [levels for k in sizes for levels in (order[:k], order[-k:])]
+        left = total - np.array([cells[levels].sum(axis=0) for levels in sets])
+        scores = self.scorer.split_score(left, total, bounds, self.monotone[feature])
+        best = np.argmax(scores)
+        return Split(scores[best], int(feature), left[best], True, right_bins=sorted(sets[best]))

@@ -1,0 +1,46 @@
+"""A finished tree, and how a row finds its leaf."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Node:
+    """A leaf until it is given children. Its numbers are all float32 values."""
+
+    value: float  # what a leaf adds to the margin
+    weight: float  # the best such value, before the learning rate
+    cover: float  # the sum of its rows' Hessians
+    gain: float = 0.0
+    children: tuple[int, ...] = ()  # the ids of the left and the right child
+    feature: int = 0
+    threshold: float = 0.0
+    missing_left: bool = False
+    right_levels: list[int] = field(default_factory=list)  # only in a categorical split
+
+    def goes_left(self, column: np.ndarray) -> np.ndarray:
+        if self.right_levels:
+            return ~np.isin(column, self.right_levels)
+        return np.where(np.isnan(column), self.missing_left, column < self.threshold)
+
+
+@dataclass
+class Tree:
+    nodes: list[Node]  # by id: the root is first, and children come after their parent
+    output: int  # the class or target whose margin the tree adds to
+
+    def leaves(self, X: np.ndarray) -> np.ndarray:
+        """The id of each row's leaf."""
+        position = np.zeros(len(X), np.int64)
+        for node_id, node in enumerate(self.nodes):
+            if node.children:
+                here = position == node_id
+                position[here] = np.where(node.goes_left(X[here, node.feature]), *node.children)
+        return position
+
+    def add_to(self, margins: np.ndarray, X: np.ndarray) -> None:
+        """Add each row's leaf value to float32 (rows, outputs) margins."""
+        values = np.array([node.value for node in self.nodes], np.float32)
+        with np.errstate(over="ignore"):
+            margins[:, self.output] += values[self.leaves(X)]
