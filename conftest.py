@@ -1,0 +1,31 @@
+"""Lets pytest collect laws: `pytest properties --device D` checks what `lockstep verify` does."""
+
+import pytest
+
+from properties.laws import PROFILES, Check, Law
+from properties.targets import load_target
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("lockstep")
+    group.addoption("--device", default="cpu", help="the device that the laws train on")
+    group.addoption("--target", default="fastimpl", help="the library that the laws are aimed at")
+    group.addoption("--profile", default="quick", choices=PROFILES, help="how long to search")
+    group.addoption("--seed", default=0, type=int, help="chooses the laws' examples")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector, name, obj):
+    if not isinstance(obj, Law) or obj.function.__module__ != collector.obj.__name__:
+        return [] if isinstance(obj, Law) else None
+    options = collector.config.option
+
+    def check():
+        impl = load_target(options.target, options.device)
+        result = Check(obj, impl, PROFILES[options.profile], options.seed).run()
+        if result.outcome == "skipped":
+            pytest.skip(result.reason)
+        if result.outcome == "failed":
+            pytest.fail(result.explain(), pytrace=False)
+
+    return pytest.Function.from_parent(collector, name=name, callobj=check)

@@ -1,0 +1,54 @@
+"""The ways in which a law can end, other than by holding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# In the order in which a round works them out.
+STAGES = ("cuts", "gradients", "histogram", "split", "leaf", "metric", "prediction")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first place at which two runs differ."""
+
+    stage: str
+    what: str
+    found: str
+    expected: str
+    round: int | None = None
+    tree: int | None = None  # counted from the model's first
+    node: int | None = None
+    feature: int | None = None
+    feature_name: str | None = None
+
+    def __str__(self) -> str:
+        places = [(name, getattr(self, name)) for name in ("round", "tree", "node", "feature")]
+        where = "".join(f", {name} {value}" for name, value in places if value is not None)
+        name = "" if self.feature_name is None else f" ({self.feature_name!r})"
+        return f"{self.stage}{where}{name}: {self.what} is {self.found}, against {self.expected}"
+
+
+class Mismatch(AssertionError):
+    """Two results that should agree do not. `size` is their relative difference."""
+
+    def __init__(self, message: str, divergence: Divergence | None = None, size: float = 0) -> None:
+        super().__init__(message)
+        self.divergence, self.size = divergence, size
+
+
+class Skip(Exception):
+    """The law cannot be checked on this target or machine, for the reason given."""
+
+
+def first_unequal(found: Any, expected: Any) -> tuple[int, ...] | None:
+    """The first index at which two arrays of one shape differ in a bit; all NaNs are alike."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    unequal = found != expected
+    if found.dtype.kind == "f":
+        unequal = unequal | (np.signbit(found) != np.signbit(expected))
+        unequal = unequal & ~(np.isnan(found) & np.isnan(expected))
+    if not unequal.any():
+        return None
+    return tuple(map(int, np.unravel_index(np.argmax(unequal), unequal.shape)))

@@ -1,0 +1,204 @@
+"""Declare a law, and check it on one target."""
+
+import importlib
+import inspect
+import math
+import pkgutil
+import time
+import warnings
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.errors import UnsatisfiedAssumption
+
+from properties.divergence import Mismatch, Skip
+from properties.problem import Problem
+from properties.report import Curve, Result
+from properties.script import replay_script
+from properties.targets import Fitted, Target, load_target
+
+MAX_CURVES = 6
+
+
+@dataclass(frozen=True)
+class Profile:
+    effort: float  # examples, as a multiple of each law's own count
+    shrink_seconds: float
+    timeout: float  # seconds after which one example counts as hanging
+
+
+PROFILES = {"quick": Profile(1, 2, 60), "thorough": Profile(100, 60, 300)}
+
+
+@dataclass(frozen=True)
+class Law:
+    """A function of a target and drawn values that raises where the target breaks the law."""
+
+    function: Callable[..., None]
+    strategies: dict[str, st.SearchStrategy]
+    examples: int
+    needs: frozenset[str]
+    trains: bool
+    applies_to: Callable[[Problem], bool] | None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.removeprefix("test_")
+
+    @property
+    def statement(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    def __call__(self, impl: Target, **case: Any) -> None:
+        self.function(impl, **case)
+
+
+def law(
+    *,
+    examples: int = 20,
+    needs: Collection[str] = (),
+    trains: bool = True,
+    applies_to: Callable[[Problem], bool] | None = None,
+    **strategies: st.SearchStrategy,
+) -> Callable[[Callable[..., None]], Law]:
+    """Make a law of a function. Each further keyword is the strategy of one of its arguments.
+
+    `examples` is the count in the quick profile, and `needs` the capabilities that a target must
+    have. A law that `trains` fails unless some example grows a tree with a split. `applies_to`
+    says which of a user's own problems can stand in for the argument `problem`.
+    """
+    return lambda function: Law(
+        function, strategies, examples, frozenset(needs), trains, applies_to
+    )
+
+
+def all_laws() -> dict[str, Law]:
+    """Those of the `test_` modules of this package, by name."""
+    package = importlib.import_module("properties")
+    names = [m.name for m in pkgutil.iter_modules(package.__path__) if m.name.startswith("test_")]
+    modules = [importlib.import_module(f"properties.{name}") for name in names]
+    return {v.name: v for module in modules for v in vars(module).values() if isinstance(v, Law)}
+
+
+class _Stop(BaseException):
+    """Ends a search early; Hypothesis would take an Exception for a counterexample."""
+
+
+@dataclass
+class Check:
+    """One search for a counterexample to a law."""
+
+    law: Law
+    impl: Target
+    profile: Profile = PROFILES["quick"]
+    seed: int = 0
+    problem: Problem | None = None  # the user's own, in place of drawn ones
+    announce: Callable[[dict[str, Any]], None] = lambda case: None  # called before each example
+
+    def run(self) -> Result:
+        self.result = Result(self.law.name, self.law.statement, self.impl.device)
+        self.failure: tuple[dict[str, Any], Exception, list[Fitted]] | None = None
+        self.deadline = float("inf")
+        began = time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                self.impl.require(*self.law.needs)
+                self._search()
+            except Skip as skip:
+                self.result.outcome, self.result.reason = "skipped", str(skip)
+            else:
+                self._judge()
+        self.result.seconds = time.perf_counter() - began
+        return self.result
+
+    def _search(self) -> None:
+        strategies, count = self.law.strategies, math.ceil(self.law.examples * self.profile.effort)
+        if self.problem is not None:
+            strategies, count = strategies | {"problem": st.just(self.problem)}, 2
+
+        @hypothesis.seed(f"{self.seed} {self.law.name}")
+        @hypothesis.settings(
+            hypothesis.settings.get_profile("default"),
+            max_examples=count,
+            deadline=None,
+            database=None,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(case=st.fixed_dictionaries(strategies))
+        def search(impl: Target, case: dict[str, Any]) -> None:  # `st.runner()` draws `impl`
+            self._try(case)
+
+        try:
+            search(self.impl)
+        except _Stop:
+            pass
+        except Exception:
+            if self.failure is None:
+                raise
+        if self.failure is None and self.result.outcome == "skipped":
+            raise Skip(self.result.reason)
+
+    def _try(self, case: dict[str, Any]) -> None:
+        if time.monotonic() > self.deadline:
+            raise _Stop
+        self.announce(case)
+        self.impl.forget()
+        try:
+            self.law(self.impl, **case)
+        except UnsatisfiedAssumption:
+            raise
+        except Skip as skip:
+            self.result.outcome, self.result.reason = "skipped", str(skip)
+            raise _Stop from skip
+        except Exception as error:
+            self._count()
+            # Shrinking only tries simpler cases, so the latest failure is the one to show.
+            self.failure = case, error, self.impl.fits
+            self.deadline = min(self.deadline, time.monotonic() + self.profile.shrink_seconds)
+            raise
+        self._count()
+
+    def _count(self) -> None:
+        """Tally the example that has just run, unless it was a step of shrinking."""
+        if self.failure is not None:
+            return
+        result = self.result
+        result.examples += 1
+        result.examples_with_trees += self.impl.grew_tree
+        result.difference = max(result.difference, self.impl.difference)
+        for label, values in self.impl.curves.items():
+            if len(result.curves) < MAX_CURVES and label not in (c.label for c in result.curves):
+                result.curves.append(Curve(label, values))
+
+    def _judge(self) -> None:
+        result = self.result
+        if self.failure is not None:
+            case, error, fits = self.failure
+            kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
+            result.outcome, result.reason = "failed", f"{kind}{error}".strip() or "it does not hold"
+            if isinstance(error, Mismatch):
+                result.divergence, result.difference = error.divergence, error.size
+            result.divergence = self.impl.locate(fits) or result.divergence
+            script = replay_script(self.law.function, self.impl.name, self.impl.device, case)
+            result.record_case(case, script)
+        elif self.law.trains and not result.examples_with_trees:
+            result.outcome = "failed" if self.problem is None else "skipped"
+            result.reason = "no example grew a tree with a split, so nothing was checked"
+
+
+def replay(law: Law, target: str, device: str, case: dict[str, Any]) -> None:
+    """Try a law on one case. Where it is broken, raise, with a note of the first divergence."""
+    impl = load_target(target, device)
+    try:
+        law(impl, **case)
+    except Exception as error:
+        if divergence := impl.locate(impl.fits) or getattr(error, "divergence", None):
+            error.add_note(f"First divergence: {divergence}")
+        raise
+    print(f"{law.name} holds for this case.")

@@ -1,0 +1,119 @@
+"""One form for any library's model, so that models can be compared and fingerprinted."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import refimpl
+
+NODE = np.dtype(
+    [
+        ("left", "<i4"),  # -1 in a leaf
+        ("right", "<i4"),
+        ("feature", "<i4"),  # this and the next two are 0 in a leaf
+        ("threshold", "<f4"),  # lower values go left; 0 in a categorical split
+        ("missing_left", "<i4"),
+        ("value", "<f4"),  # 0 in a split
+        ("weight", "<f4"),
+        ("gain", "<f4"),
+        ("cover", "<f4"),
+    ]
+)
+
+
+@dataclass(eq=False)
+class Tree:
+    nodes: np.ndarray  # NODE; the root is first
+    output: int = 0
+    right_levels: dict[int, list[int]] = field(default_factory=dict)  # by categorical node
+
+    def __post_init__(self) -> None:
+        """Clear the fields that mean nothing, which each library fills in its own way."""
+        leaf = self.nodes["left"] < 0
+        for name in ("feature", "threshold", "missing_left", "gain"):
+            self.nodes[name][leaf] = 0
+        self.nodes["value"][~leaf] = 0
+        self.nodes["threshold"][list(self.right_levels)] = 0
+
+    def paths(self) -> dict[int, list[int]]:
+        """For each leaf, the features of the splits above it."""
+        paths: dict[int, list[int]] = {}
+        pending: list[tuple[int, list[int]]] = [(0, [])]
+        while pending:
+            node, features = pending.pop()
+            left, right, feature, *_ = self.nodes[node].item()
+            if left < 0:
+                paths[node] = features
+            else:
+                pending += [(left, [*features, feature]), (right, [*features, feature])]
+        return paths
+
+
+@dataclass(eq=False)
+class Model:
+    base_score: np.ndarray  # float32 (outputs,)
+    trees: list[Tree]
+
+    @property
+    def has_split(self) -> bool:
+        return any(len(tree.nodes) > 1 for tree in self.trees)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.base_score.astype("<f4").tobytes())
+        for tree in self.trees:
+            shape = [tree.output, len(tree.nodes), sorted(tree.right_levels.items())]
+            digest.update(json.dumps(shape).encode() + tree.nodes.tobytes())
+        return digest.hexdigest()
+
+
+def fingerprint(model: Any) -> str:
+    """SHA-256 of the intercept and the trees of a booster, an estimator or a `refimpl` model."""
+    return read_model(model).fingerprint()
+
+
+def read_model(model: Any) -> Model:
+    if isinstance(model, refimpl.Model):
+        return Model(model.base_score, [_from_reference(tree) for tree in model.trees])
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    forest = learner["gradient_booster"]["model"]
+    base_score = json.loads(learner["learner_model_param"]["base_score"])
+    trees = map(_from_json, forest["trees"], forest["tree_info"])
+    return Model(np.array(base_score, np.float32, ndmin=1), list(trees))
+
+
+def _from_reference(tree: refimpl.Tree) -> Tree:
+    rows = [
+        (*(n.children or (-1, -1)), *(getattr(n, name) for name in tuple(NODE.fields or ())[2:]))
+        for n in tree.nodes
+    ]
+    levels = {at: node.right_levels for at, node in enumerate(tree.nodes) if node.right_levels}
+    return Tree(np.array(rows, NODE), tree.output, levels)
+
+
+_JSON_NAMES = {
+    "left": "left_children",
+    "right": "right_children",
+    "feature": "split_indices",
+    "threshold": "split_conditions",
+    "missing_left": "default_left",
+    "value": "split_conditions",
+    "weight": "base_weights",
+    "gain": "loss_changes",
+    "cover": "sum_hessian",
+}
+
+
+def _from_json(tree: dict[str, Any], output: int) -> Tree:
+    nodes = np.zeros(len(tree["left_children"]), NODE)
+    for name, key in _JSON_NAMES.items():
+        nodes[name] = tree[key]
+    sets = (tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes"))
+    levels = {
+        node: tree["categories"][start : start + size]
+        for node, start, size in zip(*sets, strict=True)
+    }
+    return Tree(nodes, output, levels)

@@ -1,0 +1,96 @@
+"""What a run found."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from properties.divergence import Divergence
+from properties.script import summary
+
+
+@dataclass
+class Curve:
+    """A training metric, by round."""
+
+    label: str
+    values: list[float]
+
+
+@dataclass
+class Result:
+    """The verdict on one law on one device."""
+
+    property: str
+    statement: str
+    device: str
+    outcome: str = "passed"  # or "failed" or "skipped"
+    reason: str | None = None
+    examples: int = 0
+    examples_with_trees: int = 0
+    difference: float = 0.0  # the largest relative difference, whether tolerated or not
+    divergence: Divergence | None = None
+    counterexample: str | None = None
+    script: str | None = field(default=None, repr=False)
+    curves: list[Curve] = field(default_factory=list, repr=False)
+    seconds: float = 0.0
+
+    def record_case(self, case: dict[str, Any], script: str) -> None:
+        self.counterexample, self.script = summary(case), script
+
+    def explain(self) -> str:
+        """Why the law failed."""
+        lines = [f"{self.property} on {self.device}: {self.statement}", str(self.reason)]
+        if self.divergence:
+            lines.append(f"First divergence: {self.divergence}")
+        if self.counterexample:
+            lines.append(f"Counterexample: {self.counterexample}")
+        return "\n".join(lines)
+
+
+@dataclass
+class Report:
+    target: str
+    profile: str
+    seed: int
+    results: list[Result]
+    environment: dict[str, str]
+    fingerprint: str | None = None  # of the model of the user's own problem
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.outcome == "failed"]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def devices(self) -> list[str]:
+        return list(dict.fromkeys(result.device for result in self.results))
+
+    def by_law(self) -> dict[str, list[Result]]:
+        """The rows of the table of laws by device."""
+        rows: dict[str, list[Result]] = {}
+        for result in self.results:
+            rows.setdefault(result.property, []).append(result)
+        return rows
+
+    def totals(self) -> str:
+        outcomes = [result.outcome for result in self.results]
+        counts = ", ".join(f"{outcomes.count(o)} {o}" for o in ("passed", "failed", "skipped"))
+        examples = sum(result.examples for result in self.results)
+        trees = sum(result.examples_with_trees for result in self.results)
+        return f"{counts}; {examples:,} examples, of which {trees:,} grew a tree"
+
+    def to_json(self) -> str:
+        content = asdict(self)
+        for result in content["results"]:
+            for curve in result["curves"]:  # JSON has no infinity and no NaN
+                curve["values"] = [v if math.isfinite(v) else None for v in curve["values"]]
+        return json.dumps(content, indent=1, allow_nan=False)
+
+    def to_html(self) -> str:
+        from properties.page import render
+
+        return render(self)

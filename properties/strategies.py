@@ -1,0 +1,297 @@
+"""Hypothesis strategies for boosting problems.
+
+Inside a law they draw only what its target can do, and keep extreme values for targets that promise
+exact arithmetic. Under a plain `@given` they draw everything.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from properties import tables
+from properties.divergence import Skip
+from properties.problem import CUSTOM_LOSSES, Problem, Setup
+from properties.targets.base import Target
+
+
+class Shape(NamedTuple):
+    """The sizes to draw from, simplest first, and the parameter values that suit them."""
+
+    rows: Sequence[int]
+    columns: Sequence[int]
+    params: dict[str, Sequence[Any]]
+    max_rounds: int = 2
+    missing: Sequence[float] = (0, 0, 0.02, 0.3, 0.9)
+
+
+_FEW_TREES: dict[str, Sequence[Any]] = {"num_parallel_tree": [None], "num_class": [2, 3]}
+SHAPES = {
+    "tiny": Shape(range(9), range(1, 4), {"min_child_weight": [0, 0, 1]}, 3),
+    "small": Shape([12, 20, 33, 63, 64, 65, 100, 129, 257, 400], range(1, 7), {}, 3),
+    "deep": Shape(
+        [20, 60, 130],
+        range(1, 5),
+        {"max_depth": [0, 9, 14], "min_child_weight": [0], "lambda": [0, 0.01], **_FEW_TREES},
+    ),
+    "wide": Shape([40, 300, 700], [33, 64, 65, 100], {"max_depth": [2, 3, 4], **_FEW_TREES}),
+    "sparse": Shape(
+        [150, 700, 4200], [40, 130, 300], {"max_depth": [3, 6], **_FEW_TREES}, 2, (0.97, 0.9, 0.995)
+    ),
+    "many_bins": Shape(
+        [300, 700, 1500],
+        range(1, 5),
+        {"max_bin": [256, 255, 257, 1024, 65536], "max_depth": [2, 3, 5], **_FEW_TREES},
+    ),
+    "long": Shape(
+        [4097, 5000, 8193, 13001], [1, 2, 3, 5, 9], {"max_depth": [2, 3, 5], **_FEW_TREES}
+    ),
+    "long_and_wide": Shape([4097, 6000], [33, 40, 70], {"max_depth": [2, 3], **_FEW_TREES}),
+    "very_long": Shape(
+        [65537, 70001, 133000],
+        range(1, 4),
+        {"max_depth": [2, 3], "max_bin": [None, 16, 1024, 65536], **_FEW_TREES},
+    ),
+}
+
+# None leaves a parameter at its default. Hypothesis shrinks towards the first value.
+PARAMETERS: dict[str, Sequence[Any]] = {
+    "max_depth": [1, 2, 3, 3, 4, 5, None],
+    "eta": [None, 1.0, 0.1, 0.73],
+    "lambda": [None, 0, 0.1, 5],
+    "alpha": [None, None, None, 0.1, 1],
+    "gamma": [None, None, None, 0.01, 1],
+    "min_child_weight": [None, 0, 0, 0.25, 3],
+    "max_delta_step": [None, None, None, None, 0.1, 0.7],
+    "max_leaves": [None, None, None, None, None, 2, 3, 6, 11, 40],
+    "grow_policy": [None, "lossguide"],
+    "max_bin": [None, None, 2, 3, 7, 16, 64, 300],
+    "subsample": [None, None, None, 0.5, 0.9],
+    "colsample_bytree": [None, None, None, 0.7, 0.3],
+    "colsample_bylevel": [None, None, None, 0.7, 0.5],
+    "colsample_bynode": [None, None, None, 0.7, 0.5],
+    "num_parallel_tree": [None, None, None, None, 2, 3],
+    "seed": [None, 1, 7, 123456789],
+}
+# Other libraries define these in their own ways, or not at all.
+EXACT_PARAMETERS: dict[str, Sequence[Any]] = {
+    "tree_method": [None, None, None, "approx"],
+    "sampling_method": [None, "gradient_based"],
+    "max_cat_to_onehot": [None, 1, 8, 100],
+    "max_cat_threshold": [None, 1, 3, 200],
+    "seed": [None, 1, -1, 2**63 - 1],
+}
+ROW_SAMPLING = ("subsample",)
+SAMPLING = (*ROW_SAMPLING, "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+
+
+class Objective(NamedTuple):
+    domain: str  # of its labels; see tables.make_labels
+    metrics: Sequence[str]
+    params: dict[str, Sequence[Any]] = {}  # noqa: RUF012
+
+
+_ERRORS = ("rmse", "mae", "mphe", "mape")
+_BINARY = ("logloss", "error", "error@0.7", "auc", "aucpr")
+_CLASSES: dict[str, Sequence[Any]] = {"num_class": [3, 2, 5]}
+_PAIRS: dict[str, Sequence[Any]] = {
+    "lambdarank_pair_method": [None, "mean"],
+    "lambdarank_num_pair_per_sample": [None, 1, 3],
+    "lambdarank_unbiased": [None, None, True],
+    "lambdarank_normalization": [None, False],
+    "lambdarank_score_normalization": [None, False],
+}
+OBJECTIVES = {
+    "reg:squarederror": Objective("real", _ERRORS),
+    "binary:logistic": Objective("binary", _BINARY, {"scale_pos_weight": [None, 3]}),
+    "multi:softprob": Objective("class", ("mlogloss", "merror", "auc"), _CLASSES),
+    "multi:softmax": Objective("class", ("mlogloss", "merror"), _CLASSES),
+    "reg:logistic": Objective("share", ("rmse", "logloss")),
+    "binary:logitraw": Objective("binary", ("auc", "error")),
+    "binary:hinge": Objective("binary", ("error",)),
+    "reg:absoluteerror": Objective("real", _ERRORS),
+    "reg:pseudohubererror": Objective("real", _ERRORS, {"huber_slope": [None, 0.3]}),
+    "reg:squaredlogerror": Objective("positive", ("rmsle", "rmse")),
+    "reg:quantileerror": Objective("real", ("quantile",), {"quantile_alpha": [0.5, [0.1, 0.8]]}),
+    "reg:expectileerror": Objective("real", ("expectile",), {"expectile_alpha": [0.3, [0.2, 0.9]]}),
+    "count:poisson": Objective("count", ("poisson-nloglik", "rmse")),
+    "reg:gamma": Objective("positive", ("gamma-nloglik", "gamma-deviance")),
+    "reg:tweedie": Objective(
+        "count", ("tweedie-nloglik@1.2",), {"tweedie_variance_power": [None, 1.2]}
+    ),
+    "rank:ndcg": Objective(
+        "grade", ("ndcg", "ndcg@3", "ndcg@2-"), {**_PAIRS, "ndcg_exp_gain": [None, False]}
+    ),
+    "rank:map": Objective("binary", ("map", "map@3", "pre@2"), _PAIRS),
+    "rank:pairwise": Objective("grade", ("ndcg", "auc"), _PAIRS),
+}
+RANKING = tuple(name for name in OBJECTIVES if name.startswith("rank:"))
+POINTWISE = tuple(name for name in OBJECTIVES if name not in RANKING)
+COMMON = ("reg:squarederror", "binary:logistic", "multi:softmax")
+# Squared error is listed often: its ties are exact, and its labels may have any size.
+_USUAL = ("reg:squarederror",) * 8 + COMMON * 2 + POINTWISE
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def _pick(draw: st.DrawFn, values: Collection[Any]) -> Any:
+    return list(values)[draw(st.integers(0, len(values) - 1))]
+
+
+@st.composite
+def problems(
+    draw: st.DrawFn,
+    objectives: Sequence[str] | None = None,
+    shape: str | Sequence[str] = "small",
+    *,
+    params: dict[str, Sequence[Any]] | None = None,
+    without: Collection[str] = (),
+    categorical: bool | None = None,
+    hard: bool = True,
+) -> Problem:
+    """Problems of these objectives (by default all but ranking) and these keys of `SHAPES`.
+
+    `params` replaces the values that some parameters are drawn from. `without` names parameters
+    and fields of `Problem` to leave out. `categorical` forces or forbids categorical columns.
+    Unless `hard`, values stay ordinary.
+    """
+    target = draw(st.runner(default=None))
+    target = target if isinstance(target, Target) else None
+    exact = target is None or target.exact
+    hard = hard and exact
+    if not exact:
+        without = {*without, "custom_loss", "feature_weights", "base_score", "eval_metric"}
+        categorical = bool(categorical)
+    names = objectives or (_USUAL if exact else COMMON)
+    if target and target.objectives is not None:
+        if not (known := [name for name in names if name in target.objectives]):
+            raise Skip(f"needs one of the objectives {', '.join(dict.fromkeys(names))}")
+        names = known
+    name = _pick(draw, names)
+    size = SHAPES[shape if isinstance(shape, str) else _pick(draw, shape)]
+    rng = np.random.default_rng(draw(seeds))
+    X, feature_types = _table(draw, rng, size, hard, categorical)
+
+    space = PARAMETERS | (EXACT_PARAMETERS if exact else {}) | OBJECTIVES[name].params
+    space |= {k: v for k, v in size.params.items() if k in space} | (params or {})
+    space |= _constraints(rng, feature_types) | {
+        "eval_metric": [None, list(OBJECTIVES[name].metrics)]
+    }
+    space["base_score"] = [None, None, None, 0.25]
+    drawn = {key: _pick(draw, values) for key, values in space.items() if key not in without}
+    chosen = {"objective": name} | {
+        key: value
+        for key, value in drawn.items()
+        if value is not None and (not target or not target.parameters or key in target.parameters)
+    }
+    fields = _rows(draw, rng, X, chosen, hard, without)
+    if "c" in feature_types:
+        fields["feature_types"] = feature_types
+    return Problem(chosen, X, rounds=draw(st.integers(1, size.max_rounds)), **fields)
+
+
+def _table(
+    draw: st.DrawFn, rng: np.random.Generator, size: Shape, hard: bool, categorical: bool | None
+) -> tuple[np.ndarray, list[str]]:
+    kinds = [*tables.ORDINARY_COLUMNS] * 2 + ([*tables.HARD_COLUMNS, *tables.ECHOES] * hard)
+    levels = list(tables.CATEGORICAL_COLUMNS)
+    n_rows, n_columns = _pick(draw, size.rows), _pick(draw, size.columns)
+    if categorical is None:
+        categorical = _pick(draw, [False, False, False, True])
+    # Wide tables repeat the drawn kinds.
+    recipe = [
+        (
+            _pick(draw, levels if categorical and at % 3 == 0 else kinds),
+            _pick(draw, size.missing),
+        )
+        for at in range(min(n_columns, 7))
+    ]
+    if categorical:
+        recipe = [recipe[at] for at in rng.permutation(len(recipe))]
+    columns = [recipe[at % len(recipe)] for at in range(n_columns)]
+    types = ["c" if kind in levels else "q" for kind, _ in columns]
+    return tables.make_table(rng, n_rows, columns), types
+
+
+def monotone_constraints(rng: np.random.Generator, feature_types: list[str]) -> tuple[int, ...]:
+    return tuple(0 if kind == "c" else int(rng.choice([-1, 0, 1])) for kind in feature_types)
+
+
+def interaction_constraints(rng: np.random.Generator, n_features: int) -> str:
+    """Groups that may overlap and may leave features out, in the text form that XGBoost takes."""
+    sizes = rng.integers(1, n_features // 2 + 2, rng.integers(1, 4))
+    return str([sorted(rng.permutation(n_features)[:size].tolist()) for size in sizes])
+
+
+def _constraints(rng: np.random.Generator, feature_types: list[str]) -> dict[str, Sequence[Any]]:
+    values = (
+        monotone_constraints(rng, feature_types),
+        interaction_constraints(rng, len(feature_types)),
+    )
+    return {
+        name: [None, None, None, value] for name, value in zip(CONSTRAINTS, values, strict=True)
+    }
+
+
+def _rows(
+    draw: st.DrawFn,
+    rng: np.random.Generator,
+    X: np.ndarray,
+    params: dict[str, Any],
+    hard: bool,
+    without: Collection[str],
+) -> dict[str, Any]:
+    """The labels, and the other fields of `Problem`."""
+
+    def sometimes(field: str, one_in: int) -> bool:
+        return field not in without and draw(st.integers(1, one_in)) == one_in
+
+    name, n_rows = params["objective"], len(X)
+    domain, fields = OBJECTIVES[name].domain, dict[str, Any]()
+    n_targets = 2 if hard and name == "reg:squarederror" and sometimes("targets", 6) else 1
+    signal = np.column_stack([tables.make_signal(rng, X) for _ in range(n_targets)])
+    if hard:
+        signal = _pick(draw, [np.asarray] * 4 + [np.round, np.sign])(signal)
+    if hard and domain == "real":
+        scales = [1] * 6 + [1e-6, 1e-42, 1e6, 1e30] + [3e37] * (name == "reg:squarederror")
+        signal = signal.clip(-9, 9) * _pick(draw, scales)
+        if n_rows and sometimes("outlier", 8):
+            signal[rng.integers(n_rows)] = -1e9
+    y = tables.make_labels(signal, domain, params.get("num_class", 0))
+    fields["y"] = y if n_targets > 1 else y[:, 0]
+
+    n_weights = n_rows
+    if name in RANKING:
+        fields["qid"] = np.sort(
+            rng.integers(_pick(draw, [1, 3, 10, 40]) + n_rows // 60, size=n_rows)
+        )
+        n_weights = len(np.unique(fields["qid"]))
+    if sometimes("weight", 3):
+        makers = tables.ORDINARY_WEIGHTS | (tables.HARD_WEIGHTS if hard else {})
+        fields["weight"] = _pick(draw, makers.values())(rng, n_weights).astype(np.float32)
+    if sometimes("base_margin", 5):
+        levels = params.get("quantile_alpha") or params.get("expectile_alpha") or 1
+        n_outputs = params.get("num_class") or np.size(levels) * n_targets
+        margins = rng.normal(0, _pick(draw, [0.5, 12] if hard else [0.5]), (n_rows, n_outputs))
+        fields["base_margin"] = (margins if n_outputs > 1 else margins[:, 0]).astype(np.float32)
+    if sometimes("feature_weights", 3):
+        weights = rng.choice([0, 0.1, 1, 5], X.shape[1])
+        weights[rng.integers(X.shape[1])] = 1
+        fields["feature_weights"] = weights.astype(np.float32)
+    if name == "reg:squarederror" and sometimes("custom_loss", 5):
+        fields["custom_loss"] = _pick(draw, CUSTOM_LOSSES)
+    return fields
+
+
+@st.composite
+def setups(
+    draw: st.DrawFn, containers: Sequence[str] = ("array", "array", "column_major", "csr")
+) -> Setup:
+    """Ways to train on any problem: thread counts and containers, with or without a test set."""
+    return Setup(
+        threads=_pick(draw, [1, 2, 3]),
+        container=_pick(draw, containers),
+        held_out=draw(st.booleans()),
+    )

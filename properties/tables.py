@@ -1,0 +1,90 @@
+"""Seeded columns, labels and weights for the strategies.
+
+Hypothesis draws a recipe and NumPy fills it in, so a table of 70,000 rows costs as few draws as
+one of 7, and shrinks as well.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+Maker: TypeAlias = Callable[[np.random.Generator, int], np.ndarray]
+
+_LARGEST = float(np.finfo(np.float32).max)
+_DENORMAL = float(np.finfo(np.float32).smallest_subnormal)
+
+ORDINARY_COLUMNS: dict[str, Maker] = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "few_values": lambda rng, n: rng.integers(-2, rng.integers(10), n),
+    "skewed": lambda rng, n: rng.lognormal(0, 3, n),
+    "rounded": lambda rng, n: rng.normal(0, 8, n).round(),
+    "heavy_values": lambda rng, n: np.where(
+        rng.random(n) < 0.6, rng.choice(rng.normal(size=2), n), rng.normal(size=n)
+    ),
+    "sorted": lambda rng, n: np.sort(rng.random(n)),
+}
+HARD_COLUMNS: dict[str, Maker] = {
+    "constant": lambda rng, n: np.full(n, 7.0),
+    "all_missing": lambda rng, n: np.full(n, np.nan),
+    "denormal": lambda rng, n: rng.integers(-9, 10, n) * _DENORMAL,
+    "signed_zeros": lambda rng, n: rng.choice([-0.0, 0.0, -_DENORMAL, 1.0], n),
+    "extreme": lambda rng, n: rng.choice([-_LARGEST, -1e38, -1e-38, 1e38, _LARGEST], n),
+    "neighbours": lambda rng, n: 1 + rng.integers(-9, 10, n) * 2.0**-23,
+    "about_a_byte": lambda rng, n: rng.permutation(n) % rng.integers(254, 259),
+}
+CATEGORICAL_COLUMNS: dict[str, Maker] = {
+    "few_levels": lambda rng, n: rng.integers(rng.integers(2, 6), size=n),
+    "skewed_levels": lambda rng, n: 3 * (rng.geometric(0.2, n) % 24),
+    "many_levels": lambda rng, n: rng.integers(rng.choice([40, 70, 300]), size=n),
+}
+# These repeat the column before, so that two features tie at every split.
+ECHOES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"copy": np.copy, "mirror": np.negative}
+
+ORDINARY_WEIGHTS: dict[str, Maker] = {
+    "uniform": lambda rng, n: rng.uniform(0.1, 2, n),
+    "counts": lambda rng, n: rng.integers(1, 4, n),
+}
+HARD_WEIGHTS: dict[str, Maker] = {
+    "some_zero": lambda rng, n: np.where(np.arange(n) == 0, 1, rng.integers(3, size=n)),
+    "far_apart": lambda rng, n: 10.0 ** rng.integers(-12, 3, n),
+    "huge": lambda rng, n: rng.uniform(1e20, 1e21, n),
+}
+
+
+def make_table(
+    rng: np.random.Generator, n_rows: int, columns: list[tuple[str, float]]
+) -> np.ndarray:
+    """float32, with a column for each (kind, share of missing values)."""
+    makers = ORDINARY_COLUMNS | HARD_COLUMNS | CATEGORICAL_COLUMNS
+    X = np.zeros((n_rows, len(columns)), np.float32)
+    for at, (kind, missing) in enumerate(columns):
+        if kind in ECHOES and at:
+            X[:, at] = ECHOES[kind](X[:, at - 1])
+        else:
+            X[:, at] = makers.get(kind, makers["normal"])(rng, n_rows)
+            X[rng.random(n_rows) < missing, at] = np.nan
+    return X
+
+
+def make_signal(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
+    """Numbers near 1 in size that follow some columns, their gaps, one interaction and noise."""
+    effects = []
+    for feature in [X.shape[1] - 1, *rng.permutation(X.shape[1])[:5]]:
+        values, rank = np.unique(X[:, feature], return_inverse=True)
+        wave = np.sin(rng.uniform(2, 9) * rank / max(len(values), 1) + rng.uniform(0, 7))
+        effects.append(np.where(np.isnan(X[:, feature]), rng.normal(), wave))
+    return np.sum(effects, axis=0) / 2 + effects[0] * effects[-1] + rng.normal(0, 0.3, len(X))
+
+
+def make_labels(signal: np.ndarray, domain: str, n_classes: int) -> np.ndarray:
+    labels = {
+        "real": lambda: signal,
+        "positive": lambda: np.exp(signal.clip(-5, 5)),
+        "count": lambda: np.floor(np.exp(signal.clip(-5, 5))),
+        "share": lambda: 1 / (1 + np.exp(-signal)),
+        "binary": lambda: signal > 0.3,
+        "class": lambda: np.floor(signal * 1.5) % n_classes,
+        "grade": lambda: np.floor(signal + 1).clip(0, 4),
+    }
+    return labels[domain]().astype(np.float32)

@@ -1,0 +1,27 @@
+"""The libraries that the laws can be aimed at."""
+
+import pkgutil
+
+from properties.targets.base import CAPABILITIES, Fitted, Target
+from properties.targets.xgboost_api import XGBoostApi
+
+__all__ = ["CAPABILITIES", "Fitted", "Target", "XGBoostApi", "load_target"]
+
+_ADAPTERS = {
+    "fastimpl": "properties.targets.engine:Engine",
+    "refimpl": "properties.targets.reference:Reference",
+    "lightgbm": "properties.targets.lightgbm:LightGBM",
+}
+
+
+def load_target(name: str = "fastimpl", device: str = "cpu") -> Target:
+    """`name` is a known library, a module with XGBoost's API, or an adapter as "module:Class"."""
+    path = _ADAPTERS.get(name, name)
+    try:
+        adapter = pkgutil.resolve_name(path) if ":" in path else XGBoostApi
+        return adapter(name, device)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(
+            f"target={name!r} cannot be loaded ({error}); install it, or pass one of "
+            f"{', '.join(_ADAPTERS)}, a module with XGBoost's API or an adapter as 'module:Class'."
+        ) from error

@@ -1,0 +1,101 @@
+"""What the laws ask of a library."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from properties.divergence import Divergence, Skip
+from properties.models import Model
+from properties.problem import Problem, Setup
+
+CAPABILITIES = {
+    "xgboost_api": "XGBoost's Python API",
+    "lockstep": "Lockstep's additions to that API",
+    "exact": "the promise to follow Lockstep's arithmetic to the bit",
+    "threads": "a choice of thread count",
+    "instruction_sets": "a choice of instruction set",
+    "devices": "a choice of device",
+    "sparse": "input in other containers than arrays",
+    "batches": "input in batches",
+    "resume": "resuming from a saved model",
+    "categorical": "categorical features",
+    "ranking": "ranking objectives",
+    "constraints": "monotone and interaction constraints",
+}
+
+
+@dataclass(eq=False)
+class Fitted:
+    """A trained model."""
+
+    problem: Problem
+    setup: Setup
+    model: Model
+    predictor: Callable[[np.ndarray, bool], np.ndarray]  # (X, output_margin)
+    history: dict[str, list[float]] = field(default_factory=dict)  # by "train-rmse" and so on
+    booster: Any = None  # the library's own object
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.predictor(X, False)
+
+    def margins(self, X: np.ndarray) -> np.ndarray:
+        return self.predictor(X, True)
+
+
+class Target:
+    """A library on a device. An adapter lists its capabilities and implements `build`."""
+
+    capabilities: Collection[str] = ()
+    objectives: Collection[str] | None = None  # None for all that the strategies know
+    parameters: Collection[str] | None = None  # likewise
+    library: Any = None  # the module, if it has XGBoost's API
+
+    def __init__(self, name: str, device: str = "cpu") -> None:
+        self.name, self.device = name, device
+        self.forget()
+
+    def build(self, problem: Problem, setup: Setup) -> Fitted:
+        """Train. `setup` leaves its defaults only where the capabilities allow."""
+        raise NotImplementedError
+
+    def version(self) -> str:
+        return getattr(self.library, "__version__", "")
+
+    def devices(self) -> list[str]:
+        """Those that can be used on this machine."""
+        return ["cpu"]
+
+    def locate(self, fits: list[Fitted]) -> Divergence | None:
+        """The first stage at which one of these runs goes wrong, if the target can tell."""
+        return None
+
+    @property
+    def exact(self) -> bool:
+        return "exact" in self.capabilities
+
+    def require(self, *capabilities: str) -> None:
+        if lacking := [CAPABILITIES[c] for c in sorted(capabilities) if c not in self.capabilities]:
+            raise Skip(f"needs {' and '.join(lacking)}")
+
+    def forget(self) -> None:
+        """Start the record of a new example."""
+        self.fits: list[Fitted] = []
+        self.curves: dict[str, list[float]] = {}
+        self.grew_tree, self.difference = False, 0.0
+
+    def fit(self, problem: Problem, setup: Setup = Setup()) -> Fitted:  # noqa: B008
+        """Train, and keep a record for the report."""
+        fitted = self.build(problem, setup)
+        self.fits.append(fitted)
+        self.grew_tree |= fitted.model.has_split
+        return fitted
+
+    def train(self, params: dict[str, Any], data: Any, rounds: int, **options: Any) -> Any:
+        """The library's own `train`, on this device."""
+        self.require("xgboost_api")
+        params = {"device": self.device, "nthread": 1, **params}
+        booster = self.library.train(params, data, rounds, **{"verbose_eval": False, **options})
+        self.grew_tree = self.grew_tree or any("yes=" in tree for tree in booster.get_dump())
+        return booster

@@ -1,0 +1,26 @@
+"""The same values in different containers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+
+def _csr(X: np.ndarray) -> scipy.sparse.csr_matrix:
+    """Zeros are stored; only what is missing is absent."""
+    present = ~np.isnan(X)
+    indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+    return scipy.sparse.csr_matrix((X[present], np.nonzero(present)[1], indptr), X.shape)
+
+
+CONTAINERS: dict[str, Callable[[np.ndarray], Any]] = {
+    "array": np.ascontiguousarray,
+    "csr": _csr,
+    "csc": lambda X: _csr(X).tocsc(),
+    "column_major": np.asfortranarray,
+    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "float64": lambda X: X.astype(np.float64),
+    "frame": pd.DataFrame,
+}

@@ -1,0 +1,46 @@
+"""The adapter for `refimpl`."""
+
+from typing import Any
+
+import refimpl
+from properties.models import read_model
+from properties.problem import Problem, Setup
+from properties.targets.base import Fitted, Target
+
+
+class Reference(Target):
+    capabilities = ("exact", "categorical", "ranking", "constraints")
+
+    def build(self, problem: Problem, setup: Setup) -> Fitted:
+        return fit_reference(problem, setup)
+
+
+def fit_reference(problem: Problem, setup: Setup, **options: Any) -> Fitted:
+    """Of `setup`, only `held_out` means anything here."""
+    rows = {name: getattr(problem, name) for name in ("weight", "qid", "base_margin")}
+    if setup.held_out:
+        options["evals"] = {"test": refimpl.Dataset(problem.unseen_rows(), problem.y, **rows)}
+    model = refimpl.train(
+        problem.params,
+        problem.X,
+        problem.y,
+        problem.rounds,
+        feature_types=problem.feature_types,
+        feature_weights=problem.feature_weights,
+        obj=problem.custom_gradients if problem.custom_loss else None,
+        **rows,
+        **options,
+    )
+    history = {
+        f"{name}-{metric}": list(map(float, values))
+        for name, metrics in model.history.items()
+        for metric, values in metrics.items()
+    }
+    return Fitted(
+        problem,
+        setup,
+        read_model(model),
+        lambda X, output_margin: model.predict(X, output_margin=output_margin),
+        history,
+        model,
+    )

@@ -1,0 +1,125 @@
+"""The adapter for any module with XGBoost's API."""
+
+import importlib
+import os
+import tempfile
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from properties.models import Model, read_model
+from properties.problem import Problem, Setup
+from properties.targets.base import Fitted, Target
+from properties.targets.containers import CONTAINERS
+
+# What each capability calls, beyond `train`, `DMatrix` and `Booster.predict`.
+_NAMES = {"batches": ("DataIter", "QuantileDMatrix"), "resume": ("Booster",)}
+_ALWAYS = {"xgboost_api", "threads", "devices", "sparse", "categorical", "ranking", "constraints"}
+
+
+class XGBoostApi(Target):
+    extra_capabilities: Collection[str] = ()
+
+    def __init__(self, name: str, device: str = "cpu", module: str | None = None) -> None:
+        super().__init__(name, device)
+        self.library = importlib.import_module(module or name)
+        if not (hasattr(self.library, "train") and hasattr(self.library, "DMatrix")):
+            raise ValueError(
+                f"target={name!r} has no `train` and `DMatrix`; pass a module with XGBoost's API, "
+                "or an adapter as 'module:Class'."
+            )
+        found = {c for c, names in _NAMES.items() if all(hasattr(self.library, n) for n in names)}
+        self.capabilities = {*_ALWAYS, *found, *self.extra_capabilities}
+
+    def read(self, booster: Any) -> Model:
+        return read_model(booster)
+
+    def build(self, problem: Problem, setup: Setup) -> Fitted:
+        params = problem.params | {"nthread": setup.threads, "verbosity": 0}
+        params["device"] = setup.device or self.device
+        history: dict[str, list[float]] = {}
+        with ExitStack() as cleanup:
+            data = self._matrix(problem, setup, cleanup)
+            evals = [(data, "train")]
+            if setup.held_out:
+                unseen = replace(problem, X=problem.unseen_rows())
+                evals.append((self._matrix(unseen, setup, cleanup, ref=data), "test"))
+            if setup.used_before is not None:
+                self._train(problem, params | setup.used_before, evals, 1, None, {})
+            booster = None
+            if setup.resume_after:
+                booster = self._train(problem, params, evals, setup.resume_after, None, history)
+                booster = self.library.Booster(model_file=booster.save_raw())
+            rounds = problem.rounds - setup.resume_after
+            booster = self._train(problem, params, evals, rounds, booster, history)
+            del data, evals  # they may hold files in the folder that `cleanup` removes
+
+        def predict(X: np.ndarray, output_margin: bool) -> np.ndarray:
+            matrix = self.library.DMatrix(
+                **self._features(problem, X, setup), nthread=setup.threads
+            )
+            return np.array(booster.predict(matrix, output_margin=output_margin))
+
+        return Fitted(problem, setup, self.read(booster), predict, history, booster)
+
+    def _train(
+        self, problem: Problem, params: dict, evals: list, rounds: int, start: Any, history: dict
+    ) -> Any:
+        result: dict[str, dict[str, list[float]]] = {}
+        booster = self.library.train(
+            params,
+            evals[0][0],
+            rounds,
+            evals=evals,
+            evals_result=result,
+            verbose_eval=False,
+            xgb_model=start,
+            obj=(lambda m, _: problem.custom_gradients(m)) if problem.custom_loss else None,
+        )
+        for name, metrics in result.items():
+            for metric, values in metrics.items():
+                history.setdefault(f"{name}-{metric}", []).extend(map(float, values))
+        return booster
+
+    def _features(self, problem: Problem, X: np.ndarray, setup: Setup) -> dict[str, Any]:
+        return {"data": CONTAINERS[setup.container](X), "feature_types": problem.feature_types}
+
+    def _arguments(self, problem: Problem, setup: Setup) -> dict[str, Any]:
+        names = ("weight", "qid", "base_margin", "feature_weights")
+        fields = {"label": problem.y} | {name: getattr(problem, name) for name in names}
+        return self._features(problem, problem.X, setup) | fields
+
+    def _matrix(self, problem: Problem, setup: Setup, cleanup: ExitStack, ref: Any = None) -> Any:
+        options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
+        if setup.matrix != "DMatrix":
+            options |= {"max_bin": problem.params.get("max_bin", 256), "ref": ref}
+        make = getattr(self.library, setup.matrix)
+        if not setup.batch_ends:
+            return make(**self._arguments(problem, setup), **options)
+        prefix = None
+        if setup.matrix == "ExtMemQuantileDMatrix":
+            prefix = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "cache")
+        ends = pairwise([0, *setup.batch_ends, len(problem.X)])
+        batches = [self._arguments(problem.take(slice(*rows)), setup) for rows in ends]
+        return make(_iterator(self.library, batches, prefix), **options)
+
+
+def _iterator(library: Any, batches: list[dict[str, Any]], cache_prefix: str | None) -> Any:
+    class Batches(library.DataIter):
+        position = 0
+
+        def reset(self) -> None:
+            self.position = 0
+
+        def next(self, input_data: Any) -> bool:
+            if self.position == len(batches):
+                return False
+            input_data(**batches[self.position])
+            self.position += 1
+            return True
+
+    return Batches(cache_prefix=cache_prefix)
