@@ -24,3 +24,12 @@ def keywords_by_position(function: Function) -> Function:
         return function(*args[:n_positional], **extra, **kwargs)
 
     return cast(Function, call)
+
+
+def frame_if_possible(table: Any, columns: list[str] | None = None) -> Any:
+    """`table` as a pandas frame, or as it is where pandas is not installed."""
+    try:
+        import pandas as pd
+    except ImportError:
+        return table
+    return pd.DataFrame(table, columns=columns)

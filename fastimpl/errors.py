@@ -10,6 +10,10 @@ class XGBoostError(ValueError):
     """Raised wherever XGBoost raises the class of this name."""
 
 
+class FileError(XGBoostError, OSError):
+    """A model file could not be read or written. Handlers of either base class catch it."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning, verbosity: int | None = None) -> None:
     """Warn from the user's own line, unless `verbosity`, or else the global setting, is 0."""
     if (get_config()["verbosity"] if verbosity is None else verbosity) == 0:

@@ -2,19 +2,24 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def write_atomically(path: PathLike, content: bytes | bytearray) -> None:
-    """Replace the file at `path`, or the one it links to, keeping its permissions."""
+def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any]) -> None:
+    """Replace the file at `path`, or the one it links to, keeping its permissions.
+
+    `content` is bytes, or buffers to write one after the other.
+    """
+    pieces = [content] if isinstance(content, bytes | bytearray) else content
     path = os.path.expanduser(path)
     mode = os.stat(path).st_mode if os.path.exists(path) else None
     if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced
         with open(path, "wb") as stream:
-            stream.write(content)
+            stream.writelines(pieces)
         return
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
@@ -22,7 +27,7 @@ def write_atomically(path: PathLike, content: bytes | bytearray) -> None:
         with open(draft, "xb") as file:
             if mode is not None:
                 os.chmod(draft, stat.S_IMODE(mode))
-            file.write(content)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)

@@ -10,8 +10,8 @@ from fastimpl.errors import XGBoostError, warn
 from fastimpl.params.kinds import Unsupported
 from fastimpl.params.table import (
     BY_ANY_NAME,
-    LEARNING,
     PARAMETERS,
+    PORTABLE,
     TREES,
     WITHOUT_EFFECT,
     Parameter,
@@ -54,10 +54,20 @@ class Params:
         """What a model file keeps: whatever differs from its default, wherever training runs."""
         defaults = Params({"objective": self.objective})
         return {
-            row.name: getattr(self, row.name)
-            for row in (*TREES, *LEARNING)
-            if getattr(self, row.name) != getattr(defaults, row.name)
+            name: getattr(self, name)
+            for name in PORTABLE
+            if getattr(self, name) != getattr(defaults, name)
         }
+
+    def over(self, stored: "Params", keep_training: bool) -> "Params":
+        """A file's parameters, run as these say. With `keep_training`, these shape new trees."""
+        training = {"eval_metric", *(row.name for row in TREES)} if keep_training else set()
+        kept = {k: v for k, v in self.given.items() if k not in PORTABLE or k in training}
+        return Params({**stored.given, **kept})
+
+    def changes_from(self, other: "Params") -> set[str]:
+        names = {"nthread", *self.given, *other.given}
+        return {name for name in names if getattr(self, name) != getattr(other, name)}
 
     def monotone(self, names: Sequence[str] | None, n_features: int) -> np.ndarray:
         """int8 (features,). Features past the end of a short sequence are free, as in XGBoost."""

@@ -113,4 +113,5 @@ WITHOUT_EFFECT = (
 # fmt: on
 
 PARAMETERS = {row.name: row for row in (*TREES, *LEARNING, *RUNNING, *RESTRICTED)}
+PORTABLE = tuple(row.name for row in (*TREES, *LEARNING))  # those that a model file keeps
 BY_ANY_NAME = {name: row for row in PARAMETERS.values() for name in (row.name, *row.aliases)}

@@ -1,0 +1,245 @@
+"""Hooks that run around each round of `train` and `cv`."""
+
+import os
+import pickle
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastimpl.booster import Booster, Metric
+from fastimpl.compat import keywords_by_position
+from fastimpl.files import PathLike, write_atomically
+from fastimpl.metrics import is_maximised
+
+# By data set and metric, one value per round: a float, or in `cv` the folds' (mean, deviation).
+EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+
+_print_line = partial(print, end="", flush=True)
+
+
+class TrainingCallback:
+    """Override any of the hooks. `epoch` counts from 0 in each call of `train`."""
+
+    EvalsLog: TypeAlias = EvalsLog
+
+    def before_training(self, model: Any) -> Any:
+        """Return the model to train."""
+        return model
+
+    def after_training(self, model: Any) -> Any:
+        """Return the model that `train` should return."""
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        """Return True to stop training."""
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        """Return True to stop training."""
+        return False
+
+
+class CallbackContainer:
+    """Evaluates the model after each round, keeps the `history` and calls the callbacks."""
+
+    def __init__(
+        self,
+        callbacks: Sequence[TrainingCallback],
+        metric: Metric | None = None,
+        output_margin: bool = True,
+        is_cv: bool = False,
+    ) -> None:
+        if not all(isinstance(callback, TrainingCallback) for callback in callbacks):
+            raise TypeError("Each callback must be an instance of `TrainingCallback`.")
+        if metric is not None and not callable(metric):
+            raise TypeError(
+                f"A custom metric must be callable, not {metric!r}; name built-in metrics in the "
+                "parameter eval_metric."
+            )
+        self.callbacks = list(dict.fromkeys(callbacks))
+        self.metric, self.output_margin, self.is_cv = metric, output_margin, is_cv
+        self.history: EvalsLog = OrderedDict()
+
+    def before_training(self, model: Any) -> Any:
+        return self._hand_along(model, "before_training")
+
+    def after_training(self, model: Any) -> Any:
+        return self._hand_along(model, "after_training")
+
+    def before_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
+        return any(hooks.before_iteration(model, epoch, self.history) for hooks in self.callbacks)
+
+    def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
+        if evals or self.is_cv:
+            for data, metric, value in model.evaluate(evals, self.metric, self.output_margin):
+                self.history.setdefault(data, OrderedDict()).setdefault(metric, []).append(value)
+        return any(hooks.after_iteration(model, epoch, self.history) for hooks in self.callbacks)
+
+    def _hand_along(self, model: Any, hook: str) -> Any:
+        for callback in self.callbacks:
+            model = getattr(callback, hook)(model=model)
+            if not hasattr(model, "evaluate"):
+                raise TypeError(f"{type(callback).__name__}.{hook} should return the model.")
+        return model
+
+
+class LearningRateScheduler(TrainingCallback):
+    """Sets the rate to `learning_rates[epoch]`, or its value at `epoch`, after that round."""
+
+    def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
+        if isinstance(learning_rates, Sequence | np.ndarray):
+            learning_rates = learning_rates.__getitem__
+        if not callable(learning_rates):
+            raise TypeError(
+                f"Invalid learning rates {learning_rates!r}; pass a callable or a sequence."
+            )
+        self.learning_rates = learning_rates
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        model.set_param("learning_rate", self.learning_rates(epoch))
+        return False
+
+
+class EarlyStopping(TrainingCallback):
+    """Stops once a metric has gone `rounds` rounds without improving by more than `min_delta`.
+
+    It watches the last metric of the last data set unless told otherwise, and sets the model's
+    `best_iteration` and `best_score`. With `save_best`, later rounds are dropped. Each training
+    starts it afresh, so one object can serve many fits in turn.
+    """
+
+    @keywords_by_position
+    def __init__(
+        self,
+        *,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool | None = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        if not min_delta >= 0:
+            raise ValueError(f"min_delta must be greater or equal to 0, not {min_delta}.")
+        self.rounds, self.metric_name, self.data = rounds, metric_name, data_name
+        self.maximize, self.save_best, self.min_delta = maximize, save_best, min_delta
+        self._start(0)
+
+    def _start(self, first_round: int) -> None:
+        self.starting_round, self.current_rounds = first_round, 0
+        self.stopping_history: EvalsLog = {}
+        self.best_scores: EvalsLog = {}
+
+    def before_training(self, model: Any) -> Any:
+        if self.save_best and not isinstance(model, Booster):
+            raise ValueError("`save_best` is not applicable to `cv`, which returns no model.")
+        self._start(model.num_boosted_rounds())
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if not evals_log:
+            raise ValueError("Must have at least 1 validation dataset for early stopping.")
+        data = _choose(self.data, evals_log, "dataset")
+        metric = _choose(self.metric_name, evals_log[data], "metric")
+        latest = evals_log[data][metric][-1]
+        self.stopping_history.setdefault(data, {}).setdefault(metric, []).append(latest)
+        records = self.best_scores.setdefault(data, {}).setdefault(metric, [])
+        if not records or self._improves(_mean(latest), _mean(records[-1]), metric):
+            records.append(latest)
+            model.set_attr(best_score=_mean(latest), best_iteration=epoch + self.starting_round)
+            self.current_rounds = 0
+        else:
+            self.current_rounds += 1
+        return self.current_rounds >= self.rounds
+
+    def _improves(self, score: float, best: float, metric: str) -> bool:
+        if np.isnan(best):
+            return not np.isnan(score)
+        if is_maximised(metric) if self.maximize is None else self.maximize:
+            return score - self.min_delta > best
+        return best - self.min_delta > score
+
+    def after_training(self, model: Any) -> Any:
+        if not (self.save_best and self.best_scores):
+            return model
+        best = model[: model.best_iteration + 1]
+        best.set_attr(best_iteration=model.best_iteration, best_score=model.best_score)
+        return best
+
+
+class EvaluationMonitor(TrainingCallback):
+    """Hands `logger` a line of metrics every `period` rounds, and after the last one.
+
+    `rank` is ignored: callbacks run in one process only.
+    """
+
+    def __init__(
+        self,
+        rank: int = 0,
+        period: int = 1,
+        show_stdv: bool = False,
+        logger: Callable[[str], None] = _print_line,
+    ) -> None:
+        if period < 1:
+            raise ValueError(f"period={period} is not positive; pass 1 to report every round.")
+        self.period, self.show_stdv, self._logger = period, show_stdv, logger
+        self._unreported: tuple[int, EvalsLog] | None = None
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if evals_log:
+            self._unreported = epoch, evals_log
+            if epoch % self.period == 0:
+                self._report()
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        self._report()
+        return model
+
+    def _report(self) -> None:
+        if self._unreported is None:
+            return
+        (epoch, evals_log), self._unreported = self._unreported, None
+        line = f"[{epoch}]"
+        for data, metrics in evals_log.items():
+            for metric, values in metrics.items():
+                line += f"\t{data}-{metric}:{_mean(values[-1]):.5f}"
+                if self.show_stdv and isinstance(values[-1], tuple):
+                    line += f"+{values[-1][1]:.5f}"
+        self._logger(line + "\n")
+
+
+class TrainingCheckPoint(TrainingCallback):
+    """Saves `directory/name_ROUND.ubj`, or `.pkl`, atomically, every `interval` rounds."""
+
+    default_format = "ubj"
+
+    def __init__(
+        self, directory: PathLike, name: str = "model", as_pickle: bool = False, interval: int = 100
+    ) -> None:
+        if interval < 1:
+            raise ValueError(f"interval={interval} is not positive; pass 1 to save every round.")
+        self._stem = os.path.join(directory, name)
+        self._as_pickle, self._interval = as_pickle, interval
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if epoch and epoch % self._interval == 0:
+            stem = f"{self._stem}_{model.num_boosted_rounds() - 1}"
+            if self._as_pickle:
+                write_atomically(f"{stem}.pkl", pickle.dumps(model))
+            else:
+                model.save_model(f"{stem}.{self.default_format}")
+        return False
+
+
+def _choose(name: str | None, log: dict[str, Any], what: str) -> str:
+    if name and name not in log:
+        raise ValueError(f"No {what} named: {name}; use one of {', '.join(log)}.")
+    return name or next(reversed(log))
+
+
+def _mean(value: float | tuple[float, float]) -> float:
+    return value[0] if isinstance(value, tuple) else value

@@ -1,0 +1,120 @@
+"""Parameters in XGBoost's nested layout: `save_config`, and parts of a model file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fastimpl.errors import XGBoostError
+from fastimpl.model import Model
+from fastimpl.params import Params
+from fastimpl.params.kinds import as_text
+from fastimpl.params.table import BY_ANY_NAME, LEARNING, PARAMETERS, RUNNING, TREES
+
+XGBOOST_VERSION = [3, 4, 1]
+_UNSET_PAIRS = str(2**32 - 1)
+
+_RANKING = [row.name for row in LEARNING if row.name.startswith(("lambdarank_", "ndcg_"))]
+# XGBoost insists on these blocks, each for the objectives whose names start so.
+_OBJECTIVE_BLOCKS = {
+    "reg_loss_param": (
+        ("reg:squarederror", "reg:logistic", "reg:gamma", "binary:logi"),
+        ["scale_pos_weight"],
+    ),
+    "pseudo_huber_param": (("reg:pseudohubererror",), ["huber_slope"]),
+    "quantile_loss_param": (("reg:quantileerror",), ["quantile_alpha"]),
+    "expectile_loss_param": (("reg:expectileerror",), ["expectile_alpha"]),
+    "poisson_regression_param": (("count:poisson",), ["max_delta_step"]),
+    "tweedie_regression_param": (("reg:tweedie",), ["tweedie_variance_power"]),
+    "softmax_multiclass_param": (("multi:",), ["num_class"]),
+    "lambdarank_param": (("rank:",), _RANKING),
+}
+
+
+def write_objective(params: Params) -> dict[str, Any]:
+    record: dict[str, Any] = {"name": params.objective}
+    for block, (prefixes, names) in _OBJECTIVE_BLOCKS.items():
+        if params.objective.startswith(prefixes):
+            values = {name: getattr(params, name) for name in names}
+            record[block] = {
+                k: _UNSET_PAIRS if v is None else as_text(v) for k, v in values.items()
+            }
+    return record
+
+
+def read_objective(record: Mapping[str, Any]) -> dict[str, Any]:
+    raw = {"objective": record["name"]}
+    for block, (_, names) in _OBJECTIVE_BLOCKS.items():
+        raw |= {name: text for name, text in record.get(block, {}).items() if name in names}
+    return {name: text for name, text in raw.items() if text != _UNSET_PAIRS}
+
+
+def write_shape(model: Model, params: Params) -> dict[str, str]:
+    """XGBoost's `learner_model_param`."""
+    return {
+        "base_score": f"[{','.join(map(str, model.base_score))}]",
+        "boost_from_average": as_text(params.boost_from_average and not params.base_score),
+        "num_class": str(params.num_class),
+        "num_feature": str(model.schema.n_features),
+        "num_target": str(1 if params.num_class else model.n_outputs),
+    }
+
+
+def write_forest(model: Model, params: Params) -> dict[str, str]:
+    """XGBoost's `gbtree_model_param`."""
+    size = len(model.rounds[-1]) // model.n_outputs if model.rounds else params.num_parallel_tree
+    return {"num_parallel_tree": str(size), "num_trees": str(sum(map(len, model.rounds)))}
+
+
+def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
+    def texts(*names: str) -> dict[str, str]:
+        rows = (PARAMETERS[name] for name in names if getattr(params, name) is not None)
+        return {
+            spelling: as_text(getattr(params, row.name))
+            for row in rows
+            for spelling in (row.name, *row.aliases)
+        }
+
+    elsewhere = ("seed", "tree_method", "num_parallel_tree")
+    tree = texts(*(row.name for row in TREES if row.name not in elsewhere))
+    columns = model.schema.names, model.schema.n_features
+    if model.schema.n_features:
+        monotone = params.monotone(*columns).tolist() if params.monotone_constraints else ()
+        groups = params.interaction_groups(*columns)
+        tree["monotone_constraints"] = f"({','.join(map(str, monotone))})"
+        tree["interaction_constraints"] = json.dumps(groups) if groups else ""
+    learner = {
+        "generic_param": texts("seed", *(row.name for row in RUNNING)),
+        "gradient_booster": {
+            "gbtree_model_param": write_forest(model, params) | texts("num_parallel_tree"),
+            "gbtree_train_param": texts("process_type", "tree_method"),
+            "name": "gbtree",
+            "tree_train_param": tree,
+        },
+        "learner_model_param": write_shape(model, params),
+        "learner_train_param": texts(
+            "booster", "disable_default_eval_metric", "multi_strategy", "objective"
+        ),
+        "metrics": [{"name": name} for name in metrics],
+        "objective": write_objective(params),
+    }
+    return json.dumps({"learner": learner, "version": XGBOOST_VERSION}, sort_keys=True)
+
+
+def read_config(text: str) -> dict[str, Any]:
+    """Raw parameters from `save_config`, ours or XGBoost's."""
+    try:
+        learner = json.loads(text)["learner"]
+        blocks = ("generic_param", "gradient_booster", "learner_train_param")
+        raw = {name: value for block in blocks for name, value in _settings(learner[block])}
+        raw["eval_metric"] = [metric["name"] for metric in learner["metrics"]]
+        return raw | read_objective(learner["objective"])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise XGBoostError(f"config is not what save_config returns: {error!r}.") from None
+
+
+def _settings(block: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in block.items():
+        if isinstance(value, dict):
+            yield from _settings(value)
+        elif name in BY_ANY_NAME and name != "updater":  # that follows from the tree method
+            yield BY_ANY_NAME[name].name, value

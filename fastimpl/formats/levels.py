@@ -1,0 +1,78 @@
+"""Category levels as XGBoost stores them, which lets it match frames by value too."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastimpl.data.schema import Level, Schema
+from fastimpl.tree.packing import require
+
+_INTEGER_TYPES = dict(enumerate(map(np.dtype, "bBhHiIqQ"), start=9))
+_TYPE_NUMBERS = {dtype.name: number for number, dtype in _INTEGER_TYPES.items()}
+_SIGNED_ORDER = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost compares signed characters
+
+
+def is_storable(levels: Sequence[Level]) -> bool:
+    """XGBoost knows text and integers only."""
+    kinds = set(map(type, levels))
+    return kinds == {str} or (kinds == {int} and all(-(2**63) <= int(v) < 2**63 for v in levels))
+
+
+def write_levels(schema: Schema) -> dict[str, Any]:
+    """The storable ones."""
+    stored = {column: levels for column, levels in schema.levels.items() if is_storable(levels)}
+    n_columns = schema.n_features if stored else 0
+    columns = [{"offsets": np.empty(0, np.int32), "values": np.empty(0, np.int8)}] * n_columns
+    orders: list[int] = []
+    sizes = np.zeros(n_columns + bool(stored), np.int32)
+    for column in sorted(stored):
+        columns[column], keys = _write_column(stored[column], schema.level_dtypes.get(column))
+        orders += sorted(range(len(keys)), key=keys.__getitem__)
+        sizes[column + 1] = len(keys)
+    return {
+        "enc": columns,
+        "feature_segments": sizes.cumsum(dtype=np.int32),
+        "sorted_idx": np.array(orders, np.int32),
+    }
+
+
+def _write_column(levels: Sequence[Any], dtype: str | None) -> tuple[dict[str, Any], Sequence[Any]]:
+    """The record, and keys that sort as XGBoost sorts the levels."""
+    if not isinstance(levels[0], str):
+        number = _TYPE_NUMBERS.get(dtype or "", _TYPE_NUMBERS["int64"])
+        values = np.array(levels, np.int64)
+        if not np.array_equal(values, values.astype(_INTEGER_TYPES[number])):
+            number = _TYPE_NUMBERS["int64"]
+        # Unsigned levels wider than a byte are stored in the signed type of the same width.
+        kind = _INTEGER_TYPES[number]
+        stored = values.astype(kind if kind.itemsize == 1 else f"i{kind.itemsize}")
+        return {"type": number, "values": stored}, levels
+    texts = [level.encode() for level in levels]
+    record = {
+        "offsets": np.cumsum([0, *map(len, texts)], dtype=np.int32),
+        "values": np.frombuffer(b"".join(texts), np.int8),
+    }
+    return record, [text.translate(_SIGNED_ORDER) for text in texts]
+
+
+def read_levels(stored: Mapping[str, Any]) -> tuple[dict[str, list[Level]], dict[str, str]]:
+    """The levels and their integer types, by column number, as `Schema.from_plain` takes them."""
+    records = {
+        str(f): record
+        for f, record in enumerate(stored["enc"])
+        if record.get("offsets") or record["values"]
+    }
+    dtypes = {f: _INTEGER_TYPES[r["type"]].name for f, r in records.items() if "type" in r}
+    return {f: _read_column(record) for f, record in records.items()}, dtypes
+
+
+def _read_column(record: Mapping[str, Any]) -> list[Level]:
+    if "offsets" not in record:
+        values = np.array([value % 2**64 for value in record["values"]], np.uint64)
+        return values.astype(_INTEGER_TYPES[record["type"]]).tolist()
+    text = np.fromiter(record["values"], np.int16).astype(np.uint8).tobytes()
+    spans = list(pairwise(record["offsets"]))
+    require(all(0 <= a <= b <= len(text) for a, b in spans), "a category's text is out of place")
+    return [text[a:b].decode() for a, b in spans]

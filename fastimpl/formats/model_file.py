@@ -1,0 +1,189 @@
+"""Model files: XGBoost's document, as JSON or UBJSON, with one more entry that XGBoost skips."""
+
+import json
+import os
+import re
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastimpl.data.schema import Schema
+from fastimpl.errors import FileError, XGBoostError, warn
+from fastimpl.files import PathLike, write_atomically
+from fastimpl.formats import configuration, ubjson
+from fastimpl.formats.levels import is_storable, read_levels, write_levels
+from fastimpl.model import Model, initial_score
+from fastimpl.objectives import make_objective
+from fastimpl.params import Params, parse_params
+from fastimpl.params.table import MAX_OUTPUTS, PORTABLE
+from fastimpl.tree.packing import pack, require, unpack
+
+FORMAT_VERSION = 1
+
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+def save(model: Model, params: Params, path: PathLike) -> None:
+    """In the format that the name ends with."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"fname must be a string or os PathLike, not {type(path).__name__}.")
+    form = os.path.splitext(path)[1][1:].lower()
+    if form not in ("json", "ubj"):
+        form = "ubj"
+        warn("Saving model in the UBJSON format as default; end the name in .json or .ubj.")
+    try:
+        write_atomically(path, encode(model, params, form))
+    except OSError as error:
+        raise FileError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def load(source: PathLike | bytes | bytearray) -> tuple[Model, Params]:
+    """From a path or a file's content, in either format whatever its name."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return decode(bytes(source), "the buffer")
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"Unknown file type: {type(source).__name__}; pass a path or bytes.")
+    try:
+        with open(os.path.expanduser(source), "rb") as file:
+            raw = file.read()
+    except OSError as error:
+        raise FileError(error.errno, error.strerror, os.fspath(source)) from None
+    return decode(raw, repr(os.fspath(source)))
+
+
+def encode(model: Model, params: Params, form: str) -> bytearray:
+    if form == "ubj":
+        return ubjson.dumps(_write_document(model, params))
+    if form != "json":
+        raise XGBoostError(f"Unknown model format: {form!r}; pass 'ubj' or 'json'.")
+    import orjson
+
+    return bytearray(
+        orjson.dumps(_write_document(model, params), option=orjson.OPT_SERIALIZE_NUMPY)
+    )
+
+
+def decode(raw: bytes, label: str) -> tuple[Model, Params]:
+    try:
+        return _read_document(_parse(raw))
+    except _MALFORMED as error:
+        fault = str(error) if isinstance(error, ValueError) else f"it is malformed ({error!r})"
+        raise XGBoostError(f"Cannot load a model from {label}: {fault:.400}") from None
+
+
+def _parse(raw: bytes) -> Any:
+    if not re.match(rb'\s*\{\s*"', raw):
+        require(raw[:1] in b"{", "it is neither JSON nor UBJSON")
+        return ubjson.loads(raw)
+    import orjson
+
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        return json.loads(raw)  # XGBoost writes NaN and Infinity, which strict JSON lacks
+
+
+def _write_document(model: Model, params: Params) -> dict[str, Any]:
+    schema, trees = model.schema, model.trees
+    biases = {key: np.array(values, np.float32) for key, values in model.objective_state.items()}
+    learner = {
+        "attributes": dict(sorted(model.attributes.items())),
+        "feature_names": list(schema.names or ()),
+        "feature_types": list(schema.types or ()),
+        "gradient_booster": {
+            "model": {
+                "cats": write_levels(schema),
+                "gbtree_model_param": configuration.write_forest(model, params),
+                "iteration_indptr": [0, *accumulate(map(len, model.rounds))],
+                "tree_info": [int(tree.output) for tree in trees],
+                "trees": pack(trees, schema.n_features),
+            },
+            "name": "gbtree",
+        },
+        "learner_model_param": configuration.write_shape(model, params),
+        "objective": configuration.write_objective(params) | biases,
+    }
+    state = {
+        "estimator": model.estimator,
+        "levels": {f: levels for f, levels in schema.levels.items() if not is_storable(levels)},
+        "params": params.portable(),
+    }
+    # As text, the state keeps its float64 values and its big integers in both formats.
+    ours = {"format_version": FORMAT_VERSION, "state": json.dumps(state, sort_keys=True)}
+    return {"learner": learner, "lockstep": ours, "version": configuration.XGBOOST_VERSION}
+
+
+def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
+    state = _read_state(document)
+    learner = document["learner"]
+    booster, shape = learner["gradient_booster"], learner["learner_model_param"]
+    require(booster["name"] == "gbtree", f"booster={booster['name']!r} is not supported")
+    forest = booster["model"]
+    require(
+        not booster.get("weight_drop") and not forest.get("weight_drop"), "dart is not supported"
+    )
+
+    raw = configuration.read_objective(learner["objective"])
+    raw |= {"num_class": shape["num_class"]}
+    if state:
+        raw |= {name: value for name, value in state["params"].items() if name in PORTABLE}
+    else:
+        raw["num_parallel_tree"] = forest["gbtree_model_param"].get("num_parallel_tree")
+        if shape.get("boost_from_average") == "0" and not forest["trees"]:
+            raw["base_score"] = shape["base_score"]
+    params = parse_params(raw)
+    n_outputs = params.num_class or int(shape.get("num_target", 1))
+    require(1 <= n_outputs <= MAX_OUTPUTS, f"it has {n_outputs} outputs, not 1 to {MAX_OUTPUTS}")
+
+    levels, level_dtypes = read_levels(forest.get("cats", {"enc": []}))
+    plain_schema = {
+        "n_features": int(shape["num_feature"]),
+        "names": learner.get("feature_names"),
+        "types": learner.get("feature_types"),
+        "levels": levels | state.get("levels", {}),
+        "level_dtypes": level_dtypes,
+    }
+    schema = Schema.from_plain(plain_schema)
+    attributes = dict(learner.get("attributes", {}))
+    require(all(type(value) is str for value in attributes.values()), "an attribute is not text")
+
+    objective = make_objective(params)
+    biases = {k: list(v) for k, v in learner["objective"].items() if k in ("ti+", "tj-")}
+    objective.load_state(biases)
+    base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
+    rounds = _read_rounds(forest, schema.n_features, n_outputs)
+    estimator = dict(state.get("estimator", {}))
+    return Model(schema, base_score, rounds, attributes, objective.state(), estimator), params
+
+
+def _read_state(document: dict[str, Any]) -> dict[str, Any]:
+    """Empty for a file that XGBoost wrote."""
+    if "lockstep" not in document:
+        return {}
+    version = document["lockstep"]["format_version"]
+    require(
+        version in range(1, FORMAT_VERSION + 1),
+        f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade",
+    )
+    return json.loads(document["lockstep"]["state"])
+
+
+def _read_rounds(forest: dict[str, Any], n_features: int, n_outputs: int) -> list[list[Any]]:
+    records, outputs = forest["trees"], list(forest["tree_info"])
+    declared = forest["gbtree_model_param"]
+    require(len(records) == len(outputs) == int(declared["num_trees"]), "trees are missing")
+    require(
+        all(type(output) is int and 0 <= output < n_outputs for output in outputs),
+        "a tree adds to an unknown output",
+    )
+    require(
+        [record["id"] for record in records] == list(range(len(records))), "trees are misplaced"
+    )
+    per_round = n_outputs * int(declared.get("num_parallel_tree", 1))
+    bounds = forest.get("iteration_indptr") or range(0, len(records) + 1, per_round)
+    spans = list(pairwise(bounds))
+    is_whole = all(a < b and (b - a) % n_outputs == 0 for a, b in spans)
+    trees = unpack(records, outputs, n_features)
+    require(bounds[0] == 0 and bounds[-1] == len(trees) and is_whole, "its rounds are not whole")
+    return [trees[a:b] for a, b in spans]

@@ -1,0 +1,81 @@
+"""SHAP values, from this library or from the `shap` package."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastimpl.booster import booster_of
+from fastimpl.data.matrix import DMatrix
+from fastimpl.prediction import Scorer
+from fastimpl.tree.tree import Tree
+
+
+def shap_values(
+    model: Any,
+    X: Any,
+    *,
+    X_background: Any = None,
+    output_margin: bool = False,
+    iteration_range: Sequence[int] | None = None,
+    missing: float | None = None,
+    validate_features: bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`(values, bias)` of a booster or an estimator. They always add up to the margin."""
+    booster = booster_of(model)
+    if X_background is not None:
+        raise NotImplementedError("`X_background` is not supported; see `shap_model`.")
+    if isinstance(X, DMatrix):
+        if missing is not None:
+            raise ValueError("`missing` must not be specified when `X` is a DMatrix.")
+    elif model is booster:
+        X = DMatrix(X, missing=missing)
+    else:
+        X = model._prediction_matrix(X, missing)
+    both = booster.predict(
+        X,
+        pred_contribs=True,
+        validate_features=validate_features and (model is booster or bool(X.feature_names)),
+        iteration_range=_rounds(model, iteration_range),
+    )
+    return both[..., :-1], both[..., -1]
+
+
+def shap_model(model: Any) -> dict[str, Any]:
+    """A booster or an estimator with numeric splits, as `shap.TreeExplainer` takes it.
+
+    The explainer accounts for the margin, and knows NaN alone as missing.
+    """
+    booster = booster_of(model)
+    scorer = Scorer(booster.model, booster.params, _rounds(model, None))
+    if any(len(tree.categories) for tree in scorer.trees):
+        raise ValueError("shap cannot follow categorical splits; use `shap_values`.")
+    is_logistic = booster.params.objective in ("binary:logistic", "reg:logistic")
+    return {
+        "trees": [_shap_tree(tree, scorer.n_outputs) for tree in scorer.trees],
+        "base_offset": scorer.intercept.astype(np.float64),
+        "input_dtype": np.float32,
+        "tree_output": "log_odds" if is_logistic else "raw_value",
+    }
+
+
+def _shap_tree(tree: Tree, n_outputs: int) -> dict[str, np.ndarray]:
+    nodes = tree.nodes
+    values = np.zeros((len(nodes), n_outputs))
+    values[:, tree.output] = np.where(nodes["left"] < 0, nodes["value"], 0)
+    return {
+        "children_left": nodes["left"],
+        "children_right": nodes["right"],
+        "children_default": np.where(nodes["default_left"], nodes["left"], nodes["right"]),
+        "features": nodes["feature"],
+        # shap sends equal values left.
+        "thresholds": np.nextafter(nodes["value"].astype(np.float64), -np.inf),
+        "values": values,
+        "node_sample_weight": nodes["cover"].astype(np.float64),
+    }
+
+
+def _rounds(model: Any, given: Sequence[int] | None) -> Sequence[int]:
+    """An estimator stops at its best round."""
+    is_estimator = hasattr(model, "get_booster")
+    return model._get_iteration_range(given) if is_estimator else given or (0, 0)

@@ -1,0 +1,54 @@
+"""Custom objectives as classes. The built-in ones are in `fastimpl.objectives`."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fastimpl.errors import XGBoostError, warn
+
+
+class Objective(ABC):
+    """A custom objective that is also told the number of the round."""
+
+    @abstractmethod
+    def __call__(self, iteration: int, y_pred: np.ndarray, dtrain: Any) -> tuple[Any, Any]:
+        """The gradients and Hessians at the margins `y_pred`, in their shape."""
+
+
+class TreeObjective(Objective):
+    def split_grad(self, iteration: int, grad: Any, hess: Any) -> tuple[Any, Any] | None:
+        """Must return None: other gradients for choosing splits need vector leaves."""
+        return None
+
+
+def call_objective(
+    function: Any, iteration: int, margins: np.ndarray, dtrain: Any
+) -> tuple[Any, Any]:
+    if not isinstance(function, Objective):
+        return function(margins, dtrain)
+    grad, hess = function(iteration, margins, dtrain)
+    if isinstance(function, TreeObjective) and function.split_grad(iteration, grad, hess):
+        raise XGBoostError("split_grad needs vector leaves, which are not supported; return None.")
+    return grad, hess
+
+
+def read_gradient(values: Any, name: str, shape: tuple[int, int]) -> np.ndarray:
+    """A custom objective's gradients or Hessians, as host float32 (rows, outputs)."""
+    if values is None:
+        raise TypeError(f"{name} is missing; pass both grad and hess.")
+    with np.errstate(over="ignore"):
+        array = np.asarray(values.get() if _is_on_device(values) else values, np.float32, "C")
+    is_flat = array.size == shape[0] * shape[1] and array.shape in ((array.size,), (array.size, 1))
+    if array.shape != shape and not is_flat:
+        raise XGBoostError(
+            f"{name} has shape {array.shape}; the number of columns in gradient should be equal "
+            f"to the number of targets or classes, so pass {shape}."
+        )
+    if array.shape != shape and shape[1] > 1:
+        warn(f"The shape of the gradient and hessian should be {shape}, not flat.", FutureWarning)
+    return array.reshape(shape)
+
+
+def _is_on_device(values: Any) -> bool:
+    return hasattr(values, "__cuda_array_interface__")

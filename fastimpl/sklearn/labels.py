@@ -1,0 +1,88 @@
+"""Class labels of any type, as the numbers that training needs and back."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import column_or_1d
+
+from fastimpl.data.block import to_host
+from fastimpl.errors import XGBoostError
+from fastimpl.params.table import MAX_OUTPUTS
+
+
+def read_labels(y: Any) -> np.ndarray:
+    """(rows,), or (rows, labels) for several yes-or-no labels."""
+    y = y.collect() if hasattr(y, "collect") else y
+    y = y.to_numpy() if hasattr(y, "to_numpy") else y
+    y = y.toarray() if sparse.issparse(y) else np.asarray(to_host(y))
+    if y.dtype == object and set(map(type, y.flat)) != {str}:
+        kinds = set(map(type, y.flat))
+        if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+            if not all(issubclass(kind, str) for kind in kinds):
+                names = " and ".join(sorted(kind.__name__ for kind in kinds))
+                raise ValueError(f"Unknown label type: y holds {names}; pass strings or numbers.")
+        y = np.array(y.tolist())
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise ValueError("Input y contains NaN or infinity; drop the rows that have no label.")
+    if y.dtype.kind not in "biufUSOM" or (y.dtype.kind == "f" and (y != np.floor(y)).any()):
+        raise ValueError(f"Unknown label type: continuous {y.dtype}; use a regressor for such a y.")
+    return y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
+
+
+def find_classes(y: np.ndarray, num_class: int) -> np.ndarray:
+    """Ascending. Numbers that fit 0 to `num_class` - 1, or 0 and 1, stand for themselves."""
+    classes = np.array(sorted(set(y.flat)), object) if y.dtype == object else np.unique(y)
+    numbered = np.arange(max(num_class, len(classes), 2))
+    if classes.dtype.kind in "iuf" and np.isin(classes, numbered).all():
+        classes = numbered
+    elif classes.dtype.kind == "b":
+        classes = np.array([False, True])
+    if y.ndim == 2 and not np.array_equal(classes, [0, 1]):
+        raise ValueError("A y with several columns must hold 0 and 1; fit other ones one by one.")
+    if not 2 <= len(classes) <= MAX_OUTPUTS or num_class not in (0, 1, len(classes)):
+        wanted = f"num_class={num_class}" if num_class else f"2 to {MAX_OUTPUTS:,}"
+        raise ValueError(f"y has {len(classes)} class(es), but the classifier needs {wanted}.")
+    return classes
+
+
+def encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each label's place in `classes`."""
+    if y.dtype == object or y.dtype.kind != classes.dtype.kind:
+        places = {label: place for place, label in enumerate(classes.tolist())}
+        if y.dtype == object:
+            codes = np.array([places.get(label, -1) for label in y.flat], np.int32)
+        else:
+            distinct, which = np.unique(y, return_inverse=True)
+            codes = np.array([places.get(label, -1) for label in distinct.tolist()])[which]
+        unknown = codes.reshape(y.shape) < 0
+    else:
+        codes = np.searchsorted(classes[:-1], y)
+        unknown = classes[codes] != y
+    if unknown.any():
+        raise ValueError(
+            f"Invalid classes: y holds {y[unknown].tolist()[0]!r}, which is not among the "
+            f"model's classes, {classes}."
+        )
+    return codes.reshape(y.shape)
+
+
+def write_classes(classes: np.ndarray) -> dict[str, Any]:
+    """For a model file; nothing where classes are their own numbers."""
+    if classes.dtype.kind == "i" and np.array_equal(classes, np.arange(len(classes))):
+        return {}
+    is_text = classes.dtype.kind in "SM"
+    kind = classes.dtype.kind if classes.dtype.kind in "US" else classes.dtype.name
+    return {"classes": (classes.astype(str) if is_text else classes).tolist(), "class_type": kind}
+
+
+def read_classes(notes: dict[str, Any], n_classes: int) -> np.ndarray:
+    if "classes" not in notes:
+        return np.arange(n_classes)
+    try:
+        kind = np.dtype(notes["class_type"])
+        if kind.itemsize <= 8 and len(notes["classes"]) == n_classes:
+            return np.array(notes["classes"], kind).reshape(n_classes)
+    except (ValueError, TypeError, LookupError, OverflowError, SyntaxError):
+        pass
+    raise XGBoostError("The model file's class labels are malformed.")

@@ -1,0 +1,167 @@
+"""`train` and `cv`: the loop over rounds."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from numbers import Integral
+from typing import Any
+
+from fastimpl.booster import Booster, CustomObjective, Evals, Metric, ModelSource, require_matrix
+from fastimpl.callback import (
+    CallbackContainer,
+    EarlyStopping,
+    EvalsLog,
+    EvaluationMonitor,
+    TrainingCallback,
+)
+from fastimpl.compat import frame_if_possible, keywords_by_position
+from fastimpl.folds import CVPack, Folds, split_matrix
+from fastimpl.params import RawParams
+from fastimpl.progress import Progress
+
+__all__ = ["CVPack", "cv", "train"]
+
+
+@keywords_by_position
+def train(
+    params: RawParams,
+    dtrain: Any,
+    num_boost_round: int = 10,
+    *,
+    evals: Evals | None = None,
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: EvalsLog | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: Booster | ModelSource | None = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: Metric | None = None,
+) -> Booster:
+    """Boost `num_boost_round` rounds, from nothing or from a copy of `xgb_model`.
+
+    Each (matrix, name) of `evals` is scored after every round: into `evals_result`, for early
+    stopping, and aloud every `verbose_eval` rounds. `obj(margins, dtrain)` returns gradients and
+    Hessians; `custom_metric(predictions, matrix)` returns (name, value) or a list of such pairs.
+
+    An exception that ends the loop, Ctrl-C included, has the finished rounds as its `booster`.
+    """
+    evals = list(evals or ())
+    require_matrix(dtrain, "dtrain")
+    for matrix, _ in evals:
+        require_matrix(matrix, "evals")
+        matrix.check_reference(dtrain)
+    if len({name for _, name in evals}) < len(evals):
+        raise ValueError("Two sets in evals have the same name; give each its own.")
+    booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
+    if num_boost_round:  # an earlier fit's best round would hide the new ones from estimators
+        booster.set_attr(best_iteration=None, best_score=None)
+
+    progress = Progress(num_boost_round, booster.params.verbosity)
+    standard = _standard_callbacks(progress, verbose_eval, False, early_stopping_rounds, maximize)
+    hooks = CallbackContainer([*(callbacks or ()), *standard], custom_metric, callable(obj))
+    booster = hooks.before_training(booster)
+    try:
+        _run_rounds(booster, hooks, progress, num_boost_round, dtrain, evals, obj)
+    except BaseException as error:
+        vars(error)["booster"] = booster.reset()
+        raise
+    finally:
+        if evals_result is not None:
+            evals_result.update(hooks.history)
+    return hooks.after_training(booster).reset()
+
+
+@keywords_by_position
+def cv(
+    params: RawParams,
+    dtrain: Any,
+    num_boost_round: int = 10,
+    *,
+    nfold: int = 3,
+    stratified: bool = False,
+    folds: Any = None,
+    metrics: str | Sequence[str] = (),
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    fpreproc: Callable[..., Any] | None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    shuffle: bool = True,
+    custom_metric: Metric | None = None,
+) -> Any:
+    """Cross-validate: each round's mean and deviation of every metric, over the folds.
+
+    `folds` is a scikit-learn splitter or (train rows, test rows) pairs. Otherwise there are `nfold`
+    of them, and queries stay whole. `fpreproc(dtrain, dtest, params)` returns those three, changed
+    for one fold. The result is a pandas frame where pandas is installed and `as_pandas` holds, or
+    else a dict of lists. After early stopping it ends with the best round.
+    """
+    require_matrix(dtrain, "dtrain")
+    pairs = list(params.items() if hasattr(params, "items") else params)
+    settings = dict(pairs)
+    named = [value for name, value in pairs if name == "eval_metric"]
+    if metrics or len(named) > 1:
+        settings["eval_metric"] = metrics or named
+    packs = [
+        CVPack(*(fpreproc(*fold, dict(settings)) if fpreproc else (*fold, settings)))
+        for fold in split_matrix(dtrain, nfold, stratified, folds, shuffle, seed)
+    ]
+
+    progress = Progress(num_boost_round, packs[0].bst.params.verbosity)
+    standard = _standard_callbacks(
+        progress, verbose_eval, show_stdv, early_stopping_rounds, maximize
+    )
+    hooks = CallbackContainer([*(callbacks or ()), *standard], custom_metric, callable(obj), True)
+    model = hooks.before_training(Folds(packs))
+    stopped = _run_rounds(model, hooks, progress, num_boost_round, dtrain, None, obj)
+    end = model.best_iteration + 1 if stopped and model.attr("best_iteration") else None
+    hooks.after_training(model)
+    table = {
+        f"{data}-{metric}-{statistic}": [pair[which] for pair in values[:end]]
+        for data, log in hooks.history.items()
+        for metric, values in log.items()
+        for which, statistic in enumerate(("mean", "std"))
+    }
+    return frame_if_possible(table) if as_pandas else table
+
+
+def _standard_callbacks(
+    progress: Progress,
+    verbose_eval: bool | int | None,
+    show_stdv: bool,
+    early_stopping_rounds: int | None,
+    maximize: bool | None,
+) -> list[TrainingCallback]:
+    callbacks: list[TrainingCallback] = []
+    if verbose_eval:
+        callbacks.append(EvaluationMonitor(0, int(verbose_eval), show_stdv, progress.write))
+    if early_stopping_rounds:
+        callbacks.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
+    return callbacks
+
+
+def _run_rounds(
+    model: Any,
+    hooks: CallbackContainer,
+    progress: Progress,
+    n_rounds: int,
+    dtrain: Any,
+    evals: Evals | None,
+    obj: CustomObjective | None,
+) -> bool:
+    """Whether a callback stopped the training."""
+    if not isinstance(n_rounds, Integral) or n_rounds < 0:
+        raise ValueError(f"Cannot boost {n_rounds!r} rounds; pass a whole number, 0 or more.")
+    with closing(progress):
+        for epoch in range(n_rounds):
+            if hooks.before_iteration(model, epoch, dtrain, evals):
+                return True
+            model.update(dtrain, epoch, obj)
+            if hooks.after_iteration(model, epoch, dtrain, evals):
+                return True
+            progress.advance(epoch + 1)
+    return False
