@@ -45,7 +45,9 @@ class GpuBins:
             return
         # Whether a column that fills 8 or 16 bits has missing values shows only in the attempt.
         for bits in 8, 16, 32:
-            if cuts.n_bins.max(initial=0) <= 2**bits and self._bin_dense(block, cut_arguments, bits):
+            if cuts.n_bins.max(initial=0) <= 2**bits and self._bin_dense(
+                block, cut_arguments, bits
+            ):
                 break
 
     @property
@@ -58,7 +60,9 @@ class GpuBins:
         self._row_starts, self._columns = map(launcher.upload, (block.indptr, block.indices))
         self._words: Buffer = launcher.upload(block.values)
         groups = launcher.groups_for(self.n_entries)
-        launcher.run("bin_sparse", groups, *cut_arguments, self._columns, self.n_entries, self._words)
+        launcher.run(
+            "bin_sparse", groups, *cut_arguments, self._columns, self.n_entries, self._words
+        )
 
     def _bin_dense(self, block: Any, cut_arguments: tuple[Buffer, ...], bits: int) -> bool:
         launcher = self.launcher
@@ -69,7 +73,9 @@ class GpuBins:
         for first, n_rows, dense in slabs(launcher, block):
             layout = first, n_rows, self.n_features, bits, self.row_words
             groups = launcher.groups_for(n_rows * self.row_words)
-            launcher.run("bin_dense", groups, *cut_arguments, *dense, *layout, self._words, too_narrow)
+            launcher.run(
+                "bin_dense", groups, *cut_arguments, *dense, *layout, self._words, too_narrow
+            )
         return not launcher.download(too_narrow, np.int32, 1)[0]
 
     def decode(self) -> Block:

@@ -37,7 +37,9 @@ def compile_cuda(source: str, architecture: str, output: str = "CUBIN") -> bytes
     try:
         program = nvrtc.createProgram(source, "lockstep.cu", [], [])
     except (ImportError, RuntimeError) as error:
-        raise DeviceError(f"CUDA needs NVRTC, which failed to load ({error}); {_INSTALL}.") from None
+        raise DeviceError(
+            f"CUDA needs NVRTC, which failed to load ({error}); {_INSTALL}."
+        ) from None
     try:
         nvrtc.compileProgram(program, options)
         return getattr(nvrtc, f"get{output}")(program)

@@ -53,7 +53,9 @@ class _Batch:
         )
         self._has_missing = launcher.upload(np.zeros(n_columns, np.int32))
         arguments = *dense, first_column, n_columns, n_rows, row_weights, weighted
-        launcher.run("make_keys", launcher.groups_for(size), *arguments, *current, self._has_missing)
+        launcher.run(
+            "make_keys", launcher.groups_for(size), *arguments, *current, self._has_missing
+        )
         for shift in range(0, 32, 4):
             self._count("sort_by_digit", _DIGITS, shift, weighted, *current, *spare)
             self._apply("sort_by_digit", shift, weighted, *current, *spare)

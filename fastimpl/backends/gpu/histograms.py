@@ -13,7 +13,7 @@ _WIDEST_SPAN = 32  # words: a warp's read of one row
 _FEWEST_ROWS = 1024  # in a slice
 
 
-def shares(bins: GpuBins, features: np.ndarray | None) -> np.ndarray:
+def shares(bins: GpuBins, features: np.ndarray) -> np.ndarray:
     """A Share of kernels/histograms.c for each group, as int32 (groups, 6)."""
     spans = np.array(_spans(bins, features), np.int64).reshape(-1, 4)
     n_words = spans[:, 1]
@@ -25,7 +25,7 @@ def shares(bins: GpuBins, features: np.ndarray | None) -> np.ndarray:
     return np.column_stack([spans[span], slices, n_slices[span]]).astype(np.int32)
 
 
-def _spans(bins: GpuBins, features: np.ndarray | None) -> list[tuple[int, int, int, int]]:
+def _spans(bins: GpuBins, features: np.ndarray) -> list[tuple[int, int, int, int]]:
     """Runs of a row's words whose cells fit shared memory, unless a single word's do not."""
     if not bins.bits:
         return [(0, min(bins.n_entries // max(bins.n_rows, 1) + 1, _WIDEST_SPAN), 0, bins.n_cells)]
@@ -35,7 +35,7 @@ def _spans(bins: GpuBins, features: np.ndarray | None) -> list[tuple[int, int, i
     spans, first = [], 0
     while first < bins.row_words:
         end = min(max(reach[first], first + 1), first + _WIDEST_SPAN)
-        if features is None or features[edges[first] : edges[end]].any():
+        if features[edges[first] : edges[end]].any():
             spans.append((first, end - first, cells[first], cells[end] - cells[first]))
         first = end
     return spans

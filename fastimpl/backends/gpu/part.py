@@ -4,7 +4,6 @@ A batch of nodes costs the same few launches whatever its size, and one wait, fo
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,16 @@ class GpuPart(GpuScores):
 
     def __init__(self, bins: GpuBins, rows: RowData) -> None:
         super().__init__(bins.launcher, bins.n_rows, rows)
-        self._bins = bins
         self._first_row = rows.first_row
-        self._has_levels = bool(bins.cuts.categorical.any())
-        self._pool = HistogramPool(bins.launcher, bins.n_cells, bins.n_features)
         self._scratch: dict[str, Buffer] = {}
         self._ranges = bins.launcher.empty(_RANGE_BYTES * 512)
+        self.rebin(bins)
+
+    def rebin(self, bins: GpuBins) -> None:
+        self._bins = bins
+        self._has_levels = bool(bins.cuts.categorical.any())
+        self._pool = HistogramPool(bins.launcher, bins.n_cells, bins.n_features)
+        self._shared_out: bytes | None = None  # the features that `_shares` is for
 
     def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
         launcher, n_rows = self._launcher, self.n_rows
@@ -39,9 +42,7 @@ class GpuPart(GpuScores):
         self._n_applied = 0
         self._pool.clear()
         self._rules, self._monotone = launcher.upload(setup.rules), launcher.upload(setup.monotone)
-        self._features, self._shares, self._n_shares = (
-            self._all_features if setup.features is None else self._share_out(setup.features)
-        )
+        self._share_out(setup.features)
         self._fixed, self._row_order = (self._room(name, 8 * n_rows) for name in ("fixed", "rows"))
         groups = launcher.groups_for(n_rows)
         sums = self._room("sums", 16 * groups)
@@ -90,13 +91,13 @@ class GpuPart(GpuScores):
         groups = launcher.groups_for(self.n_rows)
         launcher.run("add_tree", groups, *self._bins.arguments, *tree, self.n_rows, self._margin)
 
-    @cached_property
-    def _all_features(self) -> tuple[Buffer, Buffer, int]:
-        return self._share_out(np.ones(self._bins.n_features, np.uint8))
-
-    def _share_out(self, features: np.ndarray) -> tuple[Buffer, Buffer, int]:
-        table = shares(self._bins, features)
-        return self._launcher.upload(features), self._launcher.upload(table), len(table)
+    def _share_out(self, features: np.ndarray | None) -> None:
+        if features is None:
+            features = np.ones(self._bins.n_features, np.uint8)
+        if self._shared_out != features.tobytes():
+            table = shares(self._bins, features)
+            self._features, self._shares = map(self._launcher.upload, (features, table))
+            self._n_shares, self._shared_out = len(table), features.tobytes()
 
     def _room(self, purpose: str, nbytes: int) -> Buffer:
         """A buffer that is reused from call to call, and holds anything."""
@@ -119,7 +120,10 @@ class GpuPart(GpuScores):
     def _move_rows(self, splits: Splits) -> None:
         launcher, n_splits = self._launcher, len(splits.records)
         records, levels = self._routes([splits])
-        if _RANGE_BYTES * (n_nodes := int(records["left"].max(initial=0)) + 2) > self._ranges.nbytes:
+        if (
+            _RANGE_BYTES * (n_nodes := int(records["left"].max(initial=0)) + 2)
+            > self._ranges.nbytes
+        ):
             self._ranges = launcher.grown(self._ranges, 2 * _RANGE_BYTES * n_nodes)
         on_device, plan = launcher.upload(records), self._room("plan", _TASK_BYTES * (n_splits + 1))
         launcher.run("plan_partition", 1, on_device, n_splits, self.n_rows, self._ranges, plan)
@@ -148,7 +152,9 @@ class GpuPart(GpuScores):
         launcher, bins, max_levels = self._launcher, self._bins, self._setup.max_levels
         groups = n_jobs * bins.n_features
         columns = bins.indptr, bins.n_features, bins.categorical
-        mask = (self._features, 0) if allowed is None else (launcher.upload(allowed), bins.n_features)
+        mask = (
+            (self._features, 0) if allowed is None else (launcher.upload(allowed), bins.n_features)
+        )
         search = self._rules, jobs, self._pool.buffer, *columns, *mask
         levels: tuple[Any, Any] = None, None
         if self._has_levels:

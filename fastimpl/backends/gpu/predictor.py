@@ -31,7 +31,8 @@ class GpuPredictor:
         tables = np.column_stack(steps), forest.sets, forest.roots[order], first_trees.astype("i4")
         self._forest = *map(launcher.upload, tables), n_outputs
 
-    def margins(self, block: Block, start: np.ndarray) -> Any:
+    def margins(self, block: Block, start: np.ndarray, link: int = 0) -> Any:
+        """With a `link` of formulas/losses.h, the predictions that the margins give."""
         launcher, shape = self._launcher, (block.shape[0], self._n_outputs)
         if block.shape[1] != self._n_features or start.shape not in (shape, shape[1:]):
             raise ValueError(
@@ -43,7 +44,9 @@ class GpuPredictor:
         shared = *self._forest, launcher.upload(start.astype(np.float32, copy=False)), start_stride
 
         def run(kernel: str, first_row: int, n_rows: int, *values: Any) -> None:
-            launcher.run(kernel, -(-n_rows // THREADS), *shared, first_row, n_rows, margins, *values)
+            launcher.run(
+                kernel, -(-n_rows // THREADS), *shared, first_row, n_rows, margins, *values
+            )
 
         if isinstance(block, SparseBlock):
             arrays = block.indptr, block.indices, block.values
@@ -54,6 +57,9 @@ class GpuPredictor:
                     run("predict_narrow", first, n_rows, *dense, self._n_features)
                 else:
                     run("predict_wide", first, n_rows, *dense)
+        if link:
+            raw, margins = margins, launcher.empty(margins.nbytes)
+            launcher.run("apply_link", launcher.groups_for(shape[0]), link, raw, *shape, margins)
         if isinstance(block, SparseBlock | np.ndarray):
             return launcher.download(margins, np.float32, shape)
         return launcher.result(margins, shape, like=block)

@@ -52,7 +52,7 @@ def signatures() -> dict[str, Signature]:
         text = _with_includes(path).replace("\\\n", "")
         for name, parameters in re.findall(r"^#define (\w+_PARAMETERS) (.*)$", text, re.MULTILINE):
             text = text.replace(name, parameters)
-        for name, threads, parameters in re.findall(r"KERNEL\((\w+), (\w+)\)\(([^)]*)\)", text):
-            kinds = ("buffer" if "*" in p else p.split()[0] for p in parameters.split(","))
+        for name, threads, parameters in re.findall(r"KERNEL\((\w+), (\w+)\)\(([^{]*)\) {", text):
+            kinds = ("buffer" if "(" in p else p.split()[0] for p in parameters.split(","))
             found[name] = Signature(path.stem, _CONSTANTS[threads], tuple(kinds))
     return found

@@ -38,7 +38,9 @@ def _devices() -> dict[DeviceName, Any]:
     try:
         import dpctl
     except ImportError as error:
-        raise DeviceError(f"SYCL needs dpctl, which failed to load ({error}); {_INSTALL}.") from None
+        raise DeviceError(
+            f"SYCL needs dpctl, which failed to load ({error}); {_INSTALL}."
+        ) from None
     return {
         DeviceName("sycl", kind, ordinal): device
         for kind in ("gpu", "cpu")

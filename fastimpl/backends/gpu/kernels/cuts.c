@@ -79,8 +79,8 @@ KERNEL(sort_by_digit, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, i64 shift,
     BARRIER();
     OUT(Pair) own_sums = sums + at.column * DIGITS * at.n_tiles + at.tile;
     if (!apply) {
-        if (THREAD < DIGITS)
-            own_sums[THREAD * at.n_tiles] = pair(digit_starts[THREAD + 1] - digit_starts[THREAD], 0);
+        if (THREAD >= DIGITS) return;
+        own_sums[THREAD * at.n_tiles] = pair(digit_starts[THREAD + 1] - digit_starts[THREAD], 0);
         return;
     }
     for (i64 i = at.begin; i < at.end; i++) {
@@ -141,14 +141,15 @@ KERNEL(find_cuts, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, IN(Column) col
         i64 last_bin = -1;
         for (i64 i = at.begin; i < smaller(at.end, column.n_distinct); i++) {
             i64 under = below[at.first + i];
-            i64 weight = (i + 1 < column.n_distinct ? below[at.first + i + 1] : column.weight) - under;
+            i64 up_to = i + 1 < column.n_distinct ? below[at.first + i + 1] : column.weight;
             if (writing) {
                 i64 light = under - heavy.second, bin = heavy.first;
                 if (light) bin += share_of(light, column.light_bins, column.light_weight);
-                if (bin != last_bin) lower_global(cuts + column.first_cut + bin, distinct[at.first + i]);
+                if (bin != last_bin)
+                    lower_global(cuts + column.first_cut + bin, distinct[at.first + i]);
                 last_bin = bin;
             }
-            if (weight > column.threshold) heavy = plus(heavy, pair(1, weight));
+            if (up_to - under > column.threshold) heavy = plus(heavy, pair(1, up_to - under));
         }
         if (writing) return;
         Scan scan = scan_group(room, THREADS, heavy);

@@ -8,7 +8,8 @@ typedef uint u32;
 
 #define LS_FN static inline __attribute__((always_inline))
 #define LS_GLOBAL __global
-#define KERNEL(name, threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void name
+#define KERNEL(name, threads) \
+    __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void name
 #define IN(type) __global const type *restrict
 #define SHARED __local
 #define LOCAL __local

@@ -80,7 +80,8 @@ KERNEL(partition, THREADS)(BINS_PARAMETERS, IN(Split) splits, i64 n_splits, IN(i
     BARRIER();
     for (int i = THREAD; i < n; i += THREADS) {
         u32 row = rows[begin + i];
-        if (goes_right(BINS, splits + task, levels, row)) sorted[n - 1 - add_shared(counts + 1, 1)] = row;
+        int right = goes_right(BINS, splits + task, levels, row);
+        if (right) sorted[n - 1 - add_shared(counts + 1, 1)] = row;
         else sorted[add_shared(counts, 1)] = row;
     }
     BARRIER();

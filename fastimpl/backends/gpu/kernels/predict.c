@@ -4,7 +4,11 @@
 #define STAGED_FEATURES (4 * SHARED_CELLS / THREADS)
 
 /* A Node of cpu/forest.pxd, cut down to what one load brings. `sets` is as described there. */
-typedef struct ALIGNED(16) { float value; u32 feature_and_missing_right; int left, set_start; } Step;
+typedef struct ALIGNED(16) {
+    float value;
+    u32 feature_and_missing_right;
+    int left, set_start;
+} Step;
 
 /* The roots are ordered by output, and `first_trees` says where each output's begin. */
 #define FOREST_PARAMETERS IN(Step) steps, IN(int) sets, IN(int) roots, IN(int) first_trees, \

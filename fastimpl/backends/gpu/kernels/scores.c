@@ -31,6 +31,19 @@ KERNEL(compute_gradients, THREADS)(ROWS_PARAMETERS, i64 kind, IN(double) argumen
     FOR_EACH(row, n_rows) ls_gradients((int)kind, tile_of(ROWS, arguments, grad, row));
 }
 
+/* For prediction, so these two arrays are (rows, outputs). */
+KERNEL(apply_link, THREADS)(i64 link, IN(float) margins, i64 n_rows, i64 n_outputs,
+                            OUT(float) predictions) {
+    FOR_EACH(row, n_rows) {
+        Tile tile;
+        tile.margin = margins + row * n_outputs;
+        tile.prediction = predictions + row * n_outputs;
+        tile.stride = tile.prediction_stride = tile.n_rows = 1;
+        tile.n_outputs = (int)n_outputs;
+        ls_predict((int)link, tile);
+    }
+}
+
 /* As integers, the bits of magnitudes order as they do, and NaN is highest. */
 LS_FN i64 magnitude(double x) { return (i64)(ls_bits(x) << 1 >> 1); }
 
