@@ -95,5 +95,6 @@ class GpuBins:
         block = np.empty((self.n_rows, self.n_features), np.float32, order="F")
         for feature in range(self.n_features):
             values = cuts.values[cuts.indptr[feature] : cuts.indptr[feature + 1]]
-            block[:, feature] = np.append(values, np.nan).take(bins[:, feature], mode="clip")
+            values = np.append(values, np.float32(np.nan))  # where all ones, clipped, leads
+            block[:, feature] = values.take(bins[:, feature], mode="clip")
         return block

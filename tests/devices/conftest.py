@@ -1,0 +1,34 @@
+import os
+
+import pytest
+
+from fastimpl.backends import get_backend
+from fastimpl.backends.gpu.backend import GpuBackend
+
+H100_RESIDENT_GROUPS = 132 * 4
+
+
+@pytest.fixture(scope="session")
+def launcher(request):
+    """Of the --device option, which must be a CUDA or SYCL device. A missing one is a failure."""
+    if os.environ.get("OCLGRIND_DATA_RACES"):  # set by `oclgrind --data-races`
+        from .oclgrind import OclgrindLauncher
+
+        return OclgrindLauncher()
+    device = request.config.getoption("--device", "cpu") or "cpu"
+    if device == "cpu":
+        pytest.skip("needs --device sycl or --device cuda")
+    return get_backend(device).launcher
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return get_backend("cpu")
+
+
+@pytest.fixture
+def gpu(launcher, cpu, monkeypatch):
+    """The device, sharing out its work and sorting host data as it would if it were an H100."""
+    monkeypatch.setattr(launcher, "resident_groups", H100_RESIDENT_GROUPS)
+    monkeypatch.setattr(launcher, "is_gpu", True)
+    return GpuBackend(launcher, cpu)

@@ -1,0 +1,221 @@
+"""A pytest plugin that stands in for two CUDA cards; `tox -e cuda-compile` shows its use.
+
+It replaces `cupy` with NumPy behind CuPy's restrictions, and runs the CUDA text of the kernels
+through g++. NVRTC is real, and only names that the real CuPy has are offered. This exercises our
+own CUDA code. It says nothing of a driver, of NVRTC's machine code or of speed.
+"""
+
+import ctypes
+import functools
+import importlib.machinery
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+from pathlib import Path
+
+import cupy as real
+import numpy as np
+
+MEMORY = 2**33
+_thread = threading.local()
+
+
+class Device:
+    def __init__(self, id=None):
+        self.id = _current()[-1] if id is None else id
+
+    def __eq__(self, other):
+        return self.id == other.id
+
+    def __enter__(self):
+        _current().append(self.id)
+
+    def __exit__(self, *error):
+        _current().pop()
+
+    def synchronize(self):
+        pass
+
+
+def _current():
+    return vars(_thread).setdefault("cards", [0])
+
+
+class Stream(Device):
+    """Work is done as it is queued, so a stream has nothing to order."""
+
+    ptr = 0
+
+    def __enter__(self):
+        _current().append(_current()[-1])
+
+
+def _unwrap(value, allow_host=False):
+    if isinstance(value, ndarray):
+        return value._host
+    if isinstance(value, list | tuple):
+        return type(value)(_unwrap(item, allow_host) for item in value)
+    if isinstance(value, np.ndarray) and not allow_host:
+        raise TypeError(f"Unsupported type {type(value)}")
+    return value
+
+
+def _wrap(value, device=None):
+    if isinstance(value, tuple):
+        return tuple(_wrap(item, device) for item in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = object.__new__(ndarray)
+    array._host, array.device = np.asarray(value), device or Device()
+    return array
+
+
+def _forward(function, allow_host=False):
+    def call(*args, **kwargs):
+        device = args[0].device if args and isinstance(args[0], ndarray) else None
+        kwargs = {name: _unwrap(value, allow_host) for name, value in kwargs.items()}
+        return _wrap(function(*_unwrap(args, allow_host), **kwargs), device)
+
+    return call
+
+
+class ndarray:
+    def __init__(self, shape, dtype, memptr):
+        self._host, self.device = np.ndarray(shape, dtype, memptr.owner._host), Device()
+
+    @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self._host.ctypes.data, owner=self)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._host.__array_interface__
+
+    def get(self, order="C"):
+        return self._host.copy(order)
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return _forward(getattr(ufunc, method))(*args, **kwargs)
+
+    def __array_function__(self, function, _, args, kwargs):
+        return getattr(cupy, function.__name__)(*args, **kwargs)
+
+    def __reduce__(self):
+        return _wrap, (self._host,)
+
+    def __getattr__(self, name):
+        if name.startswith("_") or not hasattr(real.ndarray, name):
+            raise AttributeError(name)
+        value = getattr(self._host, name)
+        if callable(value):
+            return functools.partial(_forward(getattr(np.ndarray, name)), self)
+        return _wrap(value, self.device)
+
+
+_OPERATORS = "add radd sub rsub mul rmul truediv rtruediv floordiv mod pow neg abs and or invert"
+for _name in f"{_OPERATORS} eq ne lt le gt ge bool int float len getitem setitem".split():
+    _method = f"__{_name}__"
+    setattr(ndarray, _method, _forward(getattr(np.ndarray, _method), "item" in _name))
+
+
+def _empty(shape, dtype=float, order="C"):
+    if np.prod(shape, dtype=float) * np.dtype(dtype).itemsize > MEMORY:
+        raise real.cuda.memory.OutOfMemoryError(0, 0)
+    array = np.empty(shape, dtype, order)
+    array.ravel("K").view(np.uint8)[:] = 0xA5  # fresh pages would hide a reliance on zeros
+    return _wrap(array)
+
+
+class Module:
+    """Loads the source that NVRTC was last given, in place of its machine code."""
+
+    def load(self, cubin):
+        assert isinstance(cubin, bytes) and cubin.startswith(b"\x7fELF")
+        self._card, self._library = Device(), _build(_thread.source)
+
+    def get_function(self, name):
+        def call(grid, block, args, shared_mem=0, stream=None):
+            assert Device() == self._card and isinstance(args, tuple)
+            assert all(a.device == self._card for a in args if isinstance(a, ndarray))
+            values = [np.array(a if isinstance(a, np.generic) else a.data.ptr) for a in args]
+            pointers = np.array([value.ctypes.data for value in values])
+            finished = getattr(self._library, f"launch_{name}")(*grid, *block, pointers.ctypes)
+            assert finished, f"{name} has a barrier that not all threads reach"
+
+        return call
+
+
+@functools.cache
+def _build(source):
+    entries = "".join(
+        f'extern "C" int launch_{name}(int g, int t, void **a) {{return launch({name}, g, t, a);}}'
+        for name in re.findall(r"^KERNEL\((\w+),", source, re.MULTILINE)
+    )
+    flags = "-std=c++20 -O0 -shared -fPIC -ffp-contract=off -fsanitize=undefined"
+    with tempfile.TemporaryDirectory() as folder:
+        header, library = Path(__file__).with_suffix(".h"), f"{folder}/kernels.so"
+        command = ["g++", *flags.split(), "-fno-sanitize-recover", "-include", header]
+        command += ["-o", library, "-xc++", "-"]
+        subprocess.run(command, input=source + entries, text=True, check=True)
+        return ctypes.PyDLL(library)  # which holds the GIL, as the fibres are global
+
+
+def _create_program(source, *rest):
+    _thread.source = source
+    return real.cuda.nvrtc.createProgram(source, *rest)
+
+
+def _stand_in(original, fallback, **members):
+    module = types.ModuleType(original.__name__)
+    for name in members:
+        getattr(original, name)
+    vars(module).update(members, __getattr__=fallback)
+    module.__spec__ = importlib.machinery.ModuleSpec(module.__name__, None)
+    return module
+
+
+def _from_numpy(name):
+    if name.startswith("_") or not hasattr(real, name):
+        raise AttributeError(name)
+    value = getattr(np, name)
+    if isinstance(value, type) or not callable(value):
+        return value
+    return _forward(value, allow_host=name in ("array", "asarray"))
+
+
+Stream.null = Stream()
+_H100 = {"major": 9, "minor": 0, "multiProcessorCount": 132, "totalGlobalMem": MEMORY}
+_runtime = _stand_in(
+    real.cuda.runtime,
+    real.cuda.runtime.__getattribute__,
+    getDeviceCount=lambda: 2,
+    getDeviceProperties=lambda card: {"name": b"a simulated card", **_H100},
+    memcpyAsync=lambda to, start, nbytes, kind, stream: ctypes.memmove(to, start, nbytes),
+)
+_cuda = _stand_in(
+    real.cuda,
+    object().__getattribute__,
+    Device=Device,
+    Module=Module,
+    Stream=Stream,
+    get_current_stream=Stream,
+    runtime=_runtime,
+    nvrtc=_stand_in(
+        real.cuda.nvrtc, real.cuda.nvrtc.__getattribute__, createProgram=_create_program
+    ),
+)
+cupy = _stand_in(
+    real,
+    _from_numpy,
+    cuda=_cuda,
+    ndarray=ndarray,
+    empty=_empty,
+    asnumpy=lambda array: np.array(_unwrap(array, allow_host=True)),
+)
+sys.modules.update({"cupy": cupy, "cupy.cuda": _cuda})
