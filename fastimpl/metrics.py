@@ -191,17 +191,17 @@ def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray],
     labels, n_outputs = info.labels, objective.n_outputs(info)
     weights = np.ones(n_rows) if info.row_weights is None else info.row_weights.astype(np.float64)
     curves = kernels("ranking")
+    kept = []  # for labels; classes can be too many to keep theirs
     if n_outputs == n_targets(info):
         PROBABILITY.check(labels, f"the metric {name}")
         shares = np.ones(n_outputs)
         kept = [curves.masses(column.astype(np.float64), weights) for column in labels.T]
-        masses = kept.__getitem__
     else:
         classes = range(_class_count(request))
         shares = np.array([exact_sum.total(weights[labels[:, 0] == k]) for k in classes])
 
-        def masses(output: int) -> np.ndarray:  # not kept, as classes can be many
-            return curves.masses((labels[:, 0] == output).astype(np.float64), weights)
+    def masses(k: int) -> np.ndarray:
+        return kept[k] if kept else curves.masses((labels[:, 0] == k).astype(np.float64), weights)
 
     total = exact_sum.total(shares)
 

@@ -15,7 +15,7 @@ def log_factorial(y: np.ndarray) -> np.ndarray:
     z = y + 8
     r = 1 / (z * z)
     series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680)))) / z
-    rising = math.prod(y + n for n in range(1, 8))
+    rising = math.prod((y + n for n in range(2, 8)), start=y + 1)
     return (z - 0.5) * ln(z) - z + 0.9189385332046727 + series - ln(rising)
 
 

@@ -60,7 +60,8 @@ class LambdaMart:
         self.params = params
         count = params.get("lambdarank_num_pair_per_sample")
         sampled = params.get("lambdarank_pair_method") == "mean"
-        self.top, self.draws = (None, count or 1) if sampled else (count or 32, 0)
+        self.top = None if sampled else count or 32
+        self.draws = (count or 1) if sampled else 0
         self.biases: np.ndarray | None = None  # of clicked and unclicked rows, by position
 
     def gradients(self, margins: np.ndarray, data: Labels, round: int) -> np.ndarray:

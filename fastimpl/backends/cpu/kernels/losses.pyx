@@ -56,6 +56,11 @@ cdef void _run(Job* job, TileWork work, int n_threads, double cell_nanoseconds) 
               cell_nanoseconds * job.n_rows * job.whole.n_outputs)
 
 
+cdef inline int _useful(int n_threads, Py_ssize_t n_rows) noexcept nogil:
+    """Each thread's space grows with the outputs, so none is set aside for one with no tile."""
+    return min(<Py_ssize_t>n_threads, n_rows // LS_TILE + 1)
+
+
 cdef inline Tile _moved_to(Tile tile, Py_ssize_t first) noexcept nogil:
     tile.margin += first
     tile.label += first
@@ -124,7 +129,7 @@ cdef class Rows:
                  const float[::1] weights, int n_threads):
         """`margin` is (outputs, rows); `labels` is (1 or outputs, rows) or None."""
         self.arrays = [margin, labels, weights, None, None]
-        self.n_threads = n_threads
+        self.n_threads = n_threads = _useful(n_threads, margin.shape[1])
         self.job.n_rows = self.job.whole.stride = margin.shape[1]
         self.job.whole.n_outputs = margin.shape[0]
         self.job.whole.margin = &margin[0, 0]
@@ -220,6 +225,7 @@ def predict(int link, const float[:, ::1] margins not None, int n_threads):
     job.kind, job.n_rows, job.whole.n_outputs = link, margins.shape[0], margins.shape[1]
     job.whole.margin, job.whole.prediction = &margins[0, 0], &predictions[0, 0]
     job.scratch, job.scratch_size = NULL, 0
+    n_threads = _useful(n_threads, job.n_rows)
     if job.n_rows > 1 and job.whole.n_outputs > 1:
         job.scratch_size = 2 * min(<Py_ssize_t>LS_TILE, job.n_rows) * job.whole.n_outputs
         scratch = np.empty(n_threads * job.scratch_size, np.float32)
