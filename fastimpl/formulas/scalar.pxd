@@ -2,6 +2,7 @@ from libc.stdint cimport uint64_t
 
 
 cdef extern from "scalar.h" nogil:
+    uint64_t ls_bits(double x)
     double ls_clip(double x, double lower, double upper)
     float ls_saturate(double x)
     double ls_exp(double x)

@@ -1,0 +1,87 @@
+/* The few operations of training that a compiler does not find by itself. */
+#ifndef LS_INTRINSICS_H
+#define LS_INTRINSICS_H
+#include "scalar.h"
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+typedef struct { int32_t grad, hess; } Pair;
+typedef struct { i64 grad, hess; } Cell;
+typedef i64 WidePair __attribute__((vector_size(16), aligned(8), may_alias));
+
+LS_FN WidePair ls_widen(const Pair *pair) {
+#ifdef __AVX2__
+    return (WidePair)_mm_cvtepi32_epi64(_mm_loadl_epi64((const __m128i *)pair));
+#else
+    return (WidePair){pair->grad, pair->hess};
+#endif
+}
+
+LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
+
+/* A cast, in a form that vectorises without AVX-512 too. */
+LS_FN double ls_to_double(i64 x) {
+#if defined(__x86_64__) && !defined(__AVX512DQ__)
+    double high = ls_from_bits(((u64)x >> 32) ^ 0x4530000080000000UL);
+    double low = ls_from_bits(((u64)x & 0xFFFFFFFFUL) | 0x4330000000000000UL);
+    return (high - 0x1.00000801p84) + low;
+#else
+    return (double)x;
+#endif
+}
+
+/* Move rows to `left` or `right` by their flags, in order, and return how many went left.
+ * `left` may trail `rows` in the same array; `right` needs room for 32 more. */
+LS_FN int ls_deal(const uint16_t *rows, const uint8_t *goes_right, int count, uint16_t *left,
+                  uint16_t *right) {
+    int i = 0, n_left = 0;
+#ifdef __AVX512VBMI2__
+    for (; i + 32 <= count; i += 32) {
+        __m512i ids = _mm512_loadu_si512(rows + i);
+        __m256i flags = _mm256_loadu_si256((const __m256i *)(goes_right + i));
+        __mmask32 stays = _mm256_testn_epi8_mask(flags, flags);
+        _mm512_storeu_si512(left + n_left, _mm512_maskz_compress_epi16(stays, ids));
+        _mm512_storeu_si512(right + i - n_left, _mm512_maskz_compress_epi16(~stays, ids));
+        n_left += __builtin_popcount(stays);
+    }
+#endif
+    for (; i < count; i++) {
+        uint16_t row = rows[i];
+        int stays = !goes_right[i];
+        left[n_left] = right[i - n_left] = row;
+        n_left += stays;
+    }
+    return n_left;
+}
+
+/* The sums of the cells before each cell, and of all of them at index `count`. */
+LS_FN void ls_prefix_sums(const Cell *cells, int count, i64 *grad, i64 *hess) {
+    int i = 0;
+    i64 g = grad[0] = 0, h = hess[0] = 0;
+#ifdef __AVX512F__
+    const __m512i zero = _mm512_setzero_si512(), last = _mm512_set1_epi64(7);
+    const __m512i even = _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14);
+    const __m512i odd = _mm512_setr_epi64(1, 3, 5, 7, 9, 11, 13, 15);
+    __m512i carry[2] = {zero, zero};
+    for (; i + 8 <= count; i += 8) {
+        __m512i a = _mm512_loadu_si512(cells + i), b = _mm512_loadu_si512(cells + i + 4);
+        for (int k = 0; k < 2; k++) {
+            __m512i x = _mm512_permutex2var_epi64(a, k ? odd : even, b);
+            x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 7));
+            x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 6));
+            x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 4));
+            _mm512_storeu_si512((k ? hess : grad) + i + 1, _mm512_add_epi64(x, carry[k]));
+            carry[k] = _mm512_add_epi64(carry[k], _mm512_permutexvar_epi64(last, x));
+        }
+    }
+    g = _mm_cvtsi128_si64(_mm512_castsi512_si128(carry[0]));
+    h = _mm_cvtsi128_si64(_mm512_castsi512_si128(carry[1]));
+#endif
+    for (; i < count; i++) {
+        grad[i + 1] = g += cells[i].grad;
+        hess[i + 1] = h += cells[i].hess;
+    }
+}
+
+#endif

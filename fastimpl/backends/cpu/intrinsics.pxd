@@ -1,0 +1,26 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+ctypedef fused Code:
+    uint8_t
+    uint16_t
+    uint32_t
+
+
+cdef extern from "intrinsics.h" nogil:
+    ctypedef struct Pair:
+        int32_t grad, hess
+
+    ctypedef struct Cell:
+        int64_t grad, hess
+
+    ctypedef struct WidePair:
+        pass
+
+    WidePair ls_widen(const Pair* pair)
+    void ls_add(Cell* cell, WidePair pair)
+    double ls_to_double(int64_t x)
+    int ls_deal(const uint16_t* rows, const uint8_t* goes_right, int count, uint16_t* left,
+                uint16_t* right)
+    void ls_prefix_sums(const Cell* cells, int count, int64_t* grad, int64_t* hess)
+    void prefetch "__builtin_prefetch"(const void* address)
+    int lowest_bit "__builtin_ctzll"(uint64_t bits)

@@ -1,0 +1,117 @@
+# Adding rows to the histogram of one tile: the loops in which training spends most of its time.
+
+cdef enum:
+    AHEAD = 16  # how many rows early the memory of a row is asked for
+    # Cells per feature when bins are bytes. A constant makes the address free; it is not 256,
+    # or the same bin of every feature would compete for one cache set.
+    BYTE_STRIDE = 260
+
+
+ctypedef struct Slot:  # a feature that the tree may use
+    int32_t column  # within its tile
+    uint32_t cell  # its first, in the tile's scratch histogram
+
+
+ctypedef struct Tiles:
+    Py_ssize_t n_rows, width
+    int code_size  # 0 for the sparse layout
+    const int64_t* starts
+    const Pair* pairs
+    const char* codes
+    const Slot* slots  # a tile's slots start at its first feature
+    const int32_t* n_slots
+    const int64_t* row_starts
+    const uint32_t* cells
+
+
+cdef inline void add_bytes(Cell* histogram, const uint8_t* codes, WidePair pair,
+                           int count) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        ls_add(histogram + j * BYTE_STRIDE + codes[j], pair)
+
+
+cdef void add_whole_rows(const Tiles* t, const uint8_t* tile, Py_ssize_t n_columns,
+                         const uint32_t* rows, Py_ssize_t count, Cell* histogram) noexcept nogil:
+    cdef Py_ssize_t i, j, width = t.width
+    cdef const Pair* pairs = t.pairs
+    cdef const uint8_t* codes
+    cdef WidePair pair
+    for i in range(count):
+        prefetch(tile + rows[i + AHEAD] * width)
+        prefetch(tile + rows[i + AHEAD] * width + n_columns - 1)
+        prefetch(pairs + rows[i + AHEAD])
+        codes, pair, j = tile + rows[i] * width, ls_widen(pairs + rows[i]), 0
+        while j + 8 <= n_columns:
+            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 8)
+            j += 8
+        if n_columns & 4:
+            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 4)
+            j += 4
+        if n_columns & 2:
+            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 2)
+            j += 2
+        if n_columns & 1:
+            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 1)
+
+
+cdef void add_slots(const Tiles* t, const Code* tile, const Slot* slots, Py_ssize_t n_slots,
+                    const uint32_t* rows, Py_ssize_t count, Cell* histogram) noexcept nogil:
+    cdef Py_ssize_t i, j, k, width = t.width
+    cdef const Pair* pairs = t.pairs
+    cdef const Code* codes
+    cdef WidePair pair
+    for i in range(count):
+        prefetch(tile + rows[i + AHEAD] * width)
+        prefetch(tile + rows[i + AHEAD] * width + width - 1)
+        prefetch(pairs + rows[i + AHEAD])
+        codes, pair, j = tile + rows[i] * width, ls_widen(pairs + rows[i]), 0
+        while j + 4 <= n_slots:
+            for k in range(4):
+                ls_add(histogram + (slots[j + k].cell + codes[slots[j + k].column]), pair)
+            j += 4
+        for k in range(j, n_slots):
+            ls_add(histogram + (slots[k].cell + codes[slots[k].column]), pair)
+
+
+cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, const uint32_t* rows,
+                             Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
+    cdef const int64_t* starts = t.row_starts + tile * (t.n_rows + 1)
+    cdef const uint32_t* cells = t.cells
+    cdef Py_ssize_t i, entry
+    cdef uint32_t cell
+    cdef WidePair pair
+    for i in range(count):
+        prefetch(starts + rows[i + AHEAD])
+        prefetch(t.pairs + rows[i + AHEAD])
+        prefetch(cells + starts[rows[i + AHEAD // 2]])
+        pair = ls_widen(t.pairs + rows[i])
+        for entry in range(starts[rows[i]], starts[rows[i] + 1]):
+            cell = cells[entry]
+            ls_add(histogram + cell, pair)
+            if touched != NULL:
+                touched[cell >> 6] |= 1ULL << (cell & 63)
+
+
+cdef void add_rows(const Tiles* t, Py_ssize_t tile, uint32_t* rows, Py_ssize_t count,
+                   Cell* histogram, uint64_t* touched) noexcept nogil:
+    """`rows` has room for AHEAD more. Sparse tiles set a bit of `touched` for each cell."""
+    cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
+    cdef const Slot* slots = t.slots + t.starts[tile]
+    cdef Py_ssize_t i, n_slots = t.n_slots[tile]
+    if count == 0 or n_slots == 0:
+        return
+    for i in range(AHEAD):
+        rows[count + i] = rows[count - 1]
+        prefetch(codes + rows[i] * t.width * t.code_size)
+        prefetch(t.pairs + rows[i])
+    if t.code_size == 0:
+        add_entries(t, tile, rows, count, histogram, touched)
+    elif t.code_size == 1 and n_slots == t.starts[tile + 1] - t.starts[tile]:
+        add_whole_rows(t, <const uint8_t*>codes, n_slots, rows, count, histogram)
+    elif t.code_size == 1:
+        add_slots(t, <const uint8_t*>codes, slots, n_slots, rows, count, histogram)
+    elif t.code_size == 2:
+        add_slots(t, <const uint16_t*>codes, slots, n_slots, rows, count, histogram)
+    else:
+        add_slots(t, <const uint32_t*>codes, slots, n_slots, rows, count, histogram)

@@ -1,0 +1,64 @@
+"""Rows in host memory that take part in growing a tree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.base import RowData
+from fastimpl.backends.cpu.bins import CpuBins
+from fastimpl.backends.cpu.processor import kernels
+from fastimpl.backends.cpu.scores import CpuScores
+from fastimpl.tree.records import Splits, TreeSetup
+
+
+class CpuPart(CpuScores):
+    def __init__(self, bins: CpuBins, rows: RowData, n_threads: int) -> None:
+        super().__init__(bins.n_rows, rows, n_threads)
+        self._first_row = rows.first_row
+        self._n_threads = n_threads
+        self._node_rows = kernels("rows").NodeRows(bins.n_rows, n_threads)
+        self._output = 0
+        self.rebin(bins)
+
+    def rebin(self, bins: CpuBins) -> None:
+        self._bins = bins
+        self._finder: Any = None  # made on first use, which evaluation sets never reach
+
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+        self._output = setup.output
+        grad_unit, hess_unit = setup.rules.item()[:2]
+        sums = self._node_rows.start(
+            self.grad[setup.output],
+            self.hess[setup.output],
+            self.gradient_weights,
+            grad_unit,
+            hess_unit,
+            setup.subsample,
+            setup.row_key,
+            self._first_row,
+        )
+        if self._finder is None:
+            finder = kernels("splits").SplitFinder
+            self._finder = finder(self._bins, self._node_rows, self._n_threads)
+        self._finder.start_tree(setup)
+        return sums
+
+    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
+        return self._finder.find_splits(nodes, allowed)
+
+    def histograms(self, node_ids: np.ndarray) -> np.ndarray:
+        return self._finder.histograms(node_ids)
+
+    def partition(self, splits: Splits) -> None:
+        self._node_rows.partition(self._bins, *splits)
+
+    def add_leaves(self, values: np.ndarray) -> None:
+        self._node_rows.add_leaves(values, self.margin[self._output])
+
+    def add_tree(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
+        self._output = output
+        self._node_rows.start_idle()
+        for splits in batches:
+            self.partition(splits)
+        self.add_leaves(values)

@@ -1,0 +1,129 @@
+"""Several parts of the data that grow a tree as one: pages on disk, or workers.
+
+Integer histograms add exactly, so the tree is the one that the joined rows would give.
+"""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import reduce
+from operator import iadd
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.base import Formula
+from fastimpl.backends.cpu.processor import kernels
+from fastimpl.data.cuts import Cuts
+from fastimpl.tree.records import Splits, TreeSetup
+
+# The histograms asked for at once take at most this, and so do those kept for subtraction.
+HISTOGRAM_BYTES = 1 << 26
+
+
+class Parts:
+    """A `Part` made of parts. Override `_ask` and `_tell` to reach members that are elsewhere."""
+
+    def __init__(
+        self, members: Sequence[Any], sizes: Sequence[int], cuts: Cuts, n_threads: int
+    ) -> None:
+        self.members = members
+        self.n_rows = sum(sizes)
+        self._borders = np.cumsum(sizes)[:-1]
+        self._n_threads = n_threads
+        self._kept: dict[int, np.ndarray] = {}
+        self._use_cuts(cuts)
+
+    def _ask(self, method: str, arguments: Sequence[tuple]) -> Iterable[Any]:
+        """Call each member with its own arguments. The caller consumes all the answers."""
+        pairs = zip(self.members, arguments, strict=True)
+        return (getattr(member, method)(*own) for member, own in pairs)
+
+    def _tell(self, method: str, arguments: Sequence[tuple]) -> None:
+        """Like `_ask`, for calls without an answer, which may wait until the next `_ask`."""
+        list(self._ask(method, arguments))
+
+    def _same(self, *arguments: Any) -> list[tuple]:
+        return [arguments] * len(self.members)
+
+    def _by_rows(self, *arrays: np.ndarray) -> list[tuple]:
+        return list(zip(*(np.split(array, self._borders) for array in arrays), strict=True))
+
+    def _use_cuts(self, cuts: Cuts) -> None:
+        self._scanner = kernels("splits").Scanner(cuts, self._n_threads)
+        self._most_histograms = max(HISTOGRAM_BYTES // max(16 * len(cuts.values), 1), 2)
+
+    def margins(self) -> np.ndarray:
+        return np.concatenate(list(self._ask("margins", self._same())))
+
+    def set_margins(self, margins: np.ndarray) -> None:
+        shares = self._same(margins) if margins.ndim == 1 else self._by_rows(margins)
+        self._tell("set_margins", shares)
+
+    def compute_gradients(self, formula: Formula) -> None:
+        self._tell("compute_gradients", self._same(formula))
+
+    def set_gradients(self, grad: np.ndarray, hess: np.ndarray) -> None:
+        self._tell("set_gradients", self._by_rows(grad, hess))
+
+    def gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        grad, hess = zip(*self._ask("gradients", self._same()), strict=True)
+        return np.concatenate(grad), np.concatenate(hess)
+
+    def largest_gradients(self) -> np.ndarray:
+        return reduce(np.maximum, self._ask("largest_gradients", self._same()))
+
+    def totals(self, formula: Formula) -> list[Fraction | float]:
+        return [sum(terms) for terms in zip(*self._ask("totals", self._same(formula)), strict=True)]
+
+    def rebin(self, bins: Sequence[Any]) -> None:
+        self._tell("rebin", [(page,) for page in bins])
+        self._use_cuts(bins[0].cuts)
+
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+        self._kept.clear()
+        self._scanner.start_tree(setup)
+        grad, hess = zip(*self._ask("start_tree", self._same(setup)), strict=True)
+        return sum(grad), sum(hess)
+
+    def histograms(self, node_ids: np.ndarray) -> np.ndarray:
+        return reduce(iadd, self._ask("histograms", self._same(node_ids)))
+
+    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
+        step = self._most_histograms // 2 * 2
+        found = [
+            self._scanner.best_splits(
+                nodes[at : at + step],
+                None if allowed is None else allowed[at : at + step],
+                self._family_histograms(nodes[at : at + step]),
+            )
+            for at in range(0, len(nodes), step)
+        ]
+        return Splits(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _family_histograms(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """One for each node; the heavier of two siblings by subtraction where possible."""
+        ids, parents, hess = (nodes[field].tolist() for field in ("id", "parent", "hess"))
+        derived = {
+            left + (hess[left] < hess[left + 1]): self._kept.pop(parents[left])
+            for left in range(0, len(nodes), 2)
+            if parents[left] in self._kept
+        }
+        built = [index for index in range(len(nodes)) if index not in derived]
+        histograms = dict(zip(built, self.histograms(nodes["id"][built]), strict=True))
+        for index, parent in derived.items():
+            histograms[index] = np.subtract(parent, histograms[index ^ 1], out=parent)
+        for index in np.flatnonzero(nodes["may_have_grandchildren"]).tolist():
+            if len(self._kept) < self._most_histograms:
+                # A copy lets go of the rest of the array that it arrived in.
+                own = histograms[index] if index in derived else histograms[index].copy()
+                self._kept[ids[index]] = own
+        return [histograms[index] for index in range(len(nodes))]
+
+    def partition(self, splits: Splits) -> None:
+        self._tell("partition", self._same(splits))
+
+    def add_leaves(self, values: np.ndarray) -> None:
+        self._tell("add_leaves", self._same(values))
+
+    def add_tree(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
+        self._tell("add_tree", self._same(output, batches, values))

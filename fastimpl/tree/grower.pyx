@@ -1,0 +1,253 @@
+"""The one grower. It decides which nodes split; a `Part` does the work on the rows.
+
+Splits are accepted one at a time, in the order of docs/arithmetic.md. They are expanded (rows
+moved, children searched) in batches, ahead of that order. Leaf-wise growth may expand a split that
+is never accepted, which costs time but leaves no trace in the tree.
+"""
+
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+
+from fastimpl.tree.records import NODE, SPLIT, Splits
+from fastimpl.tree.tree import TREE_NODE, Tree
+
+cimport cython
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+from fastimpl.buffers cimport address
+from fastimpl.formulas.gain cimport Node, Rules, Split, ls_score, ls_weight
+from fastimpl.formulas.scalar cimport ls_random, ls_saturate
+
+cdef double NOISE = 2.0 ** -40
+cdef float LOWEST_THRESHOLD = np.finfo(np.float32).min
+# Leaf-wise growth expands a split early if its gain is at least this share of the best one.
+cdef double PROMISING = 0.4
+
+ctypedef struct TreeNode:  # mirrors TREE_NODE
+    int32_t left, right, feature
+    float value
+    int32_t default_left, categories_begin, categories_end
+    float weight, gain, cover
+
+
+class GrownTree(NamedTuple):
+    """A tree, and the arguments with which `Part.add_tree` applies it to other rows."""
+
+    tree: Tree
+    batches: list
+    values: np.ndarray
+
+
+@cython.final
+@cython.no_gc
+cdef class Branch:
+    """A node of the growing tree."""
+
+    cdef Node node
+    cdef Split split
+    cdef double weight, gain
+    cdef int depth
+    cdef int32_t place  # in the finished tree; -1 until the parent's split is accepted
+    cdef bint can_split, expanded, accepted
+    cdef uint64_t key  # for drawing its columns
+    cdef object path, levels
+
+
+@cython.final
+cdef class Grower:
+    """Grows one tree."""
+
+    cdef object part, setup, cuts, columns
+    cdef Rules rules
+    cdef const int8_t* monotone
+    cdef double gamma, shrinkage, max_delta_step
+    cdef int max_depth, splits_left
+    cdef bint leafwise, limited
+    cdef list branches, batches, queue
+
+    def __init__(self, part, setup, cuts, params, columns):
+        """`columns` is the tree's `ColumnChoice`."""
+        self.part, self.setup, self.cuts, self.columns = part, setup, cuts, columns
+        self.rules = (<Rules*>address(setup.rules))[0]
+        self.monotone = <const int8_t*>address(setup.monotone)
+        self.gamma, self.max_delta_step = params.gamma, params.max_delta_step or INFINITY
+        self.shrinkage = params.learning_rate / params.num_parallel_tree
+        self.max_depth = min(params.max_depth or INT32_MAX, INT32_MAX)
+        self.limited = params.max_leaves > 0
+        self.splits_left = min(params.max_leaves or INT32_MAX, INT32_MAX) - 1
+        self.leafwise = params.grow_policy == "lossguide"
+        self.branches, self.batches, self.queue = [], [], []
+
+    def grow(self):
+        """Grow the tree, add it to the part's margins and return a `GrownTree`."""
+        grad, hess = self.part.start_tree(self.setup)
+        cdef Branch branch = self.add_branch(
+            None, grad, hess, -self.max_delta_step, self.max_delta_step)
+        cdef int32_t n_places = 1
+        branch.key, branch.path = self.columns.root_key, frozenset()
+        if self.splits_left:
+            self.search([branch])
+        self.admit(branch, 0)
+        while self.queue and self.splits_left:
+            branch = self.queue[0][2]
+            if not branch.expanded:
+                self.expand(self.next_batch())
+            heappop(self.queue)
+            branch.accepted = True
+            self.splits_left -= 1
+            self.admit(self.branches[branch.split.left], n_places)
+            self.admit(self.branches[branch.split.left + 1], n_places + 1)
+            n_places += 2
+        values = self.leaf_values()
+        self.part.add_leaves(values)
+        return GrownTree(self.finished_tree(n_places), self.batches, values)
+
+    cdef Branch add_branch(self, Branch parent, int64_t grad, int64_t hess, double lower,
+                           double upper):
+        cdef Branch branch = Branch.__new__(Branch)
+        branch.depth = 0 if parent is None else parent.depth + 1
+        branch.node = Node(grad, hess, lower, upper, len(self.branches),
+                           -1 if parent is None else parent.node.id,
+                           branch.depth + 1 < self.max_depth, 0)
+        branch.weight = ls_weight(self.rules, grad, hess, lower, upper)
+        branch.place = -1
+        self.branches.append(branch)
+        return branch
+
+    cdef admit(self, Branch branch, int32_t place):
+        branch.place = place
+        if branch.can_split:
+            heappush(self.queue, (-branch.gain if self.leafwise else 0.0, place, branch))
+
+    cdef list next_batch(self):
+        """The next split, and those that are sure or likely to follow it."""
+        cdef Branch branch
+        cdef double least_gain = 0
+        cdef list entries = self.queue
+        if self.limited:
+            entries.sort()  # which leaves it a heap
+            entries = entries[:(self.splits_left + 2) // 3 if self.leafwise else self.splits_left]
+            least_gain = PROMISING * (<Branch>entries[0][2]).gain if self.leafwise else 0
+        batch = []
+        for _, _, branch in entries:
+            if not branch.expanded and branch.gain >= least_gain:
+                batch.append(branch)
+        return batch
+
+    cdef expand(self, list batch):
+        splits = Splits(np.empty(len(batch), SPLIT),
+                        np.zeros((len(batch), self.setup.max_levels), np.int32))
+        cdef Split* records = <Split*>address(splits.records)
+        cdef int32_t* levels = <int32_t*>address(splits.levels)
+        cdef Py_ssize_t i, max_levels = self.setup.max_levels
+        cdef Branch branch
+        children = []
+        for i in range(len(batch)):
+            branch = batch[i]
+            branch.expanded = True
+            branch.split.node, branch.split.left = branch.node.id, len(self.branches)
+            records[i] = branch.split
+            if branch.split.n_levels:
+                memcpy(levels + i * max_levels, address(branch.levels),
+                       branch.split.n_levels * sizeof(int32_t))
+            self.add_children(branch)
+            if branch.node.may_have_grandchildren and self.splits_left > 1:
+                children += self.branches[branch.split.left:]
+        self.part.partition(splits)
+        self.batches.append(splits)
+        if children:
+            self.search(children)
+
+    cdef add_children(self, Branch parent):
+        cdef Node node = parent.node
+        cdef Split split = parent.split
+        cdef Branch left = self.add_branch(
+            parent, split.left_grad, split.left_hess, node.lower, node.upper)
+        cdef Branch right = self.add_branch(
+            parent, node.grad - split.left_grad, node.hess - split.left_hess, node.lower,
+            node.upper)
+        cdef double middle = (left.weight + right.weight) * 0.5
+        if self.monotone[split.feature] > 0:
+            left.node.upper = right.node.lower = middle
+        elif self.monotone[split.feature] < 0:
+            left.node.lower = right.node.upper = middle
+        left.key, right.key = ls_random(parent.key, 0), ls_random(parent.key, 1)
+        if self.columns.varies_by_node:
+            left.path = right.path = parent.path | {split.feature}
+
+    cdef search(self, list batch):
+        nodes = np.empty(len(batch), NODE)
+        cdef Node* records = <Node*>address(nodes)
+        cdef Py_ssize_t i
+        cdef Branch branch
+        for i in range(len(batch)):
+            records[i] = (<Branch>batch[i]).node
+        allowed = None
+        if self.columns.varies_by_node:
+            allowed = self.columns.allowed(
+                [(branch.depth, branch.key, branch.path) for branch in batch])
+        found, levels = self.part.find_splits(nodes, allowed)
+        cdef const Split* splits = <const Split*>address(found)
+        for i in range(len(batch)):
+            branch = batch[i]
+            branch.split = splits[i]
+            branch.gain = splits[i].score - ls_score(
+                self.rules, branch.node.grad, branch.node.hess, branch.weight)
+            branch.can_split = (splits[i].feature >= 0 and branch.gain >= self.gamma
+                                and branch.gain > NOISE * fabs(splits[i].score))
+            if branch.can_split and splits[i].n_levels:
+                branch.levels = levels[i, :splits[i].n_levels]
+
+    cdef leaf_values(self):
+        """By node id. Nodes below a split that was not accepted share that leaf's value."""
+        values = np.empty(len(self.branches), np.float32)
+        cdef float* out = <float*>address(values)
+        cdef Branch branch
+        for branch in self.branches:
+            out[branch.node.id] = (out[branch.node.parent] if branch.place < 0
+                                   else ls_saturate(branch.weight * self.shrinkage))
+        return values
+
+    cdef finished_tree(self, int32_t n_nodes):
+        nodes = np.empty(n_nodes, TREE_NODE)
+        cdef TreeNode* out = <TreeNode*>address(nodes)
+        cdef const int64_t* indptr = <const int64_t*>address(self.cuts.indptr)
+        cdef const float* cuts = <const float*>address(self.cuts.values)
+        cdef Branch branch
+        cdef TreeNode* node
+        cdef Split split
+        cdef int32_t n_categories = 0
+        codes = {}
+        for branch in self.branches:
+            if branch.place < 0:
+                continue
+            node, split = out + branch.place, branch.split
+            node[0] = TreeNode(-1, -1, 0, ls_saturate(branch.weight * self.shrinkage), 0, 0, 0,
+                               ls_saturate(branch.weight), 0,
+                               ls_saturate(branch.node.hess * self.rules.hess_unit))
+            if not branch.accepted:
+                continue
+            node.left = (<Branch>self.branches[split.left]).place
+            node.right, node.feature = node.left + 1, split.feature
+            node.default_left, node.gain = split.default_left, ls_saturate(branch.gain)
+            if split.n_levels:
+                node.value = 0
+                codes[branch.place] = self.cuts.values[indptr[split.feature]:][branch.levels]
+                codes[branch.place].sort()
+            else:
+                node.value = (cuts[indptr[split.feature] + split.bin] if split.bin
+                              else LOWEST_THRESHOLD)
+
+        places = sorted(codes)
+        for place in places:
+            node = out + <int32_t>place
+            node.categories_begin = n_categories
+            n_categories += len(codes[place])
+            node.categories_end = n_categories
+        categories = (np.concatenate([codes[place] for place in places]).astype(np.int32)
+                      if places else np.empty(0, np.int32))
+        return Tree(nodes, categories, self.setup.output)
