@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.base import Formula
-from fastimpl.backends.cpu.processor import kernels
+from fastimpl.backends.cpu.processor import kernels, thread_count
 from fastimpl.data.cuts import Cuts
 from fastimpl.tree.records import Splits, TreeSetup
 
@@ -24,12 +24,12 @@ class Parts:
     """A `Part` made of parts. Override `_ask` and `_tell` to reach members that are elsewhere."""
 
     def __init__(
-        self, members: Sequence[Any], sizes: Sequence[int], cuts: Cuts, n_threads: int
+        self, members: Sequence[Any], sizes: Sequence[int], cuts: Cuts, nthread: int
     ) -> None:
         self.members = members
         self.n_rows = sum(sizes)
         self._borders = np.cumsum(sizes)[:-1]
-        self._n_threads = n_threads
+        self._n_threads = thread_count(nthread)
         self._kept: dict[int, np.ndarray] = {}
         self._use_cuts(cuts)
 

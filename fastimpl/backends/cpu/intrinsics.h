@@ -8,13 +8,13 @@
 
 typedef struct { int32_t grad, hess; } Pair;
 typedef struct { i64 grad, hess; } Cell;
-typedef i64 WidePair __attribute__((vector_size(16), aligned(8), may_alias));
+typedef u64 WidePair __attribute__((vector_size(16), aligned(8), may_alias));
 
 LS_FN WidePair ls_widen(const Pair *pair) {
 #ifdef __AVX2__
     return (WidePair)_mm_cvtepi32_epi64(_mm_loadl_epi64((const __m128i *)pair));
 #else
-    return (WidePair){pair->grad, pair->hess};
+    return (WidePair){(i64)pair->grad, (i64)pair->hess};
 #endif
 }
 

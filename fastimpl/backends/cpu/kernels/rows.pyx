@@ -323,7 +323,9 @@ cdef bytearray make_tests(const Split* splits, Py_ssize_t n_splits, levels,
     for k in range(n_splits):
         n_bins = indptr[splits[k].feature + 1] - indptr[splits[k].feature]
         tests[k] = Test(splits[k].bin, n_bins + 1 - splits[k].default_left - splits[k].bin, n_bins,
-                        bits if splits[k].n_levels else NULL)
+                        NULL)
+        if splits[k].n_levels:
+            tests[k].levels = bits
         for i in range(k * max_levels, k * max_levels + splits[k].n_levels):
             bits[listed[i] >> 3] |= 1 << (listed[i] & 7)
         bits += n_bins // 8 + 1 if splits[k].n_levels else 0

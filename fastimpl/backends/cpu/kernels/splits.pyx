@@ -209,8 +209,9 @@ cdef class SplitFinder(Scanner):
         cdef Build* b = &self.build
         starts, indptr = bins.arrays["tile_starts"], bins.cuts.indptr
         self.n_tiles = len(starts) - 1
-        columns = np.arange(self.n_features) - np.repeat(starts[:-1], np.diff(starts))
-        self.first_cells = indptr[:-1] - np.repeat(indptr[starts[:-1]], np.diff(starts))
+        tile_firsts = np.repeat(starts[:self.n_tiles], np.diff(starts))
+        columns = np.arange(self.n_features) - tile_firsts
+        self.first_cells = indptr[:self.n_features] - indptr[tile_firsts]
         self.arrays = {}
         if bins.is_sparse:
             self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows

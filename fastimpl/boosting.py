@@ -1,0 +1,231 @@
+"""One round of boosting: gradients, then a tree for each output, then every set's margins."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends import get_backend
+from fastimpl.backends.base import Bins, Part, RowData, Scores
+from fastimpl.backends.parts import Parts
+from fastimpl.data.cuts import Cuts, fixed_point_unit
+from fastimpl.data.schema import Schema
+from fastimpl.errors import XGBoostError, warn
+from fastimpl.formulas.functions import random_key
+from fastimpl.objectives import Objective
+from fastimpl.params import Params
+from fastimpl.tree.grower import Grower, GrownTree
+from fastimpl.tree.records import RULES, TreeSetup
+from fastimpl.tree.sampling import ColumnChoice, Purpose, sample_by_gradient, saturate
+from fastimpl.tree.tree import Tree
+
+Gradients = tuple[np.ndarray, np.ndarray]
+
+
+class Trainer:
+    """Grows trees on one training matrix, and keeps its margins and those of evaluation sets."""
+
+    def __init__(
+        self,
+        params: Params,
+        objective: Objective,
+        dtrain: Any,
+        *,
+        schema: Schema,
+        n_outputs: int,
+        base_score: np.ndarray | None,
+        trees: Sequence[Tree],
+    ) -> None:
+        self._params, self._objective, self._dtrain = params, objective, dtrain
+        self._schema, self._n_outputs, self._trees = schema, n_outputs, list(trees)
+        self._backend = get_backend(params.device, params.nthread)
+        self._evaluated: weakref.WeakKeyDictionary[Any, tuple[int, Part]]
+        self._evaluated = weakref.WeakKeyDictionary()
+        self._recuts = params.tree_method == "approx" and not objective.constant_hessian
+        if self._recuts:
+            # The first cuts need gradients, which need a part: give it no bins to begin with.
+            no_bins = np.zeros(schema.n_features + 1, np.int64), np.empty(0, np.float32)
+            pages = dtrain.evaluation_pages(self._backend, Cuts(*no_bins, schema.categorical), schema)
+        else:
+            pages = dtrain.training_pages(self._backend, params.max_bin, schema)
+        self._cuts = pages[0].cuts
+        self._part = self._make_part(dtrain, pages)
+        self._adopt(params)
+        if base_score is None:
+            base_score = objective.estimate_base_score(self._part, dtrain.info)
+        self.base_score = base_score
+        self._start_margins(dtrain, self._part)
+
+    def boost(self, round: int, params: Params, gradients: Gradients | None = None) -> list[Tree]:
+        """Add a round's trees to the margins and return them, ordered by output."""
+        if params is not self._params:
+            self._adopt(params)
+        if gradients is None:
+            self._objective.compute_gradients(self._part, self._dtrain.info, round)
+        else:
+            self._part.set_gradients(*gradients)
+        largest = self._largest_gradients(round)
+        if self._recuts:
+            self._cut_by_hessian()
+
+        forest = range(params.num_parallel_tree)
+        if params.sampling_method == "gradient_based" and params.subsample < 1:
+            grown = self._grow_on_gradient_samples(round)
+        else:
+            grown = [
+                self._grow(round, output, member, largest[output], params.subsample)
+                for output in range(self._n_outputs)
+                for member in forest
+            ]
+        trees = [one.tree for one in grown]
+        for matrix, (_, part) in self._evaluated.items():
+            if self._recuts:
+                part.set_margins(self._predict(matrix, trees, part.margins()))
+            else:
+                for tree, batches, values in grown:
+                    part.add_tree(tree.output, batches, values)
+        if not self._trees:
+            self._warn_if_too_light(trees)
+        self._trees += trees
+        return trees
+
+    def scores(self, matrix: Any) -> Scores:
+        """The margins of the training matrix or any other, with every tree so far."""
+        if matrix is self._dtrain:
+            return self._part
+        version, part = self._evaluated.get(matrix, (None, None))
+        if part is None or version != matrix.info.version:
+            pages = matrix.evaluation_pages(self._backend, self._cuts, self._schema)
+            part = self._make_part(matrix, pages)
+            self._start_margins(matrix, part)
+            self._evaluated[matrix] = matrix.info.version, part
+        return part
+
+    def _adopt(self, params: Params) -> None:
+        """Check the parameters that refer to columns, and resolve them."""
+        names, n_features = self._schema.names, self._schema.n_features
+        self._monotone = params.monotone(names, n_features)
+        unordered = np.flatnonzero(self._monotone * self._cuts.categorical)
+        if len(unordered):
+            column = names[unordered[0]] if names else int(unordered[0])
+            raise XGBoostError(
+                f"monotone_constraints constrains the categorical column {column!r}, whose levels "
+                "have no order; set its constraint to 0, or give the column as numbers."
+            )
+        groups = params.interaction_groups(names, n_features)
+        self._groups = None if groups is None else [frozenset(group) for group in groups]
+        weights = self._dtrain.info.feature_weights
+        fractions = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
+        if weights is not None and len(weights) != n_features and min(fractions) < 1:
+            raise XGBoostError(
+                f"feature_weights has {len(weights)} values for {n_features} columns; "
+                "give one for each column."
+            )
+        most_levels = self._cuts.n_bins[self._cuts.categorical].max(initial=0)
+        self._max_levels = min(
+            max(params.max_cat_threshold, params.max_cat_to_onehot), int(most_levels)
+        )
+        self._params = params
+
+    def _make_part(self, matrix: Any, pages: Sequence[Bins]) -> Part:
+        labels, weights = matrix.info.labels, matrix.info.row_weights
+        members, first_row = [], 0
+        for page in pages:
+            rows = slice(first_row, first_row + page.n_rows)
+            own = (None if array is None else array[rows] for array in (labels, weights))
+            members.append(self._backend.part(page, RowData(*own, self._n_outputs, first_row)))
+            first_row = rows.stop
+        if len(members) == 1:
+            return members[0]
+        return Parts(members, [page.n_rows for page in pages], pages[0].cuts, self._params.nthread)
+
+    def _start_margins(self, matrix: Any, part: Part) -> None:
+        start = matrix.info.start_margins(matrix.num_row(), self._n_outputs)
+        if start is None:
+            start = self._objective.link(self.base_score)
+        part.set_margins(self._predict(matrix, self._trees, start) if self._trees else start)
+
+    def _predict(self, matrix: Any, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:
+        predictor = self._backend.predictor(trees, self._schema.n_features, self._n_outputs)
+        return matrix_margins(predictor, matrix, self._schema, start)
+
+    def _largest_gradients(self, round: int) -> list[list[float]]:
+        largest = self._part.largest_gradients()
+        if not np.isfinite(largest).all():
+            raise XGBoostError(
+                f"The gradients of round {round} hold NaN or infinity; check the objective, "
+                "or lower learning_rate if training has diverged."
+            )
+        return largest.tolist()
+
+    def _cut_by_hessian(self) -> None:
+        hess = self._part.gradients()[1]
+        weights = saturate(np.maximum(sum(hess.T), 0.0))
+        pages = self._dtrain.training_pages(
+            self._backend, self._params.max_bin, self._schema, hessian=weights
+        )
+        self._part.rebin(pages if isinstance(self._part, Parts) else pages[0])
+        self._cuts = pages[0].cuts
+        self._adopt(self._params)
+
+    def _row_key(self, round: int, output: int, member: int) -> int:
+        tree = output * self._params.num_parallel_tree + member
+        return random_key(self._params.seed, Purpose.ROWS, round, tree)
+
+    def _grow(
+        self, round: int, output: int, member: int, largest: Sequence[float], subsample: float
+    ) -> GrownTree:
+        params = self._params
+        columns = ColumnChoice(
+            params,
+            self._schema.n_features,
+            self._dtrain.info.feature_weights,
+            self._groups,
+            (round, output * params.num_parallel_tree + member),
+        )
+        rules = (
+            *map(fixed_point_unit, largest),
+            params.reg_lambda,
+            params.reg_alpha,
+            params.min_child_weight,
+            params.max_cat_to_onehot,
+            params.max_cat_threshold,
+        )
+        setup = TreeSetup(
+            output,
+            np.array([rules], RULES),
+            self._monotone,
+            columns.tree_mask,
+            self._max_levels,
+            subsample,
+            self._row_key(round, output, member),
+        )
+        return Grower(self._part, setup, self._cuts, params, columns).grow()
+
+    def _grow_on_gradient_samples(self, round: int) -> list[GrownTree]:
+        grad, hess = self._part.gradients()
+        outputs, subsample = range(self._n_outputs), self._params.subsample
+        grown = []
+        for member in range(self._params.num_parallel_tree):
+            samples = [
+                sample_by_gradient(grad[:, k], hess[:, k], subsample, self._row_key(round, k, member))
+                for k in outputs
+            ]
+            self._part.set_gradients(*map(np.column_stack, zip(*samples, strict=True)))
+            largest = self._largest_gradients(round)
+            grown += [self._grow(round, k, member, largest[k], 1.0) for k in outputs]
+        return sorted(grown, key=lambda one: one.tree.output)
+
+    def _warn_if_too_light(self, trees: Sequence[Tree]) -> None:
+        """Weights on a small scale, such as ones that sum to 1, can rule out every split."""
+        weights, least = self._dtrain.info.row_weights, self._params.min_child_weight
+        cover = max(tree.nodes["cover"][0] for tree in trees)
+        if weights is not None and len(weights) and cover < 2 * least:
+            mean = float(weights.mean(dtype=np.float64))
+            if cover >= 2 * least * mean:
+                warn(
+                    f"No tree can split: the sample weights average {mean:.3g}, so the Hessians sum "
+                    f"to {cover:.3g}, under twice min_child_weight={least:g}. Scale the weights to "
+                    "average 1, or lower min_child_weight and reg_lambda."
+                )
