@@ -13,6 +13,7 @@ from fastimpl.data.cuts import Cuts, fixed_point_unit
 from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError, warn
 from fastimpl.formulas.functions import random_key
+from fastimpl.margins import matrix_margins, start_margins
 from fastimpl.objectives import Objective
 from fastimpl.params import Params
 from fastimpl.tree.grower import Grower, GrownTree
@@ -42,11 +43,10 @@ class Trainer:
         self._backend = get_backend(params.device, params.nthread)
         self._evaluated: weakref.WeakKeyDictionary[Any, tuple[int, Part]]
         self._evaluated = weakref.WeakKeyDictionary()
-        self._recuts = params.tree_method == "approx" and not objective.constant_hessian
-        if self._recuts:
-            # The first cuts need gradients, which need a part: give it no bins to begin with.
-            no_bins = np.zeros(schema.n_features + 1, np.int64), np.empty(0, np.float32)
-            pages = dtrain.evaluation_pages(self._backend, Cuts(*no_bins, schema.categorical), schema)
+        self._approx = params.tree_method == "approx"
+        self._has_ordinary_cuts = not self._approx
+        if self._approx:
+            pages = self._pages_without_bins(dtrain)
         else:
             pages = dtrain.training_pages(self._backend, params.max_bin, schema)
         self._cuts = pages[0].cuts
@@ -66,8 +66,8 @@ class Trainer:
         else:
             self._part.set_gradients(*gradients)
         largest = self._largest_gradients(round)
-        if self._recuts:
-            self._cut_by_hessian()
+        if self._approx:
+            self._cut_by_hessian(constant=gradients is None and self._objective.constant_hessian)
 
         forest = range(params.num_parallel_tree)
         if params.sampling_method == "gradient_based" and params.subsample < 1:
@@ -80,7 +80,7 @@ class Trainer:
             ]
         trees = [one.tree for one in grown]
         for matrix, (_, part) in self._evaluated.items():
-            if self._recuts:
+            if self._approx:
                 part.set_margins(self._predict(matrix, trees, part.margins()))
             else:
                 for tree, batches, values in grown:
@@ -96,7 +96,10 @@ class Trainer:
             return self._part
         version, part = self._evaluated.get(matrix, (None, None))
         if part is None or version != matrix.info.version:
-            pages = matrix.evaluation_pages(self._backend, self._cuts, self._schema)
+            if self._approx:
+                pages = self._pages_without_bins(matrix)
+            else:
+                pages = matrix.evaluation_pages(self._backend, self._cuts, self._schema)
             part = self._make_part(matrix, pages)
             self._start_margins(matrix, part)
             self._evaluated[matrix] = matrix.info.version, part
@@ -128,6 +131,12 @@ class Trainer:
         )
         self._params = params
 
+    def _pages_without_bins(self, matrix: Any) -> list[Bins]:
+        """For approx, whose cuts need gradients first, and which scores other sets unbinned."""
+        indptr = np.zeros(self._schema.n_features + 1, np.int64)
+        cuts = Cuts(indptr, np.empty(0, np.float32), self._schema.categorical)
+        return matrix.evaluation_pages(self._backend, cuts, self._schema)
+
     def _make_part(self, matrix: Any, pages: Sequence[Bins]) -> Part:
         labels, weights = matrix.info.labels, matrix.info.row_weights
         members, first_row = [], 0
@@ -141,9 +150,7 @@ class Trainer:
         return Parts(members, [page.n_rows for page in pages], pages[0].cuts, self._params.nthread)
 
     def _start_margins(self, matrix: Any, part: Part) -> None:
-        start = matrix.info.start_margins(matrix.num_row(), self._n_outputs)
-        if start is None:
-            start = self._objective.link(self.base_score)
+        start = start_margins(matrix.info, self._objective.link(self.base_score))
         part.set_margins(self._predict(matrix, self._trees, start) if self._trees else start)
 
     def _predict(self, matrix: Any, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:
@@ -159,9 +166,14 @@ class Trainer:
             )
         return largest.tolist()
 
-    def _cut_by_hessian(self) -> None:
-        hess = self._part.gradients()[1]
-        weights = saturate(np.maximum(sum(hess.T), 0.0))
+    def _cut_by_hessian(self, constant: bool) -> None:
+        if constant and self._has_ordinary_cuts:
+            return
+        self._has_ordinary_cuts = constant
+        if not constant:
+            weights = saturate(np.maximum(sum(self._part.gradients()[1].T), 0.0))
+        elif (weights := self._dtrain.info.row_weights) is None:
+            weights = np.ones(self._part.n_rows, np.float32)
         pages = self._dtrain.training_pages(
             self._backend, self._params.max_bin, self._schema, hessian=weights
         )

@@ -11,7 +11,7 @@ Sparse layout, without the missing values:
     column_starts int64 (columns + 1,), into column_rows (int32) and column_bins (uint32)
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,7 +20,7 @@ import numpy as np
 from fastimpl.backends.cpu.memory import aligned
 from fastimpl.backends.cpu.processor import kernels
 from fastimpl.backends.cpu.transpose import by_columns
-from fastimpl.data.block import SparseBlock
+from fastimpl.data.block import SparseBlock, from_csr, to_sparse
 from fastimpl.data.cuts import Cuts
 
 TILE_COLUMNS = 32
@@ -36,23 +36,23 @@ VALUES_PER_STRIPE = 1 << 22
 class CpuBins:
     cuts: Cuts
     n_rows: int
-    arrays: dict[str, np.ndarray]
+    # A page on disk maps an array at each look-up, so users hold one for a single call at most.
+    arrays: Mapping[str, np.ndarray]
 
     @property
     def is_sparse(self) -> bool:
         return "cells" in self.arrays
 
     def decode(self) -> np.ndarray | SparseBlock:
-        cuts, arrays = self.cuts, self.arrays
+        cuts, arrays = self.cuts, dict(self.arrays)
         shape = self.n_rows, len(cuts.categorical)
         if self.is_sparse:
             from scipy.sparse import csc_matrix
 
             starts = arrays["column_starts"]
             cells = np.repeat(cuts.indptr[:-1], np.diff(starts)) + arrays["column_bins"]
-            rows = csc_matrix((cuts.values[cells], arrays["column_rows"], starts), shape).tocsr()
-            indices = rows.indices.astype(np.int32, copy=False)
-            return SparseBlock(rows.indptr.astype(np.int64), indices, rows.data, shape)
+            columns = csc_matrix((cuts.values[cells], arrays["column_rows"], starts), shape)
+            return from_csr(columns.tocsr())
         values = np.empty(shape, np.float32, order="F")
         for column, (begin, end) in enumerate(pairwise(cuts.indptr)):
             table = np.append(cuts.values[begin:end], np.float32("nan"))
@@ -63,7 +63,7 @@ class CpuBins:
 def bin_block(block: np.ndarray | SparseBlock, cuts: Cuts, n_threads: int) -> CpuBins:
     """In the layout that suits the data, whatever the kind of block."""
     if _density(block) < SPARSE_DENSITY:
-        arrays = _sparse_layout(_as_sparse(block), cuts, n_threads)
+        arrays = _sparse_layout(to_sparse(block), cuts, n_threads)
     else:
         arrays = _dense_layout(block, cuts, n_threads)
     return CpuBins(cuts, block.shape[0], arrays)
@@ -82,16 +82,6 @@ def _density(block: np.ndarray | SparseBlock) -> float:
 def _stripes(shape: tuple[int, int]) -> Iterator[tuple[int, int]]:
     n_rows, n_columns = shape
     return pairwise([*range(0, n_rows, max(VALUES_PER_STRIPE // max(n_columns, 1), 1)), n_rows])
-
-
-def _as_sparse(block: np.ndarray | SparseBlock) -> SparseBlock:
-    if isinstance(block, SparseBlock):
-        return block
-    n_rows, n_columns = block.shape
-    places = [np.flatnonzero(~np.isnan(block[a:b])) + a * n_columns for a, b in _stripes(block.shape)]
-    rows, columns = np.divmod(np.concatenate(places), n_columns)
-    indptr = np.searchsorted(rows, np.arange(n_rows + 1))
-    return SparseBlock(indptr, columns.astype(np.int32), block[rows, columns], (n_rows, n_columns))
 
 
 def _dense_stripes(block: np.ndarray | SparseBlock) -> Iterator[tuple[int, np.ndarray]]:

@@ -291,7 +291,7 @@ cdef class NodeRows:
         tests = make_tests(p.splits, p.n_splits, levels, <const int64_t*>address(bins.cuts.indptr))
         p.shards, p.tests = self.shards, <const Test*>address(tests)
         p.n_groups = max(min(p.n_splits, 4 * self.n_threads // self.shards.n_shards), 1)
-        arrays = bins.arrays
+        arrays = dict(bins.arrays)
         p.columns = <const char*>address(arrays.get("columns"))
         p.code_size = arrays["columns"].itemsize if "columns" in arrays else 0
         p.column_starts = <const int64_t*>address(arrays.get("column_starts"))

@@ -217,8 +217,6 @@ cdef class SplitFinder(Scanner):
             self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows
             b.marking_rows = 0.4 * self.n_cells / self.entries_per_row
             self.keeping_rows = b.marking_rows
-            b.tiles.row_starts = <const int64_t*>address(bins.arrays["row_starts"])
-            b.tiles.cells = <const uint32_t*>address(bins.arrays["cells"])
             b.cell_features = <const int32_t*>self.hold("cell_features", np.repeat(
                 np.arange(self.n_features, dtype=np.int32), bins.cuts.n_bins))
         else:
@@ -227,15 +225,14 @@ cdef class SplitFinder(Scanner):
             # Saving a cell and reading it back costs a few additions, more once out of cache.
             self.keeping_rows = ((2 if self.n_cells < 1 << 15 else 6)
                                  * self.n_cells / self.entries_per_row)
-            b.tiles.codes, b.tiles.width = <const char*>address(tiles), tiles.shape[2]
-            b.tiles.code_size = tiles.itemsize
+            b.tiles.width, b.tiles.code_size = tiles.shape[2], tiles.itemsize
             self.first_cells = (columns * BYTE_STRIDE if tiles.itemsize == 1
                                 else self.first_cells + columns)
         b.tile_cells = (np.max(self.first_cells + bins.cuts.n_bins, initial=0) + 64) // 64 * 64
         b.searches, b.n_threads, b.most_bins = self.searches, n_threads, self.scratch_size
         b.shard_size, b.n_shards = node_rows.shard_size, node_rows.spans.shape[1]
         b.rows = <const uint16_t*>address(node_rows.rows)
-        b.tiles.n_rows, b.tiles.starts = bins.n_rows, <const int64_t*>address(starts)
+        b.tiles.n_rows, b.tiles.starts = bins.n_rows, <const int64_t*>self.hold("starts", starts.copy())
         b.tiles.pairs = <const Pair*>address(node_rows.pairs)
         b.tiles.slots = <Slot*>self.zeros("slots", self.n_features, sizeof(Slot))
         b.tiles.n_slots = <int32_t*>self.zeros("n_slots", self.n_tiles, 4)
@@ -258,7 +255,7 @@ cdef class SplitFinder(Scanner):
         self.spare.extend(self.kept.values())
         self.kept.clear()
         # Sparse rows are added whole, so every feature's cells need clearing afterwards.
-        sampled = self.every_feature if self.bins.is_sparse else self.features
+        sampled = self.features if self.build.tiles.code_size else self.every_feature
         if sampled is not self.sampled:
             self.sampled = sampled
             self.fill_slots(sampled, self.first_cells)
@@ -378,6 +375,10 @@ cdef class SplitFinder(Scanner):
             if jobs[i].n_chunks > 1:
                 builds = list_pieces(builds, jobs + i, self.n_tiles, jobs[i].n_chunks)
                 merges = list_pieces(merges, jobs + i, self.n_tiles, MERGE_GROUPS)
+        arrays = dict(self.bins.arrays)
+        b.tiles.codes = <const char*>address(arrays.get("tiles"))
+        b.tiles.row_starts = <const int64_t*>address(arrays.get("row_starts"))
+        b.tiles.cells = <const uint32_t*>address(arrays.get("cells"))
         with nogil:
             b.pieces = pieces
             run_tasks(build_task, b, n_builds, b.n_threads,
