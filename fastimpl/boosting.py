@@ -221,7 +221,9 @@ class Trainer:
         grown = []
         for member in range(self._params.num_parallel_tree):
             samples = [
-                sample_by_gradient(grad[:, k], hess[:, k], subsample, self._row_key(round, k, member))
+                sample_by_gradient(
+                    grad[:, k], hess[:, k], subsample, self._row_key(round, k, member)
+                )
                 for k in outputs
             ]
             self._part.set_gradients(*map(np.column_stack, zip(*samples, strict=True)))
@@ -235,7 +237,7 @@ class Trainer:
         cover = max(tree.nodes["cover"][0] for tree in trees)
         if weights is not None and len(weights) and cover < 2 * least:
             mean = float(weights.mean(dtype=np.float64))
-            if cover >= 2 * least * mean:
+            if cover >= 2 * least * mean > 0:
                 warn(
                     f"No tree can split: the sample weights average {mean:.3g}, so the Hessians sum "
                     f"to {cover:.3g}, under twice min_child_weight={least:g}. Scale the weights to "

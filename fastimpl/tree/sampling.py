@@ -50,7 +50,9 @@ class ColumnChoice:
         for depth in {node[0] for node in nodes}:
             rows = [row for row, node in enumerate(nodes) if node[0] == depth]
             columns = self._level_columns(depth)
-            kept = self._draw([nodes[row][1] for row in rows], columns, self._params.colsample_bynode)
+            kept = self._draw(
+                [nodes[row][1] for row in rows], columns, self._params.colsample_bynode
+            )
             allowed[np.array(rows)[:, None], columns] = kept
         if self._groups is not None:
             for row, (_, _, path) in zip(allowed, nodes, strict=True):

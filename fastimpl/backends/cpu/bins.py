@@ -139,7 +139,10 @@ def _sparse_layout(block: SparseBlock, cuts: Cuts, n_threads: int) -> dict[str, 
     row_starts = np.empty((n_tiles, n_rows + 1), np.int64)
     cells = np.empty(len(bins), np.uint32)
     for tile, (first, last) in enumerate(pairwise(tile_starts)):
-        entries, indptr = slice(starts[first], starts[last]), starts[first : last + 1] - starts[first]
+        entries, indptr = (
+            slice(starts[first], starts[last]),
+            starts[first : last + 1] - starts[first],
+        )
         first_cells = (cuts.indptr[first:last] - cuts.indptr[first]).astype(np.uint32)
         by_column = np.repeat(first_cells, np.diff(indptr)) + bins[entries]
         by_row = csc_matrix((by_column, rows[entries], indptr), (n_rows, last - first)).tocsr()
