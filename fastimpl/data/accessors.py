@@ -1,5 +1,6 @@
 """XGBoost's getters and setters of meta information, which every matrix class has."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,18 @@ from fastimpl.data.info import ARGUMENTS, MetaInfo
 from fastimpl.data.schema import Categories, Schema
 
 
-class Accessors:
+class Accessors(ABC):
     """Getters return copies on the host, which are empty for a field that is not set."""
 
     info: MetaInfo
     schema: Schema
 
-    def _set_schema(self, schema: Schema) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _rename(self, schema: Schema) -> None:
+        """Take a schema that gives the same values another description."""
+
+    @abstractmethod
+    def _retype(self, feature_types: Sequence[str] | None) -> None: ...
 
     def num_row(self) -> int:
         return self.info.n_rows
@@ -30,7 +35,7 @@ class Accessors:
 
     @feature_names.setter
     def feature_names(self, feature_names: Sequence[str] | None) -> None:
-        self._set_schema(self.schema.with_names(feature_names))
+        self._rename(self.schema.with_names(feature_names))
         self.info.version += 1
 
     @property
@@ -40,7 +45,7 @@ class Accessors:
 
     @feature_types.setter
     def feature_types(self, feature_types: Sequence[str] | None) -> None:
-        self._set_schema(self.schema.with_types(feature_types))
+        self._retype(feature_types)
         self.info.version += 1
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:

@@ -82,7 +82,7 @@ class CutSearch:
         self._budget = min(max(BUCKETS_PER_ENTRY * n_entries, FEWEST_BUCKETS), MOST_BUCKETS)
         self._cells = np.full(n_features, np.array((0, 2**32 - 1, 2**32 - 1), tallies.CELL))
         self._indptr = np.arange(n_features + 1)
-        self._roles = np.full(n_features, tallies.OPEN, np.uint8)
+        self._roles = np.full(n_features, tallies.Role.OPEN, np.uint8)
         self._crowded = np.zeros(n_features, np.uint8)
         self._limits: np.ndarray | None = None
         self.request = self._next_request(mean_weight=1)
@@ -103,7 +103,7 @@ class CutSearch:
         self.request = self._next_request(summary.weight / max(summary.n_rows, 1))
 
     def _next_request(self, mean_weight: float) -> Request | None:
-        cell_ptr, cells = self._with_role(tallies.OPEN)
+        cell_ptr, cells = self._with_role(tallies.Role.OPEN)
         if len(cells) == 0:
             return None
         lows, highs = ~cells["inverted_low"], cells["high"].copy()
@@ -120,7 +120,7 @@ class CutSearch:
 
     def cuts(self) -> Cuts:
         """The result, once there is no request."""
-        indptr, cells = self._with_role(tallies.CUT)
+        indptr, cells = self._with_role(tallies.Role.CUT)
         signed = (~cells["inverted_low"]).astype(np.int64) - _ZERO_KEY
         magnitudes = np.abs(signed).astype(np.uint32).view(np.float32)
         values = np.where(signed < 0, -magnitudes, magnitudes)

@@ -20,7 +20,7 @@ import numpy as np
 from fastimpl.data.arrays import dense_block
 from fastimpl.data.block import Block, SparseBlock, check_shape, join_rows, to_csr, to_host
 from fastimpl.data.info import MetaInfo
-from fastimpl.data.matching import check_codes
+from fastimpl.data.matching import check_codes, retype
 from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, check_compressed, read_svmlight, sparse_block
@@ -55,7 +55,7 @@ def save_matrix(
                 arrays = {"dense": block}
             yield from _record({}, arrays)
 
-    write_atomically(path, b"".join(pieces()))
+    write_atomically(path, pieces())
 
 
 def _record(head: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
@@ -72,8 +72,10 @@ def _record(head: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Iterator[
     yield _CRC.pack(crc)
 
 
-def read_file(source: str | os.PathLike[str], missing: float, **columns: Any) -> Contents:
-    """From a path, which may end in `?format=libsvm`. `columns` are as in `read_features`."""
+def read_file(
+    source: str | os.PathLike[str], missing: float, feature_names: Any, feature_types: Any
+) -> Contents:
+    """From a path, which may end in `?format=libsvm`."""
     path = os.path.expanduser(os.fsdecode(source))
     if "?" in path and not os.path.exists(path):
         path, _, query = path.rpartition("?")
@@ -89,17 +91,16 @@ def read_file(source: str | os.PathLike[str], missing: float, **columns: Any) ->
         raise XGBoostError(f"data={path!r} cannot be read: {error.strerror}.") from error
     if contents is None:
         matrix, fields = read_svmlight(path)
-        block, schema = read_features(matrix, missing=missing, **columns)
+        block, schema = read_features(matrix, missing=missing)
         info = MetaInfo(block.shape[0])
         info.update(**fields)
-        return Contents(block, replace(schema, open_width=schema.types is None), info)
-    schema = contents.schema
-    if columns.get("feature_names") is not None:
-        schema = schema.with_names(columns["feature_names"])
-    if columns.get("feature_types") is not None:
-        schema = schema.with_types(columns["feature_types"])
-        check_codes(contents.block, schema)
-    return contents._replace(schema=schema)
+        contents = Contents(block, replace(schema, open_width=True), info)
+    block, schema = contents.block, contents.schema
+    if feature_names is not None:
+        schema = schema.with_names(feature_names)
+    if feature_types is not None:
+        block, schema = retype(block, schema, feature_types)
+    return contents._replace(block=block, schema=schema)
 
 
 def parse_matrix(file: BinaryIO, path: str) -> Contents:
@@ -116,7 +117,7 @@ def parse_matrix(file: BinaryIO, path: str) -> Contents:
         if block.shape[0] != head["n_rows"]:
             raise ValueError("rows are missing")
         check_shape(block.shape)
-        check_codes(block, schema, every_column=True)
+        check_codes(block, schema, schema.categorical_columns)
         info = MetaInfo(block.shape[0])
         for field, values in fields.items():
             info.set(field, values)

@@ -66,6 +66,7 @@ class Stream:
         self._missing = missing
         self._enable_categorical = enable_categorical
         self._fingerprints: list[int] = []
+        self._schema: Schema | None = None
         self.n_entries = 0  # at most
 
     def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
@@ -88,6 +89,7 @@ class Stream:
             raise XGBoostError(
                 "The iterator gave no batch; `next` must call `input_data` at least once."
             )
+        self._schema = schema
         return schema, join_infos(infos)
 
     def blocks(self, schema: Schema) -> Iterator[Block]:
@@ -98,7 +100,7 @@ class Stream:
             if batch.fingerprint() != next(expected, None):
                 raise _changed(f"batch {count} differs from the first pass")
             count += 1
-            yield match(batch.block, batch.schema, schema)
+            yield match(batch.block, batch.schema, schema, merged=schema is self._schema)
         if count < len(self._fingerprints):
             raise _changed(f"it gave {count} batches after {len(self._fingerprints)} at first")
 

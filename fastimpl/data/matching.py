@@ -15,19 +15,28 @@ from fastimpl.data.block import (
     keep_entries,
     to_csr,
 )
-from fastimpl.data.schema import Level, Schema
+from fastimpl.data.schema import Categories, Level, Schema
 
 Recoder: TypeAlias = Callable[[Any], Any]  # float32 values of one column to others
 
 
-def match(block: Block, source: Schema, target: Schema) -> Block:
-    """The block, described by `source`, as `target` would hold it. It is not modified."""
+def match(block: Block, source: Schema, target: Schema, merged: bool = False) -> Block:
+    """The block, described by `source`, as `target` would hold it. It is not modified.
+
+    `merged` says that `target` comes from `Schema.merge` of this part and others.
+    """
     if source is target:
         return block
     positions = target.positions_in(source)
     recoders = {}
     for column in target.categorical_columns.union(_numbered_by_level(source, positions)):
-        if recoder := _recoder(source, positions[column], target, column):
+        if merged and column in target.levels and positions[column] not in source.levels:
+            # Its values never reached the merged levels, so they would be lost as unseen.
+            recoders[column] = _refusal(
+                f"{target.label(column)} is categorical in some batches and numeric in others; "
+                "give it one type."
+            )
+        elif recoder := _recoder(source, positions[column], target, column):
             recoders[column] = recoder
     moved = not isinstance(positions, range)
     if isinstance(block, SparseBlock):
@@ -52,9 +61,20 @@ def match(block: Block, source: Schema, target: Schema) -> Block:
     return matched
 
 
-def check_codes(block: Block, schema: Schema, every_column: bool = False) -> None:
-    """Refuse what is not a code in a categorical column; unless asked, trust those with levels."""
-    columns = schema.categorical_columns.difference(() if every_column else schema.levels)
+def retype(block: Block, schema: Schema, feature_types: Any) -> tuple[Block, Schema]:
+    """Apply the argument `feature_types`. A categorical column made numeric holds its values."""
+    if isinstance(feature_types, Categories):
+        target = feature_types.schema
+    else:
+        target = schema.with_types(feature_types)
+        check_codes(block, target, target.categorical_columns - schema.categorical_columns)
+        if target.levels == schema.levels:
+            return block, target
+    return match(block, schema, target), target
+
+
+def check_codes(block: Block, schema: Schema, columns: frozenset[int]) -> None:
+    """Refuse what is not a code in these columns."""
     if isinstance(block, SparseBlock):
         found = ((f, block.values[entries]) for f, entries in _entries_by_column(block, columns))
     else:

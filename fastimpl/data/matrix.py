@@ -18,7 +18,7 @@ from fastimpl.data.cuts import Cuts, bin_edges, fixed_point_weights, levels_in_o
 from fastimpl.data.files import Contents, read_file, save_matrix
 from fastimpl.data.info import ARGUMENTS, MetaInfo, host_numbers
 from fastimpl.data.iterator import Batch, DataIter, Stream, refuse_arguments_beside_iterator
-from fastimpl.data.matching import check_codes, match
+from fastimpl.data.matching import match, retype
 from fastimpl.data.reading import missing_marker, read_features
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.errors import XGBoostError
@@ -80,7 +80,8 @@ class DMatrix(Accessors):
             refuse_arguments_beside_iterator(**columns, **fields)
             batches: list[Batch] = []
             self.schema, self.info = Stream(data, self.missing, enable_categorical).survey(batches)
-            self._block = join_rows([match(b.block, b.schema, self.schema) for b in batches])
+            blocks = [match(b.block, b.schema, self.schema, merged=True) for b in batches]
+            self._block = join_rows(blocks)
         else:
             contents = self._read(data, columns, fields, enable_categorical, copy=True)
             self._block, self.schema, self.info, _ = contents
@@ -128,12 +129,13 @@ class DMatrix(Accessors):
     def _threads(self) -> int:
         return max(self.nthread, 0) or max(get_config()["nthread"], 0)
 
-    def _set_schema(self, schema: Schema) -> None:
-        if schema.categorical_columns != self.schema.categorical_columns:
-            check_codes(self._block, schema)
+    def _rename(self, schema: Schema) -> None:
         # An index may have its columns in a model's order, which the old names decided.
-        self._indexes, self._binning = {}, None
-        self.schema = schema
+        self.schema, self._indexes, self._binning = schema, {}, None
+
+    def _retype(self, feature_types: Sequence[str] | None) -> None:
+        self._block, schema = retype(self._block, self.schema, feature_types)
+        self._rename(schema)
 
     @property
     def index_builds(self) -> int:

@@ -97,12 +97,16 @@ class BinnedMatrix(DMatrix):
         self._indexes[backend.device] = self._binning, self._pages
         self._index_builds = 1
 
-    def _set_schema(self, schema: Schema) -> None:
+    def _retype(self, feature_types: Sequence[str] | None) -> None:
+        schema = self.schema.with_types(feature_types)
         if schema.categorical_columns != self.schema.categorical_columns:
             raise XGBoostError(
                 "feature_types cannot change which columns of a binned matrix are categorical; "
                 "pass feature_types when you build it."
             )
+        self._rename(schema)
+
+    def _rename(self, schema: Schema) -> None:
         self.schema, self._binning = schema, replace(self._binning, schema=schema)
         self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
 

@@ -9,9 +9,9 @@ from fastimpl.data import precision
 from fastimpl.data.arrays import FLOAT32, NUMERIC_KINDS, as_numbers, dense_block
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
-from fastimpl.data.matching import check_codes, match
+from fastimpl.data.matching import match, retype
 from fastimpl.data.scan import has_infinity
-from fastimpl.data.schema import Categories, Schema
+from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, sparse_block
 
 # Up to here pandas gathers a frame faster than a loop over its columns, even through objects.
@@ -78,12 +78,7 @@ def read_features(
             "set to `True`; or convert the column to numbers."
         )
     precision.warn_of_blur([schema.label(column) for column in sorted(blurred)])
-    if isinstance(feature_types, Categories):
-        return match(block, schema, feature_types.schema), feature_types.schema
-    if feature_types is not None:
-        schema = schema.with_types(feature_types)
-        check_codes(block, schema)
-    return block, schema
+    return (block, schema) if feature_types is None else retype(block, schema, feature_types)
 
 
 def _read(

@@ -79,7 +79,7 @@ class Schema:
         if checked and len(set(checked)) < len(checked):
             repeated = [name for name, count in Counter(checked).items() if count > 1]
             raise ValueError(f"feature_names must be unique. Duplicates found: {repeated}")
-        return replace(self, names=checked)
+        return replace(self, names=checked, open_width=self.open_width and not checked)
 
     def with_types(self, types: Iterable[str] | None) -> "Schema":
         """A column that stops being categorical loses its levels, and is its codes as numbers."""
@@ -92,7 +92,12 @@ class Schema:
         levels = {f: v for f, v in self.levels.items() if checked and checked[f] == CATEGORICAL}
         dtypes = {f: dtype for f, dtype in self.level_dtypes.items() if f in levels}
         return replace(
-            self, types=checked, levels=levels, level_dtypes=dtypes, plain_text=frozenset()
+            self,
+            types=checked,
+            levels=levels,
+            level_dtypes=dtypes,
+            plain_text=frozenset(),
+            open_width=self.open_width and not checked,
         )
 
     def _one_per_column(self, given: Iterable[str] | None, what: str) -> tuple[str, ...] | None:
@@ -144,29 +149,46 @@ class Schema:
 
         Levels keep their order where both parts have the same ones, and are otherwise sorted.
         """
-        if self.open_width and other.open_width:
-            return max(self, other, key=lambda schema: schema.n_features)
-        types = list(self.types or other.types or ())
-        levels, plain_text = dict(self.levels), set(self.plain_text)
-        dtypes = dict(self.level_dtypes)
         positions = self.positions_in(other)
+        levels, dtypes = dict(self.levels), dict(self.level_dtypes)
+        plain_text = set(self.plain_text)
         for column, position in enumerate(positions if other.levels else ()):
             if position not in other.levels:
                 continue
             ours, theirs = levels.get(column), other.levels[position]
-            types[column] = CATEGORICAL
             levels[column] = ours or theirs
-            if theirs and dtypes.get(column) != other.level_dtypes.get(position):
-                dtypes.pop(column, None)
             if ours and theirs and ours != theirs:
                 union = checked_levels(list({*ours, *theirs}), self.label(column))
                 levels[column] = tuple(sorted(union))
+            if theirs and dtypes.get(column) != other.level_dtypes.get(position):
+                dtypes.pop(column, None)
             if position not in other.plain_text:
                 plain_text.discard(column)
             elif ours is None:
                 plain_text.add(column)
-        names, kinds = self.names or other.names, tuple(types) or None
-        return Schema(self.n_features, names, kinds, levels, dtypes, frozenset(plain_text))
+        types = self._merged_types(other, positions, levels)
+        names = self.names or other.names
+        return Schema(self.n_features, names, types, levels, dtypes, frozenset(plain_text))
+
+    def _merged_types(
+        self, other: "Schema", positions: Sequence[int], levels: Mapping[int, Any]
+    ) -> tuple[str, ...] | None:
+        if self.types == other.types and isinstance(positions, range):
+            return self.types
+        types = []
+        for column, position in enumerate(positions):
+            kinds = {
+                s.types[f] if s.types else "float" for s, f in ((self, column), (other, position))
+            }
+            if column in levels:
+                kinds = {CATEGORICAL}
+            if len(kinds) > 1 and CATEGORICAL in kinds:
+                raise ValueError(
+                    f"{self.label(column)} is categorical in one part only; pass the same "
+                    "feature_types with each."
+                )
+            types.append(kinds.pop() if len(kinds) == 1 else "float")
+        return tuple(types)
 
     def extend(self, data: "Schema") -> "Schema":
         """A model's schema once it trains on `data` too: new levels follow the known ones."""

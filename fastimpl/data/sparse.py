@@ -79,4 +79,6 @@ def read_svmlight(path: str) -> tuple[Any, dict[str, Any]]:
             f"{path} is neither a saved matrix nor an SVMlight file, whose lines are "
             f"`label [qid:N] index:value ...` with indices ascending: {error}"
         ) from error
+    if len(labels) == 0:
+        raise ValueError(f"{path} holds no rows; pass a saved matrix or an SVMlight file.")
     return matrix, {"label": labels, "qid": qid if len(qid) else None}
