@@ -126,8 +126,8 @@ cdef void finish_slots(const Build* b, const Piece* piece, int thread, Py_ssize_
     for slot in range(first + begin, first + end):
         feature = first + b.tiles.slots[slot].column
         cells = b.scratch + thread * b.tile_cells + b.tiles.slots[slot].cell
-        # Dense tiles put missing values in one more cell, which is never read.
-        size = s.indptr[feature + 1] - s.indptr[feature]
+        # Dense tiles put missing values in one more cell, which only needs clearing.
+        size = s.indptr[feature + 1] - s.indptr[feature] + (b.tiles.code_size != 0)
         for k in range(n_partials(b, piece.job)):
             share = partial(b, piece, k) + b.tiles.slots[slot].cell
             for i in range(2 * size):
