@@ -5,7 +5,8 @@ import numpy as np
 from fastimpl.backends.cpu.processor import kernels
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
-from fastimpl.formulas import exact_sum, functions
+from fastimpl.formulas import exact_sum
+from fastimpl.formulas.functions import log
 
 LN2 = 0.6931471805599453
 
@@ -33,7 +34,7 @@ class Queries:
         self.labels = np.ascontiguousarray(
             [] if info.labels is None else info.labels[:, 0], np.float32
         )
-        self.discounts = LN2 / functions.log(np.arange(self.longest) + 2.0)
+        self.discounts = LN2 / log(np.arange(self.longest) + 2.0)
         self.n_threads = n_threads
 
     def gains(self, exponential: bool) -> np.ndarray:

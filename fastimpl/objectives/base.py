@@ -12,7 +12,8 @@ from fastimpl.backends.base import Formula, Scores
 from fastimpl.backends.cpu.processor import kernels, thread_count
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
-from fastimpl.formulas import functions, losses
+from fastimpl.formulas import losses
+from fastimpl.formulas.functions import log
 from fastimpl.objectives.domains import REAL, Domain
 from fastimpl.params import Params
 
@@ -98,10 +99,10 @@ class Objective:
         if self.spec.link == "sigmoid":
             self._check_base_score(score, (score >= 0) & (score <= 1), "in [0, 1]")
             score = np.clip(score, EPSILON, 1 - EPSILON)
-            score = functions.log(score / (1 - score))
+            score = log(score / (1 - score))
         elif self._logs:
             self._check_base_score(score, score > 0, "positive")
-            score = functions.log(score)
+            score = log(score)
         return saturate(score)
 
     def _check_base_score(self, score: np.ndarray, valid: np.ndarray, words: str) -> None:

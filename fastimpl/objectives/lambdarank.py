@@ -9,7 +9,8 @@ from fastimpl.backends.base import Scores
 from fastimpl.backends.cpu.processor import kernels
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
-from fastimpl.formulas import exact_sum, functions
+from fastimpl.formulas import exact_sum
+from fastimpl.formulas.functions import exp, log, random_key
 from fastimpl.objectives import domains
 from fastimpl.objectives.base import Objective, Spec, check_one_target, saturate
 from fastimpl.params import Params
@@ -53,7 +54,7 @@ class LambdaRank(Objective):
             biases = np.ones((2, min(self.top or DEFAULT_TOP, queries.longest)))
             known = self.biases[:, : biases.shape[1]]
             biases[:, : known.shape[1]] = known
-        key = functions.random_key(self.params.seed, PAIR_DRAWS, round)
+        key = random_key(self.params.seed, PAIR_DRAWS, round)
         grad, hess, costs = pairs.gradients(scores.margins().reshape(-1), key, biases)
         scores.set_gradients(grad[:, None], hess[:, None])
         if biases is not None:
@@ -88,8 +89,8 @@ class LambdaRank(Objective):
     def _updated_biases(self, biases: np.ndarray, costs: np.ndarray) -> np.ndarray:
         if not (len(costs) and costs[0] > 0):
             return biases
-        logs = functions.log(np.where(costs > 0, costs / costs[0], 1.0))
-        return np.where(costs > 0, functions.exp(logs / (1 + self.params.lambdarank_bias_norm)), 0)
+        logs = log(np.where(costs > 0, costs / costs[0], 1.0))
+        return np.where(costs > 0, exp(logs / (1 + self.params.lambdarank_bias_norm)), 0)
 
     def state(self) -> dict[str, Any]:
         biases = dict(zip(BIAS_NAMES, self.biases.tolist(), strict=True))

@@ -7,7 +7,8 @@ import numpy as np
 from fastimpl.backends.base import Formula, Scores
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
-from fastimpl.formulas import exact_sum, functions, losses
+from fastimpl.formulas import exact_sum, losses
+from fastimpl.formulas.functions import exp, log
 from fastimpl.objectives import domains
 from fastimpl.objectives.base import (
     EPSILON,
@@ -28,7 +29,7 @@ class FromZero(Objective):
 
 class Poisson(Objective):
     def _argument(self) -> Any:
-        return functions.exp(super()._argument())
+        return exp(super()._argument())
 
 
 class Tweedie(Objective):
@@ -84,7 +85,7 @@ class Expectile(Levels):
     def link(self, base_score: np.ndarray) -> np.ndarray:
         score = np.array(base_score, np.float64)
         gaps = np.maximum(np.diff(score) - EPSILON, EPSILON)
-        score[1:] = gaps + functions.log(1 - functions.exp(-gaps))
+        score[1:] = gaps + log(1 - exp(-gaps))
         return saturate(score)
 
 
@@ -100,7 +101,7 @@ class Softprob(Objective):
 
     def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
         *counts, weight = totals(scores, losses.terms("label_is", len(mean), np.arange(len(mean))))
-        logs = functions.log(np.divide(counts, weight) + EPSILON)
+        logs = log(np.divide(counts, weight) + EPSILON)
         return logs - exact_sum.total(logs) / len(logs)
 
 

@@ -29,7 +29,9 @@ class CpuScores:
         self._label_shape = None if labels is None else labels.shape
         self._kernel = kernels("losses").Rows(self.margin, labels, self._weights, n_threads)
         self._largest: np.ndarray | None = None
-        self._total_weight = [Fraction(n_rows)] if self._weights is None else []
+        self._total_weight: list[Fraction | float] = []
+        if self._weights is None:
+            self._total_weight.append(Fraction(n_rows))
 
     @cached_property
     def _gradient_pair(self) -> tuple[np.ndarray, np.ndarray]:
