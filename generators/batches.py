@@ -41,7 +41,8 @@ class IteratorForTest:
     """
 
     def __new__(cls, *args: Any, library: Library = "fastimpl", **kwargs: Any) -> Any:
-        return object.__new__(_with_base(cls, resolve(library).DataIter))
+        own: type = cls
+        return object.__new__(_with_base(own, resolve(library).DataIter))
 
     def __init__(
         self,

@@ -1,0 +1,1 @@
+"""The benchmark's workloads, and the race that times them."""

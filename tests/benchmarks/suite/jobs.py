@@ -1,0 +1,178 @@
+"""What each contender does, at matched settings.
+
+A job takes a library's name, the workload's data and options. It does what is not timed, and
+returns the function to time and a function that turns its result into a loss or a checksum.
+"""
+
+import importlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from suite import tables
+
+SHARED = {"learning_rate": 0.1, "reg_lambda": 1.0, "min_child_weight": 1.0, "max_depth": 6}
+LIGHTGBM_OBJECTIVES = {
+    "binary:logistic": "binary",
+    "reg:squarederror": "regression",
+    "multi:softprob": "multiclass",
+    "rank:ndcg": "lambdarank",
+}
+LIGHTGBM_NAMES = {"max_leaves": "num_leaves", "quantized": "use_quantized_grad"}
+
+
+def settings(library, table, options):
+    params = SHARED | {"objective": table.objective} | options
+    if table.objective == "multi:softprob":
+        params["num_class"] = int(max(table.y.max(), table.y_test.max())) + 1
+    if library != "lightgbm":
+        return params
+    params = {LIGHTGBM_NAMES.get(name, name): value for name, value in params.items()}
+    for name in ("grow_policy", "tree_method"):
+        params.pop(name, None)
+    matched = {"num_leaves": 2 ** params["max_depth"], "min_child_samples": 1, "verbosity": -1}
+    if "subsample" in params:
+        matched["subsample_freq"] = 1
+    return matched | params | {"objective": LIGHTGBM_OBJECTIVES[table.objective]}
+
+
+def training_matrix(module, table, params):
+    ranked = table.objective == "rank:ndcg"
+    group = [tables.QUERY_SIZE] * (len(table.y) // tables.QUERY_SIZE) if ranked else None
+    if module.__name__ == "lightgbm":
+        return module.Dataset(table.X, table.y, group=group)
+    matrix = module.DMatrix if params.get("tree_method") == "approx" else module.QuantileDMatrix
+    return matrix(table.X, table.y, group=group, nthread=params["n_jobs"], enable_categorical=True)
+
+
+def predictor_of(model):
+    return getattr(model, "inplace_predict", None) or model.predict
+
+
+def fit(library, table, *, rounds=100, **options):
+    """From the user's container to the model."""
+    module, params = importlib.import_module(library), settings(library, table, options)
+
+    def run():
+        if library == "refimpl":
+            return module.train(params, table.X, table.y, rounds)
+        return module.train(params, training_matrix(module, table, params), rounds)
+
+    return run, lambda model: tables.loss(table, predictor_of(model)(table.X_test))
+
+
+def cross_validate(library, table, *, rounds, **options):
+    module, params = importlib.import_module(library), settings(library, table, options)
+    if library == "lightgbm":
+        matrix, column = module.Dataset, "valid binary_logloss-mean"
+    else:
+        matrix, column = module.DMatrix, "test-logloss-mean"
+
+    def run():
+        return module.cv(params, matrix(table.X, table.y), rounds, nfold=3, stratified=False)
+
+    return run, lambda history: list(history[column])[-1]
+
+
+def classifier(library, table, *, rounds, **options):
+    module, params = importlib.import_module(library), settings(library, table, options)
+    estimator = module.LGBMClassifier if library == "lightgbm" else module.XGBClassifier
+    quiet = {} if library == "lightgbm" else {"verbose": False}
+
+    def run():
+        model = estimator(n_estimators=rounds, early_stopping_rounds=10, **params)
+        return model.fit(table.X, table.y, eval_set=[(table.X_test, table.y_test)], **quiet)
+
+    return run, lambda model: tables.loss(table, model.predict_proba(table.X_test)[:, 1])
+
+
+def quantile_matrix(library, table, *, container, n_jobs):
+    import polars
+    import pyarrow
+
+    convert = {
+        "NumPy": np.asarray,
+        "pandas": pd.DataFrame,
+        "polars": polars.DataFrame,
+        "Arrow": lambda X: pyarrow.table(pd.DataFrame(X)),
+        "CSR": scipy.sparse.csr_matrix,
+    }
+    X, matrix = convert[container](table.X), importlib.import_module(library).QuantileDMatrix
+    return lambda: matrix(X, table.y, nthread=n_jobs), lambda built: built.num_nonmissing()
+
+
+def cuts(library, table, *, n_jobs, device="cpu"):
+    if library == "refimpl":
+        return lambda: importlib.import_module(library).quantile_cuts(table.X, 256), None
+    from fastimpl.backends import get_backend
+
+    backend, categorical = get_backend(device, n_jobs), np.zeros(table.X.shape[1], bool)
+    return lambda: backend.cuts(table.X, None, 256, categorical), None
+
+
+def predict_own(library, table, **options):
+    """Score the training rows with a model that the library has fitted itself."""
+    predict = predictor_of(fit(library, table, **options)[0]())
+    return lambda: predict(table.X), checksum
+
+
+def checksum(values):
+    return np.abs(values).mean(dtype=np.float64)
+
+
+def with_model(table, **options):
+    """The data of the jobs below: a table, and a model file that XGBoost fitted to its start."""
+    start = table._replace(X=table.X[:50_000], y=table.y[:50_000])
+    return table, fit("xgboost", start, **options)[0]().save_raw()
+
+
+def _load(library, model_file, n_jobs):
+    return importlib.import_module(library).Booster({"nthread": n_jobs}, model_file=model_file)
+
+
+def predict(library, data, *, n_jobs):
+    table, model_file = data
+    if library == "catboost":  # its own symmetric trees, as many and as deep
+        model = importlib.import_module(library).CatBoostClassifier(
+            100, depth=6, thread_count=n_jobs, verbose=False, allow_writing_files=False
+        )
+        model.fit(table.X_test, table.y_test)
+        return lambda: model.predict(table.X, "RawFormulaVal", thread_count=n_jobs), None
+    model = _load(library, model_file, n_jobs)
+    return lambda: model.inplace_predict(table.X), checksum
+
+
+def predict_rows(library, data, *, calls, n_jobs):
+    table, model_file = data
+    model = _load(library, model_file, n_jobs)
+    rows = [table.X_test[row : row + 1] for row in range(calls)]
+    return lambda: [model.inplace_predict(row) for row in rows], checksum
+
+
+def explain(library, data, *, kind, explained, n_jobs):
+    table, model_file = data
+    model, matrix = _load(library, model_file, n_jobs), importlib.import_module(library).DMatrix
+    return lambda: model.predict(matrix(table.X[:explained]), **{kind: True}), checksum
+
+
+def model_file(library, data, *, action, suffix, n_jobs):
+    model, folder = _load(library, data[1], n_jobs), tempfile.TemporaryDirectory()
+
+    def path():  # holds the folder for as long as the job lives
+        return Path(folder.name, f"model.{suffix}")
+
+    model.save_model(path())
+    if action == "save":
+        return lambda: model.save_model(path()), None
+    return lambda: _load(library, path(), n_jobs), lambda loaded: loaded.num_boosted_rounds()
+
+
+def start_up(library, data, *, n_jobs):
+    return lambda: subprocess.run(
+        [sys.executable, "-P", "-c", f"import {library}"], check=True
+    ), None
