@@ -91,7 +91,9 @@ def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
 
 def count_entries(block: Block) -> int:
     """How many values are not missing."""
-    return len(block.values) if isinstance(block, SparseBlock) else int((block == block).sum())
+    if isinstance(block, SparseBlock):
+        return len(block.values)
+    return int(array_module(block).count_nonzero(block == block))
 
 
 def take_rows(block: Block, rows: np.ndarray) -> Block:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from fastimpl.data.block import Block, SparseBlock, check_shape, to_host
+from fastimpl.data.block import Block, SparseBlock, check_shape, count_entries, to_host
 from fastimpl.data.info import MetaInfo, join_infos
 from fastimpl.data.matching import match
 from fastimpl.data.reading import read_features
@@ -17,7 +17,7 @@ class DataIter(ABC):
     """Subclass it to feed a matrix in batches. Every pass must give the same batches.
 
     `cache_prefix` is the start of the path under which `ExtMemQuantileDMatrix` keeps its pages,
-    and `min_cache_page_bytes` the size of float32 features that it gathers into one. Batches are
+    and `min_cache_page_bytes` the size up to which it joins batches in one. Batches are
     always released, and pages are always on disk, whatever `release_data` and `on_host` say.
     """
 
@@ -67,7 +67,7 @@ class Stream:
         self._enable_categorical = enable_categorical
         self._fingerprints: list[int] = []
         self._schema: Schema | None = None
-        self.n_entries = 0  # at most
+        self.n_entries = 0
 
     def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
         """What all the batches add up to. `keep` collects copies of them."""
@@ -81,7 +81,7 @@ class Stream:
             n_rows += block.shape[0]
             check_shape((n_rows, schema.n_features))
             infos.append(batch.info)
-            self.n_entries += (block.values if isinstance(block, SparseBlock) else block).size
+            self.n_entries += count_entries(block)
             self._fingerprints.append(batch.fingerprint())
             if keep is not None:
                 keep.append(batch)

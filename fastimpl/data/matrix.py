@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -220,7 +220,7 @@ class DMatrix(Accessors):
 
     def evaluation_pages(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
         """The rows, binned by the cuts of some training matrix."""
-        return self._cached(backend, cuts, schema) or self._bin(backend, self.blocks(schema), cuts)
+        return self._cached(backend, cuts, schema) or self._bin(backend, cuts, schema)
 
     def _cached(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins] | None:
         if backend.device not in self._indexes:
@@ -230,8 +230,8 @@ class DMatrix(Accessors):
             pages if schema.codes_alike(binning.schema) and same_cuts(binning.cuts, cuts) else None
         )
 
-    def _bin(self, backend: Backend, blocks: Iterable[Block], cuts: Cuts) -> list[Bins]:
-        return [backend.bins(block, cuts) for block in blocks]
+    def _bin(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
+        return [backend.bins(match(self._block, self.schema, schema), cuts)]
 
     def reference_binning(self, max_bin: int | None) -> Binning:
         """The cuts that a matrix built with `ref=self` takes."""

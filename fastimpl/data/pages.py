@@ -10,32 +10,91 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.cpu.bins import CpuBins
-from fastimpl.data.block import Block, SparseBlock, join_rows
+from fastimpl.backends.base import Bins
+from fastimpl.backends.cpu.bins import SPARSE_DENSITY, CpuBins, _dense_layout, bin_block
+from fastimpl.backends.cpu.memory import aligned
+from fastimpl.data.block import Block, SparseBlock, join_rows, to_sparse
+from fastimpl.data.cuts import Cuts
 
-# Of float32 features. A page costs a pass over its histograms, so it should dwarf them.
-PAGE_BYTES = 64 * 2**20
+# Each page costs a pass over its histograms at every level of a tree, so it should dwarf them.
+PAGE_BYTES = 2**27
+SPARSE_ENTRY_BYTES = 48  # while a page is built; it keeps a quarter of that
+DECODED_VALUES, FEWEST_DECODED_ROWS = 2**22, 2**13
 ALIGNMENT = 4096
 
 
-def paged(blocks: Iterable[Block], page_bytes: int) -> Iterator[Block]:
-    """The same rows in blocks of about this size, each valid only until the next is asked for."""
-    held: list[Block] = []
+def bin_in_pages(
+    blocks: Iterable[Block], cuts: Cuts, n_rows: int, n_entries: int, page_bytes: int, threads: int
+) -> Iterator[CpuBins]:
+    """At least one page. A page has `page_bytes` or a whole block, whichever is more.
+
+    The density of the whole decides the layout, so that unlike blocks can share a page.
+    """
+    n_columns = len(cuts.categorical)
+    blocks = (block for block in blocks if block.shape[0])
+    if n_entries < SPARSE_DENSITY * n_rows * n_columns:
+        yield from _sparse_pages(blocks, cuts, page_bytes, threads)
+    else:
+        yield from _dense_pages(blocks, cuts, n_rows, page_bytes, threads)
+    if n_rows == 0:
+        yield bin_block(np.empty((0, n_columns), np.float32), cuts, threads)
+
+
+def _sparse_pages(
+    blocks: Iterable[Block], cuts: Cuts, page_bytes: int, threads: int
+) -> Iterator[CpuBins]:
+    held: list[SparseBlock] = []
     size = 0
     for block in blocks:
-        sparse = isinstance(block, SparseBlock)
-        block_bytes = 8 * (len(block.values) + len(block.indptr)) if sparse else block.nbytes
-        if not held and block_bytes >= page_bytes // 2:
-            yield block
-            continue
-        size += block_bytes
-        if size < page_bytes:
-            held.append(block.copy())  # the iterator may reuse the batch's memory
-        else:
-            block, held, size = join_rows([*held, block]), [], 0
-            yield block
+        held.append(to_sparse(block).copy())  # the iterator may reuse the batch's memory
+        size += SPARSE_ENTRY_BYTES * len(held[-1].values)
+        if size >= page_bytes:
+            block, held, size = join_rows(held), [], 0
+            yield bin_block(block, cuts, threads)
     if held:
-        yield join_rows(held)
+        block, held = join_rows(held), []
+        yield bin_block(block, cuts, threads)
+
+
+def _dense_pages(
+    blocks: Iterable[Block], cuts: Cuts, n_rows: int, page_bytes: int, threads: int
+) -> Iterator[CpuBins]:
+    """Blocks are binned one at a time and copied into place, so no raw values pile up."""
+    page: dict[str, np.ndarray] = {}
+    filled = capacity = 0
+    for block in blocks:
+        binned = _dense_layout(block, cuts, threads)
+        layouts = {name: binned[name] for name in ("tiles", "columns")}  # rows are axis 1 of both
+        row_bytes = sum(array.nbytes for array in layouts.values()) // block.shape[0]
+        start = 0
+        while left := block.shape[0] - start:
+            if not page:
+                capacity = min(max(page_bytes // max(row_bytes, 1), left), n_rows)
+                page = {
+                    name: aligned((len(array), capacity, *array.shape[2:]), array.dtype)
+                    for name, array in layouts.items()
+                }
+            count = min(left, capacity - filled)
+            for name, array in layouts.items():
+                if array.itemsize > page[name].itemsize:  # the first missing value needs a code
+                    page[name] = page[name].astype(array.dtype)
+                page[name][:, filled : filled + count] = array[:, start : start + count]
+            start, filled, n_rows = start + count, filled + count, n_rows - count
+            if filled == capacity:
+                yield CpuBins(cuts, capacity, binned | page)
+                page, filled = {}, 0
+
+
+def decode_in_stripes(page: Bins) -> Iterator[Block]:
+    """Decoded values are several times their bins, so a dense page gives a few at a time."""
+    if not isinstance(page, CpuBins) or page.is_sparse:
+        yield page.decode()
+        return
+    columns = page.arrays["columns"]
+    step = max(DECODED_VALUES // max(len(columns), 1), FEWEST_DECODED_ROWS)
+    for start in range(0, max(page.n_rows, 1), step):
+        stripe = columns[:, start : start + step]
+        yield CpuBins(page.cuts, stripe.shape[1], {"columns": stripe}).decode()
 
 
 def cache_place(cache_prefix: str | None) -> tuple[str, str]:
@@ -54,19 +113,19 @@ class PageFile:
     def __init__(self, folder: str, name: str) -> None:
         self.file = tempfile.NamedTemporaryFile(prefix=f"{name}-", suffix=".pages", dir=folder)  # noqa: SIM115
 
-    def store(self, pages: Iterable[CpuBins]) -> list[Any]:
+    def store(self, pages: Iterable[Any]) -> list[Bins]:
         """The pages, now read from the file. A failure, even a full disk, leaves no file."""
         try:
-            return [CpuBins(page.cuts, page.n_rows, self._write(page.arrays)) for page in pages]
+            return list(map(self._write, pages))  # a loop variable would keep a page alive
         except BaseException:
             with suppress(OSError):  # closing tries the failed write again
                 self.file.close()
             raise
 
-    def _write(self, arrays: Mapping[str, np.ndarray]) -> "MappedArrays":
+    def _write(self, page: CpuBins) -> CpuBins:
         places = {}
         try:
-            for name, array in arrays.items():
+            for name, array in page.arrays.items():
                 self.file.write(bytes(-self.file.tell() % ALIGNMENT))
                 places[name] = (self.file.tell(), array.dtype, array.shape)
                 self.file.write(array.ravel().data)
@@ -74,7 +133,7 @@ class PageFile:
         except OSError as error:
             advice = "free some space, or give the iterator another cache_prefix"
             raise OSError(error.errno, f"{error.strerror}; {advice}", self.file.name) from error
-        return MappedArrays(self, places)
+        return CpuBins(page.cuts, page.n_rows, MappedArrays(self, places))
 
 
 class MappedArrays(Mapping[str, np.ndarray]):

@@ -1,5 +1,6 @@
 """The matrices that keep only bins: in memory, or in pages on disk."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ from fastimpl.data.matrix import (
     exact_cuts,
     split_arguments,
 )
-from fastimpl.data.pages import PAGE_BYTES, PageFile, cache_place, paged
+from fastimpl.data.pages import PAGE_BYTES, PageFile, bin_in_pages, cache_place, decode_in_stripes
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.params import parse_params
@@ -66,7 +67,9 @@ class BinnedMatrix(DMatrix):
             self._binning = Binning(cuts, max_bin, self.schema, None)
         else:
             self._take_cuts_of(ref)
-        self._keep(self._backend(), paged(stream.blocks(self.schema), page_bytes))
+        blocks, threads = stream.blocks(self.schema), thread_count(self._threads())
+        sizes = self.num_row(), stream.n_entries, page_bytes
+        self._keep("cpu", bin_in_pages(blocks, self._binning.cuts, *sizes, threads))
 
     def _search_cuts(
         self,
@@ -92,10 +95,17 @@ class BinnedMatrix(DMatrix):
             search.advance(summarise(search.request, parts(), thread_count(self._threads())))
         return search.cuts()
 
-    def _keep(self, backend: Backend, blocks: Iterable[Block]) -> None:
-        self._pages = self._bin(backend, blocks, self._binning.cuts)
-        self._indexes[backend.device] = self._binning, self._pages
+    def _keep(self, device: str, pages: Iterable[Bins]) -> None:
+        self._pages = self._hold(device, pages)
+        self._indexes[device] = self._binning, self._pages
         self._index_builds = 1
+
+    def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
+        return list(pages)
+
+    def _bin(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
+        blocks = (match(page.decode(), self.schema, schema) for page in self._pages)
+        return self._hold(backend.device, (backend.bins(block, cuts) for block in blocks))
 
     def _retype(self, feature_types: Sequence[str] | None) -> None:
         schema = self.schema.with_types(feature_types)
@@ -124,7 +134,8 @@ class BinnedMatrix(DMatrix):
 
     def blocks(self, schema: Schema) -> Iterator[Block]:
         for page in self._pages:
-            yield match(page.decode(), self.schema, schema)
+            for block in decode_in_stripes(page):
+                yield match(block, self.schema, schema)
 
     def check_reference(self, dtrain: DMatrix) -> None:
         if self is not dtrain and (self.ref is None or self.ref() is not dtrain):
@@ -156,7 +167,7 @@ class BinnedMatrix(DMatrix):
             binning = Binning(cuts, max_bin, schema, None)
         pages = self._cached(backend, binning.cuts, schema)
         if pages is None:
-            pages = self._bin(backend, self.blocks(schema), binning.cuts)
+            pages = self._bin(backend, binning.cuts, schema)
             self._index_builds += 1
             if binning is self._binning:
                 self._indexes[backend.device] = binning, pages
@@ -208,7 +219,7 @@ class QuantileDMatrix(BinnedMatrix):
                     "QuantileDMatrix doesn't cache data, remove the cache_prefix in iterator, or "
                     "use an ExtMemQuantileDMatrix."
                 )
-            self._bin_stream(data, ref, enable_categorical, PAGE_BYTES)
+            self._bin_stream(data, ref, enable_categorical, page_bytes=sys.maxsize)
             return
         block, own, self.info, saved = self._read(data, columns, fields, enable_categorical, False)
         self.schema, backend = own, self._backend(block)
@@ -219,7 +230,8 @@ class QuantileDMatrix(BinnedMatrix):
             self._binning = Binning(cuts, max_bin, own, None)
         else:
             self._take_cuts_of(ref)
-        self._keep(backend, [match(block, own, self.schema)])
+        bins = backend.bins(match(block, own, self.schema), self._binning.cuts)
+        self._keep(backend.device, [bins])
 
 
 class ExtMemQuantileDMatrix(BinnedMatrix):
@@ -250,6 +262,5 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
         page_bytes = PAGE_BYTES if data.min_cache_page_bytes is None else data.min_cache_page_bytes
         self._bin_stream(data, ref, enable_categorical, page_bytes)
 
-    def _bin(self, backend: Backend, blocks: Iterable[Block], cuts: Cuts) -> list[Bins]:
-        pages: Any = (backend.bins(block, cuts) for block in blocks)
-        return PageFile(*self._place).store(pages) if backend.device == "cpu" else list(pages)
+    def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
+        return PageFile(*self._place).store(pages) if device == "cpu" else list(pages)
