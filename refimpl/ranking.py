@@ -120,7 +120,7 @@ class LambdaMart:
             tracked = np.maximum(position[i], position[j]) < self.biases.shape[1]
             plus = np.where(tracked, self.biases[0].take(position[high], mode="clip"), 0)
             minus = np.where(tracked, self.biases[1].take(position[low], mode="clip"), 0)
-            cost = log((power[i] + power[j]) / power[high]) * weight / gap
+            cost = log((power[i] + power[j]) / power[low]) * weight / gap
             with np.errstate(all="ignore"):
                 for side, (rows, bias) in enumerate([(high, minus), (low, plus)]):
                     costs[side] = add_units(

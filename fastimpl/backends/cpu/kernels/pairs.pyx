@@ -108,7 +108,7 @@ cdef inline double _gap(const Ranked* r, double score, double other) noexcept no
 
 cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                          Py_ssize_t end) noexcept nogil:
-    """Charge each pair's loss to its two positions, and divide its weight by their biases."""
+    """Charge each pair's cost to its two positions, and divide its weight by their biases."""
     cdef Py_ssize_t j, high, low
     cdef double cost, gap
     if r.plus[i] < 0:
@@ -118,7 +118,7 @@ cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
             continue
         high, low = (i, j) if r.gain[i] > r.gain[j] else (j, i)
         gap = _gap(r, r.score[i], r.score[j])
-        cost = ls_log((r.power[i] + r.power[j]) / r.power[high]) * r.weight[j] / gap
+        cost = ls_log((r.power[i] + r.power[j]) / r.power[low]) * r.weight[j] / gap
         if r.minus[low] > 0:
             r.plus_cost[high] += _units(min(cost / r.minus[low], LIMIT))
         if r.plus[high] > 0:
