@@ -1,1 +1,72 @@
 """Gradient-boosted trees with XGBoost's API and the same model, byte for byte, everywhere."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastimpl import callback, interpret, objective
+from fastimpl.config import config_context, get_config, set_config
+from fastimpl.core import (
+    Booster,
+    DataIter,
+    DMatrix,
+    ExtMemQuantileDMatrix,
+    QuantileDMatrix,
+    __version__,
+    build_info,
+)
+from fastimpl.plotting import plot_importance, plot_tree, to_graphviz
+from fastimpl.training import cv, train
+
+if TYPE_CHECKING:
+    from fastimpl.sklearn import (
+        XGBClassifier,
+        XGBModel,
+        XGBRanker,
+        XGBRegressor,
+        XGBRFClassifier,
+        XGBRFRegressor,
+    )
+
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "__version__",
+    "build_info",
+    "callback",
+    "config_context",
+    "cv",
+    "get_config",
+    "interpret",
+    "objective",
+    "plot_importance",
+    "plot_tree",
+    "set_config",
+    "to_graphviz",
+    "train",
+]
+
+_UNSUPPORTED = ("RabitTracker", "collective", "federated", "spark", "tracker")
+
+
+def __getattr__(name: str) -> Any:
+    """Estimators load on first use, as scikit-learn and Dask are slow to import."""
+    if name in ("sklearn", "dask"):
+        return importlib.import_module(f"fastimpl.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("fastimpl.sklearn"), name)
+    if name in _UNSUPPORTED:
+        raise AttributeError(f"fastimpl.{name} is not supported; use fastimpl.dask for clusters.")
+    raise AttributeError(f"module 'fastimpl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

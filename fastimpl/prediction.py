@@ -1,18 +1,20 @@
 """Predictions of every kind, in XGBoost's shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastimpl.backends import get_backend
-from fastimpl.backends.base import Predictor
+from fastimpl.backends.base import Backend, Predictor
 from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.data.block import Block, array_module, on_device, to_host
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError
+from fastimpl.formulas import losses
+from fastimpl.margins import by_block, matrix_margins, start_margins
 from fastimpl.model import Model
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params
@@ -36,21 +38,12 @@ class Scorer:
         self.intercept = self.objective.link(model.base_score)
 
     @cached_property
-    def predictor(self) -> Predictor:
-        backend = get_backend(self.params.device, self.params.nthread)
-        return backend.predictor(self.trees, self.schema.n_features, self.n_outputs)
+    def backend(self) -> Backend:
+        return get_backend(self.params.device, self.params.nthread)
 
-    def start(self, info: MetaInfo) -> np.ndarray:
-        """The margins before any tree: float32 (rows, outputs), or (outputs,) for every row."""
-        given = info.base_margin
-        if given is None:
-            return self.intercept
-        if len(given) != info.n_rows * self.n_outputs:
-            raise XGBoostError(
-                f"Invalid shape of base_margin: it has {len(given)} values; pass "
-                f"({info.n_rows}, {self.n_outputs}), one for each row and output."
-            )
-        return given.reshape(info.n_rows, self.n_outputs)
+    @cached_property
+    def predictor(self) -> Predictor:
+        return self.backend.predictor(self.trees, self.schema.n_features, self.n_outputs)
 
     def block_values(self, block: Block, base_margin: Any, raw: bool, strict_shape: bool) -> Any:
         """Predictions or `raw` margins, on the host or the device, wherever the block is."""
@@ -58,30 +51,30 @@ class Scorer:
         if base_margin is not None:
             info = MetaInfo(block.shape[0])
             info.set("base_margin", base_margin)
-            start = self.start(info)
-        margins = self.predictor.margins(block, start)
+            start = start_margins(info, start)
         objective = None if raw else self.objective
         if type(block) is np.ndarray or not on_device(block):
-            return shaped(margins, objective, strict_shape)
-        values = shaped(margins if raw else to_host(margins), objective, strict_shape)
-        return array_module(block).asarray(values)
+            return shaped(self.predictor.margins(block, start), objective, strict_shape)
+        if not self.backend.device.startswith("cuda"):
+            values = shaped(self.predictor.margins(to_host(block), start), objective, strict_shape)
+            return array_module(block).asarray(values)
+        # The device applies the link itself. Picking a class works on CuPy arrays as it is.
+        picks_class = self.objective.name == "multi:softmax"
+        link = 0 if raw or picks_class else losses.LINKS[self.objective.spec.link]
+        values = cast(Any, self.predictor).margins(block, start, link)
+        return shaped(values, objective if picks_class else None, strict_shape)
 
     def margins(self, matrix: Any, schema: Schema, start: np.ndarray | None = None) -> np.ndarray:
         """float32 (rows, outputs), with the matrix read as `schema` says."""
-
-        def margins(block: Block, start: np.ndarray) -> np.ndarray:
-            return to_host(self.predictor.margins(block, start))
-
-        return _by_block(
-            margins, matrix, schema, self.start(matrix.info) if start is None else start
-        )
+        start = start_margins(matrix.info, self.intercept) if start is None else start
+        return matrix_margins(self.predictor, matrix, schema, start)
 
     def leaves(self, matrix: Any, schema: Schema, strict_shape: bool) -> np.ndarray:
         from fastimpl.backends.cpu.predictor import CpuPredictor
 
         threads = thread_count(self.params.nthread)
         host = CpuPredictor(self.trees, schema.n_features, self.n_outputs, threads)
-        leaves = _by_block(lambda b, _: host.leaves(to_host(b)), matrix, schema, self.intercept)
+        leaves = by_block(lambda b, _: host.leaves(to_host(b)), matrix, schema, self.intercept)
         leaves = leaves.astype(np.float32)
         if not strict_shape:
             return leaves.ravel() if len(self.trees) == 1 else leaves
@@ -103,7 +96,7 @@ class Scorer:
         def values_of(block: Block, start: np.ndarray) -> np.ndarray:
             return explain(self.trees, to_host(block), start, *sizes, approximate=approximate)
 
-        values = _by_block(values_of, matrix, schema, self.start(matrix.info))
+        values = by_block(values_of, matrix, schema, start_margins(matrix.info, self.intercept))
         return values if strict_shape or self.n_outputs > 1 else values[:, 0]
 
 
@@ -111,17 +104,3 @@ def shaped(margins: np.ndarray, objective: Any, strict_shape: bool) -> np.ndarra
     """The objective's predictions, which may overwrite the margins; for None, the margins."""
     values = margins if objective is None else objective.transform(margins)
     return values if strict_shape or values.shape[1] != 1 else values.ravel()
-
-
-def _by_block(
-    compute: Callable[[Block, np.ndarray], np.ndarray],
-    matrix: Any,
-    schema: Schema,
-    start: np.ndarray,
-) -> np.ndarray:
-    parts, row = [], 0
-    for block in matrix.blocks(schema):
-        end = row + block.shape[0]
-        parts.append(compute(block, start if start.ndim == 1 else start[row:end]))
-        row = end
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,41 @@
+"""Prints the parameter reference: `python -m fastimpl.params.manual > docs/parameters.md`."""
+
+from collections.abc import Iterable
+from textwrap import fill
+
+from fastimpl.params import table
+
+_INTRODUCTION = """\
+# Parameters
+
+Generated from the parameter table by `python -m fastimpl.params.manual > docs/parameters.md`.
+
+`train`, `cv`, `Booster.set_param` and the estimators take these under any of their names. Values
+may also be XGBoost's text for them, and `None` means "not given". A bad value is an `XGBoostError`,
+and so are two names for one parameter with different values. An unknown name gives a warning.
+"""
+
+
+def manual() -> str:
+    sections = {
+        "Trees": table.TREES,
+        "Objectives and metrics": table.LEARNING,
+        "Running (model files do not keep these)": table.RUNNING,
+        "Refused at any other value": table.RESTRICTED,
+    }
+    inert = fill(", ".join(f"`{name}`" for name in table.WITHOUT_EFFECT) + ".", 100)
+    parts = [f"## {title}\n\n{_table(rows)}" for title, rows in sections.items()]
+    return "\n".join([_INTRODUCTION, *parts, f"## Accepted, without effect\n\n{inert}\n"])
+
+
+def _table(rows: Iterable[table.Parameter]) -> str:
+    lines = ["| Name | Default | Values | Meaning |\n", "|---|---|---|---|\n"]
+    for row in rows:
+        names = ", ".join(f"`{name}`" for name in (row.name, *row.aliases))
+        default = "" if row.default in (None, ()) else f"`{row.default!r}`"
+        lines.append(f"| {names} | {default} | {row.kind} | {row.meaning} |\n")
+    return "".join(lines)
+
+
+if __name__ == "__main__":
+    print(manual(), end="")
