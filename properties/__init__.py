@@ -5,6 +5,7 @@ from properties.laws import law, replay
 from properties.models import fingerprint
 from properties.problem import Problem, Setup
 from properties.report import Report, Result
+from properties.user_data import verify
 
 __all__ = [
     "Divergence",
@@ -16,4 +17,5 @@ __all__ = [
     "fingerprint",
     "law",
     "replay",
+    "verify",
 ]

@@ -37,10 +37,12 @@ def assert_same_values(
     size = relative_difference(found, expected)
     impl.difference = max(impl.difference, size)
     if impl.exact or size > tolerance:
+        first = Divergence("prediction", f"entry {list(at)}", str(found[at]), str(expected[at]))
+        message = f"the {what} differ by up to {size:.2g} of the largest"
+        if what in ("predictions", "margins"):
+            raise Mismatch(message, first, size)
         raise Mismatch(
-            f"the {what} differ by up to {size:.2g} of the largest; the first, at {list(at)}, "
-            f"is {found[at]!s}, against {expected[at]!s}",
-            size=size,
+            f"{message}; {first.what} is {first.found}, against {first.expected}", None, size
         )
 
 
@@ -58,7 +60,9 @@ def assert_same_model(impl: Target, found: Any, expected: Any) -> None:
         try:
             assert_same_values(impl, found.margins(X), expected.margins(X), "margins")
         except Mismatch as mismatch:
-            raise Mismatch(f"the models differ: {mismatch}", divergence, mismatch.size) from None
+            raise Mismatch(
+                f"the models differ: {mismatch}", divergence or mismatch.divergence, mismatch.size
+            ) from None
     if divergence and (impl.exact or not fits):
         raise Mismatch("the models differ", divergence)
     if fits and impl.exact and (divergence := history_difference(found.history, expected.history)):

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+import fastimpl
 import refimpl
 
 NODE = np.dtype(
@@ -56,6 +58,7 @@ class Tree:
 class Model:
     base_score: np.ndarray  # float32 (outputs,)
     trees: list[Tree]
+    levels: Mapping[int, Sequence] = field(default_factory=dict)  # by column: each code's value
 
     @property
     def has_split(self) -> bool:
@@ -64,9 +67,17 @@ class Model:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.base_score.astype("<f4").tobytes())
         for tree in self.trees:
-            shape = [tree.output, len(tree.nodes), sorted(tree.right_levels.items())]
+            shape = [tree.output, len(tree.nodes), self._right_values(tree)]
             digest.update(json.dumps(shape).encode() + tree.nodes.tobytes())
         return digest.hexdigest()
+
+    def _right_values(self, tree: Tree) -> list[tuple[int, list]]:
+        """Levels count by value, where the model knows it, because codes never shape a tree."""
+        sets = []
+        for node, codes in sorted(tree.right_levels.items()):
+            levels = self.levels.get(int(tree.nodes["feature"][node]))
+            sets.append((node, sorted(levels[code] for code in codes) if levels else codes))
+        return sets
 
 
 def fingerprint(model: Any) -> str:
@@ -78,6 +89,9 @@ def read_model(model: Any) -> Model:
     if isinstance(model, refimpl.Model):
         return Model(model.base_score, [_from_reference(tree) for tree in model.trees])
     booster = model.get_booster() if hasattr(model, "get_booster") else model
+    if isinstance(booster, fastimpl.Booster):
+        own = booster.model
+        return Model(own.base_score, list(map(from_engine, own.trees)), own.schema.levels)
     learner = json.loads(booster.save_raw("json"))["learner"]
     forest = learner["gradient_booster"]["model"]
     base_score = json.loads(learner["learner_model_param"]["base_score"])
@@ -92,6 +106,19 @@ def _from_reference(tree: refimpl.Tree) -> Tree:
     ]
     levels = {at: node.right_levels for at, node in enumerate(tree.nodes) if node.right_levels}
     return Tree(np.array(rows, NODE), tree.output, levels)
+
+
+def from_engine(tree: Any) -> Tree:
+    """From a `fastimpl.tree.tree.Tree`."""
+    nodes, renamed = (
+        np.zeros(len(tree.nodes), NODE),
+        {"threshold": "value", "missing_left": "default_left"},
+    )
+    for name in NODE.names or ():
+        nodes[name] = tree.nodes[renamed.get(name, name)]
+    ranges = enumerate(tree.nodes[["categories_begin", "categories_end"]].tolist())
+    levels = {at: tree.categories[begin:end].tolist() for at, (begin, end) in ranges if begin < end}
+    return Tree(nodes, tree.output, levels)
 
 
 _JSON_NAMES = {

@@ -1,7 +1,7 @@
 """What a law trains on, and the ways of training that must not matter."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,8 @@ class Problem:
     feature_types: list[str] | None = None  # "q" for a number, "c" for a category
     feature_weights: np.ndarray | None = None
     custom_loss: str | None = None  # a key of CUSTOM_LOSSES, which replaces the objective's
-    feature_names: list[str] | None = field(default=None, kw_only=True)  # only for reports
+    feature_names: list[str] | None = None  # this and the next serve only the report
+    feature_levels: dict[int, list] | None = None  # by column: the value of each code
 
     @property
     def objective(self) -> str:
@@ -54,6 +55,12 @@ class Problem:
     def categorical(self) -> np.ndarray:
         """One flag per feature."""
         return np.array(self.feature_types or ["q"] * self.X.shape[1]) == "c"
+
+    @property
+    def row_weights(self) -> np.ndarray | None:
+        if self.weight is None or self.qid is None:
+            return self.weight
+        return self.weight[np.unique(self.qid, return_inverse=True)[1]]
 
     def with_params(self, **params: Any) -> "Problem":
         return replace(self, params=self.params | params)

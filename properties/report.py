@@ -8,6 +8,8 @@ from typing import Any
 from properties.divergence import Divergence
 from properties.script import summary
 
+OWN = "your data"  # the label of the user's own problem
+
 
 @dataclass
 class Curve:
@@ -33,10 +35,18 @@ class Result:
     counterexample: str | None = None
     script: str | None = field(default=None, repr=False)
     curves: list[Curve] = field(default_factory=list, repr=False)
+    fingerprints: dict[str, str] = field(default_factory=dict)
     seconds: float = 0.0
 
     def record_case(self, case: dict[str, Any], script: str) -> None:
         self.counterexample, self.script = summary(case), script
+
+    def figures(self) -> str:
+        """For a cell of the table of laws."""
+        if self.outcome == "skipped":
+            return ""
+        difference = f", differs by {self.difference:.1g}" if self.difference else ""
+        return f"({self.examples_with_trees}/{self.examples}){difference}"
 
     def explain(self) -> str:
         """Why the law failed."""
@@ -55,7 +65,11 @@ class Report:
     seed: int
     results: list[Result]
     environment: dict[str, str]
-    fingerprint: str | None = None  # of the model of the user's own problem
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Of the model of the user's own problem, on the first device."""
+        return next((r.fingerprints[OWN] for r in self.results if OWN in r.fingerprints), None)
 
     @property
     def failures(self) -> list[Result]:
@@ -75,6 +89,14 @@ class Report:
         for result in self.results:
             rows.setdefault(result.property, []).append(result)
         return rows
+
+    def skips(self) -> dict[str, list[str]]:
+        """The names of the skipped laws, by reason."""
+        names: dict[str, list[str]] = {}
+        for result in self.results:
+            if result.outcome == "skipped":
+                names.setdefault(f"{result.device}: {result.reason}", []).append(result.property)
+        return names
 
     def totals(self) -> str:
         outcomes = [result.outcome for result in self.results]

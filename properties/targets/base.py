@@ -67,7 +67,15 @@ class Target:
         """Those that can be used on this machine."""
         return ["cpu"]
 
-    def locate(self, fits: list[Fitted]) -> Divergence | None:
+    def check_device(self) -> None:
+        """Raise ValueError if `device` cannot be used: no law may pass on another in its place."""
+        if self.device not in self.devices():
+            raise ValueError(
+                f"device={self.device!r} is not available to {self.name}; pass one of "
+                f"{', '.join(self.devices())}."
+            )
+
+    def locate(self, attempts: list[tuple[Problem, Setup]]) -> Divergence | None:
         """The first stage at which one of these runs goes wrong, if the target can tell."""
         return None
 
@@ -79,16 +87,26 @@ class Target:
         if lacking := [CAPABILITIES[c] for c in sorted(capabilities) if c not in self.capabilities]:
             raise Skip(f"needs {' and '.join(lacking)}")
 
+    def lacks(self, problem: Problem) -> list[str]:
+        """What the problem uses that this target would not honour."""
+        known = {"objective", *(problem.params if self.parameters is None else self.parameters)}
+        lacking = [name for name in problem.params if name not in known]
+        if self.objectives is not None and problem.objective not in self.objectives:
+            lacking.append(problem.objective)
+        used = {"categorical": problem.categorical.any(), "ranking": problem.qid is not None}
+        return lacking + [CAPABILITIES[c] for c in used if used[c] and c not in self.capabilities]
+
     def forget(self) -> None:
         """Start the record of a new example."""
-        self.fits: list[Fitted] = []
+        self.attempts: list[tuple[Problem, Setup]] = []
         self.curves: dict[str, list[float]] = {}
+        self.fingerprints: dict[str, str] = {}
         self.grew_tree, self.difference = False, 0.0
 
     def fit(self, problem: Problem, setup: Setup = Setup()) -> Fitted:  # noqa: B008
         """Train, and keep a record for the report."""
+        self.attempts.append((problem, setup))
         fitted = self.build(problem, setup)
-        self.fits.append(fitted)
         self.grew_tree |= fitted.model.has_split
         return fitted
 

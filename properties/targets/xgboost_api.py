@@ -1,6 +1,7 @@
 """The adapter for any module with XGBoost's API."""
 
 import importlib
+import json
 import os
 import tempfile
 from collections.abc import Collection
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from properties.models import Model, read_model
+from properties.models import read_model
 from properties.problem import Problem, Setup
 from properties.targets.base import Fitted, Target
 from properties.targets.containers import CONTAINERS
@@ -35,19 +36,25 @@ class XGBoostApi(Target):
         found = {c for c, names in _NAMES.items() if all(hasattr(self.library, n) for n in names)}
         self.capabilities = {*_ALWAYS, *found, *self.extra_capabilities}
 
-    def read(self, booster: Any) -> Model:
-        return read_model(booster)
+    def check_device(self) -> None:
+        """XGBoost falls back to the CPU with only a warning, so ask what it has used."""
+        if self.device == "cpu":
+            return
+        booster = self.train({"verbosity": 0}, self.library.DMatrix(np.eye(2), [0, 1]), 1)
+        used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+        if not used.startswith(self.device):
+            raise ValueError(f"{self.name} ran device={self.device!r} on {used!r}; pass that.")
 
     def build(self, problem: Problem, setup: Setup) -> Fitted:
         params = problem.params | {"nthread": setup.threads, "verbosity": 0}
         params["device"] = setup.device or self.device
         history: dict[str, list[float]] = {}
         with ExitStack() as cleanup:
-            data = self._matrix(problem, setup, cleanup)
+            data = self.matrix(problem, setup, cleanup)
             evals = [(data, "train")]
             if setup.held_out:
                 unseen = replace(problem, X=problem.unseen_rows())
-                evals.append((self._matrix(unseen, setup, cleanup, ref=data), "test"))
+                evals.append((self.matrix(unseen, setup, cleanup, ref=data), "test"))
             if setup.used_before is not None:
                 self._train(problem, params | setup.used_before, evals, 1, None, {})
             booster = None
@@ -64,7 +71,7 @@ class XGBoostApi(Target):
             )
             return np.array(booster.predict(matrix, output_margin=output_margin))
 
-        return Fitted(problem, setup, self.read(booster), predict, history, booster)
+        return Fitted(problem, setup, read_model(booster), predict, history, booster)
 
     def _train(
         self, problem: Problem, params: dict, evals: list, rounds: int, start: Any, history: dict
@@ -93,7 +100,7 @@ class XGBoostApi(Target):
         fields = {"label": problem.y} | {name: getattr(problem, name) for name in names}
         return self._features(problem, problem.X, setup) | fields
 
-    def _matrix(self, problem: Problem, setup: Setup, cleanup: ExitStack, ref: Any = None) -> Any:
+    def matrix(self, problem: Problem, setup: Setup, cleanup: ExitStack, ref: Any = None) -> Any:
         options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
         if setup.matrix != "DMatrix":
             options |= {"max_bin": problem.params.get("max_bin", 256), "ref": ref}

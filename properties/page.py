@@ -1,0 +1,27 @@
+"""The report as one self-contained web page."""
+
+import math
+
+import jinja2
+
+from properties.report import Report
+
+_WIDTH, _HEIGHT = 200, 80  # of a chart's plotting area
+
+
+def render(report: Report) -> str:
+    loader = jinja2.PackageLoader("properties", ".")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template("page.html").render(report=report, points=_points)
+
+
+def _points(values: list[float]) -> list[tuple[float, float]]:
+    """Chart coordinates of the finite values, scaled to fill the plotting area."""
+    finite = {at: value for at, value in enumerate(values) if math.isfinite(value)}
+    high, low = max(finite.values(), default=0), min(finite.values(), default=0)
+    step, spread = _WIDTH / max(len(values) - 1, 1), high - low or 1
+    return [
+        (round(at * step, 1), round((high - v) / spread * _HEIGHT, 1)) for at, v in finite.items()
+    ]

@@ -1,0 +1,80 @@
+"""The adapter for `fastimpl`, which can also look inside a run."""
+
+import os
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import refimpl
+from fastimpl.backends import get_backend
+from fastimpl.backends.cpu.processor import ISA_VARIABLE
+from fastimpl.backends.devices import list_devices
+from properties import tracing
+from properties.divergence import Divergence
+from properties.problem import Problem, Setup
+from properties.targets.base import Fitted
+from properties.targets.reference import fit_reference
+from properties.targets.xgboost_api import XGBoostApi
+
+
+class Engine(XGBoostApi):
+    extra_capabilities = ("lockstep", "exact", "instruction_sets")
+
+    def __init__(self, name: str = "fastimpl", device: str = "cpu") -> None:
+        super().__init__(name, device, module="fastimpl")
+
+    def devices(self) -> list[str]:
+        return [status.device for status in list_devices() if not status.problem]
+
+    def check_device(self) -> None:
+        get_backend(self.device)
+
+    def build(self, problem: Problem, setup: Setup) -> Fitted:
+        with _instruction_set(setup):
+            fitted = super().build(problem, setup)
+
+        def predict(X: np.ndarray, output_margin: bool) -> np.ndarray:
+            with _instruction_set(setup):
+                return fitted.predictor(X, output_margin)
+
+        return replace(fitted, predictor=predict)
+
+    def locate(self, attempts: list[tuple[Problem, Setup]]) -> Divergence | None:
+        """Where two runs differ, one of them differs from the reference: repeat each beside it."""
+        for problem, setup in attempts:
+            if found := self.locate_in_cuts(problem, setup) or self._locate_in_run(problem, setup):
+                if found.feature is not None and problem.feature_names:
+                    return replace(found, feature_name=problem.feature_names[found.feature])
+                return found
+        return None
+
+    def locate_in_cuts(self, problem: Problem, setup: Setup) -> Divergence | None:
+        """The first cut or bin of the problem's matrix that is not the reference's."""
+        max_bin, weight = problem.params.get("max_bin", 256), problem.row_weights
+        expected = refimpl.quantile_cuts(
+            problem.X, max_bin, weight=weight, feature_types=problem.feature_types
+        )
+        with _instruction_set(setup), ExitStack() as cleanup:
+            matrix = self.matrix(problem, setup, cleanup)
+            backend = get_backend(setup.device or self.device, setup.threads)
+            pages = matrix.training_pages(backend, max_bin, matrix.schema)
+            return tracing.in_cuts(pages[0].cuts, expected) or tracing.in_bins(
+                pages, problem, expected
+            )
+
+    def _locate_in_run(self, problem: Problem, setup: Setup) -> Divergence | None:
+        wanted = tracing.ReferenceTrace()
+        expected, found = fit_reference(problem, setup, observe=wanted.observe), None
+        with tracing.engine_trace() as trace, suppress(Exception):  # it may fail after diverging
+            found = self.build(problem, setup)
+        return tracing.in_trees(trace, wanted, expected) or (
+            found and tracing.in_results(found, expected)
+        )
+
+
+def _instruction_set(setup: Setup) -> Any:
+    name = setup.instruction_set
+    return mock.patch.dict(os.environ, {ISA_VARIABLE: name}) if name else nullcontext()

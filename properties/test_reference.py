@@ -1,0 +1,153 @@
+"""The target builds the reference's model."""
+
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+import generators
+from properties.compare import assert_same_model, assert_same_predictions, assert_same_values
+from properties.divergence import Mismatch, Skip
+from properties.laws import law
+from properties.problem import Problem, Setup
+from properties.strategies import CONSTRAINTS, RANKING, SAMPLING, problems, setups
+from properties.targets import Target
+from properties.targets.engine import Engine
+from properties.targets.reference import Reference, fit_reference
+
+# Another library sums float32 gradients in its own order, and may keep gains in float32.
+OTHER_ARITHMETIC = 1e-4
+
+
+def _refuse_the_reference(impl: Target) -> None:
+    if isinstance(impl, Reference):
+        raise Skip("the reference would be compared with itself")
+
+
+def assert_equals_reference(impl: Target, problem: Problem, setup: Setup) -> None:
+    """Trees, node statistics, metric histories and predictions are the same bytes."""
+    _refuse_the_reference(impl)
+    found, expected = impl.fit(problem, setup), fit_reference(problem, setup)
+    assert_same_model(impl, found, expected)
+    assert_same_predictions(impl, found, expected)
+
+
+@law(
+    examples=40,
+    needs={"lockstep"},
+    trains=False,
+    applies_to=lambda problem: True,
+    problem=problems(["reg:squarederror"], ["small", "tiny", "many_bins", "sparse", "long"]),
+    setup=setups(),
+)
+def test_equal_cuts(impl: Engine, problem: Problem, setup: Setup) -> None:
+    """Every column has the reference's cuts, and every value its bin."""
+    if divergence := impl.locate_in_cuts(problem, setup):
+        raise Mismatch("the bins differ", divergence)
+
+
+@law(examples=120, needs={"exact"}, applies_to=lambda _: True, problem=problems(), setup=setups())
+def test_equal_models(impl: Target, problem: Problem, setup: Setup) -> None:
+    """Trees, node statistics, metric histories and predictions equal the reference's."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=40, needs={"exact"}, problem=problems(shape="tiny"), setup=setups())
+def test_equal_models_of_few_rows(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on 0 to 8 rows."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=10, needs={"exact"}, problem=problems(shape="deep"), setup=setups())
+def test_equal_deep_trees(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's when trees grow until their leaves hold single rows."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=12, needs={"exact"}, problem=problems(shape="wide"), setup=setups())
+def test_equal_models_of_wide_data(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on 33 to 100 columns."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=8, needs={"exact"}, problem=problems(shape="sparse"), setup=setups(["csr", "array"]))
+def test_equal_models_of_sparse_data(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on wide data that is 90% to 99.5% missing."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=15, needs={"exact"}, problem=problems(shape="many_bins"), setup=setups())
+def test_equal_models_with_many_bins(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's with 255 to 65,536 bins."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(
+    examples=12,
+    needs={"exact"},
+    problem=problems(shape=["long"] * 4 + ["long_and_wide"]),
+    setup=setups(),
+)
+def test_equal_models_of_long_data(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on more than 4,096 rows."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(
+    examples=3,
+    needs={"exact"},
+    problem=problems(["reg:squarederror", "binary:logistic"], "very_long", without={"eval_metric"}),
+    setup=setups(),
+)
+def test_equal_models_of_very_long_data(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on more than 65,536 rows."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=30, needs={"exact"}, problem=problems(categorical=True), setup=setups())
+def test_equal_categorical_models(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on categorical features."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=20, needs={"exact", "ranking"}, problem=problems(RANKING), setup=setups())
+def test_equal_ranking_models(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's for the ranking objectives."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=2, needs={"exact"}, seed=st.integers(0, 1000), policy=st.booleans(), setup=setups())
+def test_equal_models_of_real_tables(impl: Target, seed: int, policy: bool, setup: Setup) -> None:
+    """The model equals the reference's on scikit-learn's breast-cancer and digits tables."""
+    params = {"seed": seed, "subsample": 0.8, "grow_policy": "lossguide" if policy else "depthwise"}
+    cancer = {"objective": "binary:logistic", "colsample_bynode": 0.8}
+    digits = {"objective": "multi:softprob", "num_class": 10, "max_depth": 3}
+    assert_equals_reference(impl, Problem(params | cancer, *generators.get_cancer(), 3), setup)
+    assert_equals_reference(impl, Problem(params | digits, *generators.get_digits(), 1), setup)
+
+
+@law(
+    examples=20,
+    problem=problems(
+        ["reg:squarederror"],
+        params={"min_child_weight": [0.75, 2.75], "gamma": [0.001, 0.3]},
+        without={*SAMPLING, *CONSTRAINTS, "max_bin", "max_leaves", "max_delta_step", "base_margin"}
+        | {"num_parallel_tree", "alpha"},
+        categorical=False,
+        hard=False,
+    ),
+)
+def test_close_to_reference(impl: Target, problem: Problem) -> None:
+    """Where the answer is unique, training predictions are within 1e-4 of the reference's."""
+    _refuse_the_reference(impl)
+    # With few values every library cuts between all of them. Gaps are left out, as libraries
+    # differ on whether a split may set the missing values apart from all the others.
+    problem = replace(problem, X=np.nan_to_num(problem.X).clip(-20, 20).round())
+    expected = fit_reference(problem, Setup()).predict(problem.X)
+    for sign in (1, -1):  # a near tie, which rounding could decide, does not survive both nudges
+        nudge = sign * 1e-5 * np.random.default_rng(0).normal(size=problem.y.shape)
+        nudged = fit_reference(replace(problem, y=problem.y + nudge), Setup())
+        assume(np.allclose(nudged.predict(problem.X), expected, atol=OTHER_ARITHMETIC))
+    found = impl.fit(problem).predict(problem.X)
+    assert_same_values(impl, found, expected, tolerance=OTHER_ARITHMETIC)

@@ -1,0 +1,252 @@
+"""Record the stages of an engine run and of a reference run, and find where they first differ.
+
+Trees are keyed by (round, tree of the round) and nodes by their turns from the root, because the
+engine is free to work in another order than the reference.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from fastimpl.boosting import Trainer
+from fastimpl.data.block import SparseBlock
+from fastimpl.data.cuts import Cuts
+from fastimpl.tree.records import Splits, TreeSetup
+from properties.compare import first_difference, history_difference, tree_difference
+from properties.divergence import Divergence, first_unequal
+from properties.models import from_engine
+from properties.problem import Problem
+from properties.targets.base import Fitted
+from refimpl.binning import MISSING, as_features, bin_features
+
+_SUMS = ("gradient sum", "Hessian sum")
+
+
+@dataclass
+class ReferenceTrace:
+    """The facts that `refimpl.train` shows to `observe`, by tree."""
+
+    trees: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
+
+    def observe(self, stage: str, **facts: Any) -> None:
+        if stage == "round":
+            self.round = facts | {"margins": facts["margins"].copy()}
+        elif stage == "tree":
+            self.trees[self.round["round"], facts["tree"]] = self.round | facts | {"nodes": []}
+        else:
+            self.trees[self.round["round"], facts["tree"]]["nodes"].append(facts)
+
+
+class _Spy:
+    """Stands between the grower and a `Part` while one tree grows."""
+
+    def __init__(self, part: Any, cuts: Cuts) -> None:
+        self.part, self.cuts = part, cuts
+        self.margins_before, (self.grad, self.hess) = part.margins(), part.gradients()
+        self.turns: dict[int, tuple[int, ...]] = {0: ()}
+        self.searched: dict[tuple[int, ...], tuple[Any, ...]] = {}
+        self.tree = self.margins_after = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.part, name)
+
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+        self.setup = setup
+        return self.part.start_tree(setup)
+
+    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
+        splits = self.part.find_splits(nodes, allowed)
+        histograms = np.array(self.part.histograms(np.ascontiguousarray(nodes["id"])))
+        for node, *facts in zip(nodes.copy(), histograms, *map(np.copy, splits), strict=True):
+            self.searched[self.turns[node["id"]]] = (node, *facts)
+        return splits
+
+    def partition(self, splits: Splits) -> None:
+        for node, left in splits.records[["node", "left"]].tolist():
+            self.turns |= {left + side: (*self.turns[node], side) for side in (0, 1)}
+        self.part.partition(splits)
+
+
+@contextmanager
+def engine_trace() -> Iterator[dict[tuple[int, int], _Spy]]:
+    """Collects a record of each tree that the engine grows meanwhile."""
+    trace, grow = {}, Trainer._grow
+
+    def watched(trainer: Any, round: int, output: int, member: int, *rest: Any) -> Any:
+        part, key = trainer._part, (round, output * trainer._params.num_parallel_tree + member)
+        trace[key] = spy = _Spy(part, trainer._cuts)
+        with mock.patch.object(trainer, "_part", spy):
+            grown = grow(trainer, round, output, member, *rest)
+        spy.tree, spy.margins_after = grown.tree, part.margins()
+        return grown
+
+    with mock.patch.object(Trainer, "_grow", watched):
+        yield trace
+
+
+def _in_values(stage: str, what: str, found: Any, expected: Any, **where: Any) -> Divergence | None:
+    """`what` is formatted with the index of the first difference."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    if found.shape != expected.shape:
+        return Divergence(stage, "the shape", str(found.shape), str(expected.shape), **where)
+    if (at := first_unequal(found, expected)) is None:
+        return None
+    return Divergence(stage, what.format(*at), str(found[at]), str(expected[at]), **where)
+
+
+def in_cuts(cuts: Cuts, expected: list[np.ndarray]) -> Divergence | None:
+    for feature, (found, wanted) in enumerate(
+        zip(np.split(cuts.values, cuts.indptr[1:-1]), expected, strict=True)
+    ):
+        shared = min(len(found), len(wanted))
+        if divergence := _in_values(
+            "cuts", "cut {}", found[:shared], wanted[:shared]
+        ) or _in_values("cuts", "the number of bins", len(found), len(wanted)):
+            return replace(divergence, feature=feature)
+    return None
+
+
+def in_bins(pages: list[Any], problem: Problem, cuts: list[np.ndarray]) -> Divergence | None:
+    decoded = np.concatenate([_dense(page.decode()) for page in pages])
+    bins = bin_features(as_features(problem.X), cuts, problem.categorical)
+    if decoded.shape != bins.shape:
+        return _in_values("cuts", "", decoded, bins)
+    for feature, column in enumerate(bins.T):
+        expected = np.append(cuts[feature], np.float32(np.nan))[
+            np.where(column == MISSING, -1, column)
+        ]
+        what = "the cut of row {}'s bin"
+        if divergence := _in_values("cuts", what, decoded[:, feature], expected, feature=feature):
+            return divergence
+    return None
+
+
+def _dense(block: Any) -> np.ndarray:
+    if not isinstance(block, SparseBlock):
+        return block
+    dense = np.full(block.shape, np.nan, np.float32)
+    dense[np.repeat(np.arange(len(dense)), np.diff(block.indptr)), block.indices] = block.values
+    return dense
+
+
+def in_trees(trace: dict, wanted: ReferenceTrace, expected: Fitted) -> Divergence | None:
+    reference = expected.booster
+    for at, ((round_, tree), facts) in enumerate(wanted.trees.items()):
+        if (spy := trace.get((round_, tree))) is None:
+            return None
+        output = reference.trees[at].output
+        if tree == 0:
+            margins = facts["margins"].copy()
+        found = _in_inputs(spy, facts, output, margins[:, output], expected.problem, at == 0)
+        for node in facts["nodes"]:
+            found = found or _in_node(spy, node, facts["data"].n_bins)
+        if spy.tree is not None:
+            reference.trees[at].add_to(margins, facts["data"].X)
+            found = (
+                found
+                or tree_difference(from_engine(spy.tree), expected.model.trees[at], at)
+                or _in_values(
+                    "leaf", "the margin of row {}", spy.margins_after[:, output], margins[:, output]
+                )
+            )
+        if found:
+            return replace(found, round=round_, tree=at)
+    return None
+
+
+def _in_inputs(
+    spy: _Spy, facts: dict, output: int, margins: np.ndarray, problem: Problem, first: bool
+) -> Divergence | None:
+    """What a tree starts from. Later margins were right, unless resuming has predicted them."""
+    found = [spy.grad[:, output], spy.hess[:, output]]
+    expected = [facts["grad"][:, output], facts["hess"][:, output]]
+    steps, *units = facts["gradients"]
+    if problem.params.get("sampling_method") == "gradient_based":
+        # The part now holds the tree's sample, of which the reference shows only the integers.
+        found, expected = [np.rint(found[0] / units[0]) + 0.0], [steps[:, 0] + 0.0]
+        if problem.params.get("subsample", 1) == 1:
+            found, expected = [spy.grad[:, output]], [facts["grad"][:, output]]
+    stage = "gradients" if first else "prediction"
+    checks = [
+        _in_values(stage, "the starting margin of row {}", spy.margins_before[:, output], margins),
+        _in_values("gradients", "the gradient of row {}", found[0] + 0.0, expected[0] + 0.0),
+        _in_values("gradients", "the Hessian of row {}", *(v[-1] + 0.0 for v in (found, expected))),
+        in_cuts(spy.cuts, facts["data"].cuts),  # after the gradients, by which approx weights them
+        _in_values("gradients", "the gradients' unit", spy.setup.rules["grad_unit"][0], units[0]),
+        _in_values("gradients", "the Hessians' unit", spy.setup.rules["hess_unit"][0], units[1]),
+    ]
+    return next(filter(None, checks), None)
+
+
+def _in_node(spy: _Spy, facts: dict, n_bins: np.ndarray) -> Divergence | None:
+    if facts["leaf"].turns not in spy.searched:
+        return None
+    node, histogram, record, levels = spy.searched[facts["leaf"].turns]
+    where, total, split = {"node": facts["leaf"].id}, facts["total"], facts["split"]
+    checks = [
+        _in_values("histogram", f"the node's {name}", node[key], total[at], **where)
+        for at, (key, name) in enumerate(zip(("grad", "hess"), _SUMS, strict=True))
+    ]
+    usable = np.ones(len(n_bins), bool) if spy.setup.features is None else spy.setup.features
+    for feature in np.flatnonzero(usable).tolist():
+        cells = histogram[spy.cuts.indptr[feature] : spy.cuts.indptr[feature + 1]]
+        for at, name in enumerate(_SUMS):
+            pair = cells[:, at], facts["histogram"][feature, : n_bins[feature], at]
+            checks.append(
+                _in_values("histogram", f"the {name} of bin {{}}", *pair, feature=feature, **where)
+            )
+    if divergence := next(filter(None, checks), None):
+        return divergence
+
+    feature, found, expected = int(record["feature"]), "none", "none"
+    if feature >= 0:
+        where["feature"], bins = feature, levels[: record["n_levels"]].tolist()
+        found = _describe(feature, record["bin"], record["default_left"], bins, record["score"])
+        left = np.array([record["left_grad"], record["left_hess"]])
+        if not bins and not _is_candidate(left, facts["histogram"][feature], total):
+            # The search has its own histograms, which it may have got by subtraction.
+            below = facts["histogram"][feature, : record["bin"]].sum(axis=0)
+            return _in_values(
+                "histogram", "a sum of the bins left of the split", left, below, **where
+            )
+    if split:
+        bins = list(map(int, split.right_bins))
+        expected = _describe(split.feature, split.bin, split.missing_left, bins, split.score)
+    return (
+        None
+        if found == expected
+        else Divergence("split", "the best split", found, expected, **where)
+    )
+
+
+def _is_candidate(left: np.ndarray, cells: np.ndarray, total: np.ndarray) -> bool:
+    """Whether some leading bins have these sums, with or without the missing values."""
+    below = np.cumsum(np.vstack([[0, 0], cells]), axis=0)
+    return bool((np.vstack([below, below + total - below[-1]]) == left).all(axis=1).any())
+
+
+def _describe(
+    feature: int, bin: int, missing_left: int, right_bins: list[int], score: float
+) -> str:
+    test = f"bins {right_bins} right" if right_bins else f"bins below {bin} left"
+    return (
+        f"[f{feature}, {test}, missing {'left' if missing_left else 'right'}, score {float(score)}]"
+    )
+
+
+def in_results(found: Fitted, expected: Fitted) -> Divergence | None:
+    """What is left to differ when every tree has grown alike."""
+    rows = {"training": expected.problem.X, "unseen": expected.problem.unseen_rows()}
+    checks = [
+        first_difference(found.model, expected.model),
+        history_difference(found.history, expected.history),
+    ]
+    for name, X in rows.items():
+        for what, margin in (("margin", True), ("prediction", False)):
+            pair = (fitted.predictor(X, margin) for fitted in (found, expected))
+            checks.append(_in_values("prediction", f"the {what} of {name} row {{}}", *pair))
+    return next(filter(None, checks), None)

@@ -1,0 +1,95 @@
+"""Check the laws on the user's own data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import fastimpl
+from fastimpl.params import parse_params
+from properties.laws import all_laws
+from properties.problem import Problem
+from properties.report import Report
+from properties.runner import Plan, run
+from properties.targets import load_target
+from refimpl.params import ALIASES
+
+MAX_CELLS = 2**28  # the laws hold several dense copies of the table
+
+
+def verify(
+    X: Any,
+    y: Any,
+    params: Mapping[str, Any] | None = None,
+    num_boost_round: int = 10,
+    *,
+    target: str = "fastimpl",
+    devices: Sequence[str] | None = None,
+    seed: int = 0,
+    timeout: float = 3600,
+    jobs: int | None = None,
+    **fields: Any,
+) -> Report:
+    """Check every law that applies to this problem.
+
+    `X`, `y` and `fields` (`weight`, `qid`, `base_margin`, `feature_types` and so on) are anything
+    that `fastimpl.DMatrix` takes. `devices` defaults to the one that `params` names.
+    """
+    if num_boost_round < 1:
+        raise ValueError(f"num_boost_round={num_boost_round} trains nothing; pass 1 or more.")
+    params = dict(params or {})
+    problem = read_problem(fastimpl.DMatrix(X, y, **fields), params, num_boost_round)
+    impl = load_target(target)
+    if lacking := impl.lacks(problem):
+        raise ValueError(f"target={target!r} cannot take {', '.join(lacking)}; leave that out.")
+    plan = Plan(target, seed=seed, timeout=timeout, problem=problem)
+    laws = [law for law in all_laws().values() if law.applies_to and law.applies_to(problem)]
+    named = [devices] if isinstance(devices, str) else devices
+    return run(plan, laws, plan.devices(named or [params.get("device", "cpu")]), jobs)
+
+
+def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
+    """Plain arrays that give the matrix's model, with levels numbered in order of value."""
+    schema, info, shape = matrix.schema, matrix.info, (matrix.num_row(), matrix.num_col())
+    if info.labels is None or not 0 < shape[0] * shape[1] <= MAX_CELLS:
+        raise ValueError(f"X has shape {shape}; pass labelled data of 1 to {MAX_CELLS:,} cells.")
+    entries = matrix.get_data().tocoo()
+    X = np.full(shape, np.nan, np.float32)
+    X[entries.row, entries.col] = entries.data
+    for column, ranks in schema.ranks.items():
+        present = ~np.isnan(X[:, column])
+        X[present, column] = ranks[X[present, column].astype(int)]
+
+    parsed = parse_params(params)
+    plain = {
+        ALIASES.get(name, name): value.tolist() if hasattr(value, "tolist") else value
+        for name, value in params.items()
+        if name not in ("device", "nthread", "n_jobs") and value is not None
+    }
+    plain |= {name: getattr(parsed, name) for name in ("objective", "tree_method") if name in plain}
+    if plain.pop("monotone_constraints", None):
+        plain["monotone_constraints"] = tuple(parsed.monotone(schema.names, shape[1]).tolist())
+    if plain.pop("interaction_constraints", None):
+        plain["interaction_constraints"] = str(parsed.interaction_groups(schema.names, shape[1]))
+
+    sizes = None if info.group_ptr is None else np.diff(info.group_ptr)
+    margin = None if info.base_margin is None else info.base_margin.reshape(shape[0], -1)
+    return Problem(
+        plain,
+        X,
+        _without_spare_axis(info.labels),
+        rounds,
+        weight=info.weights,
+        qid=None if sizes is None else np.repeat(np.arange(len(sizes)), sizes),
+        base_margin=None if margin is None else _without_spare_axis(margin),
+        feature_types=list(np.where(schema.categorical, "c", "q").tolist())
+        if schema.categorical.any()
+        else None,
+        feature_weights=info.feature_weights,
+        feature_names=matrix.feature_names,
+        feature_levels={column: sorted(levels) for column, levels in schema.levels.items()},
+    )
+
+
+def _without_spare_axis(array: np.ndarray) -> np.ndarray:
+    return array[:, 0] if array.shape[1] == 1 else array
