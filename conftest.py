@@ -29,3 +29,8 @@ def pytest_pycollect_makeitem(collector, name, obj):
             pytest.fail(result.explain(), pytrace=False)
 
     return pytest.Function.from_parent(collector, name=name, callobj=check)
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.option.device
