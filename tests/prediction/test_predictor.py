@@ -3,13 +3,34 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastimpl.backends.cpu.predictor import CpuPredictor
+from fastimpl.backends.cpu.predictor import ROWS_THAT_REPAY_A_PLAN, CpuPredictor
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+def check_every_path(case, X, each_instruction_set, n_threads):
+    start = np.float32(case.rng.normal(size=(len(X), case.n_outputs)))
+    leaves = case.leaves(X)
+    margins = case.margins(leaves, start)
+    blocks = [case.block(X, layout) for layout in ("C", "F", "sparse")]
+
+    def check(predictor, block):
+        assert predictor.margins(block, start).tobytes() == margins.tobytes()
+        np.testing.assert_array_equal(predictor.leaves(block), leaves)
+
+    for block in blocks:
+        predictor = CpuPredictor(case.trees, X.shape[1], case.n_outputs, n_threads)
+        check(predictor, block)
+        assert predictor._plan is None
+    predictor.leaves(case.rows(ROWS_THAT_REPAY_A_PLAN))
+    assert predictor._plan is not None
+    for _ in each_instruction_set():
+        for block in blocks:
+            check(predictor, block)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(
     seed=st.integers(0, 2**32),
-    n_rows=st.sampled_from([0, 1, 3, 63, 65, 256, 700]),
+    n_rows=st.sampled_from([65, 900, 512, 33, 3, 1, 0]),
     missing=st.sampled_from([0, 0.2, 0.95]),
     shape=st.fixed_dictionaries(
         {
@@ -26,16 +47,25 @@ def test_every_path_equals_a_plain_walk(
     draw_case, each_instruction_set, seed, n_rows, missing, shape
 ):
     case = draw_case(seed, **shape)
-    X = case.rows(n_rows, missing)
-    start = np.float32(case.rng.normal(size=(n_rows, case.n_outputs)))
-    leaves = case.leaves(X)
-    margins = case.margins(leaves, start)
-    for _ in each_instruction_set():
-        predictor = CpuPredictor(case.trees, X.shape[1], case.n_outputs, 1 + seed % 3)
-        for layout in ("C", "F", "sparse"):
-            block = case.block(X, layout)
-            assert predictor.margins(block, start).tobytes() == margins.tobytes()
-            np.testing.assert_array_equal(predictor.leaves(block), leaves)
+    check_every_path(case, case.rows(n_rows, missing), each_instruction_set, 1 + seed % 3)
+
+
+@pytest.mark.parametrize("categorical", [0, 0.5])
+def test_large_trees_with_more_thresholds_than_a_byte_holds(
+    draw_case, each_instruction_set, categorical
+):
+    case = draw_case(1, n_features=4, leaves=[900, 256] * 4, distinct=3000, categorical=categorical)
+    check_every_path(case, case.rows(900), each_instruction_set, 2)
+
+
+def test_a_feature_may_be_split_both_ways_and_hold_any_number(draw_case, each_instruction_set):
+    case = draw_case(2, n_features=2, leaves=[30], categorical=1)
+    case.categorical[:] = False
+    case.trees.append(case.grow(30, 0))
+    case.trees[1].nodes["value"][0] = np.nan
+    X = case.rows(200)
+    X[::5], X[1::5] = -3, 1e30
+    check_every_path(case, X, each_instruction_set, 1)
 
 
 @pytest.mark.parametrize(

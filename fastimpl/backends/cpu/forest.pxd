@@ -2,6 +2,11 @@ from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
 
+cdef enum:
+    WALKERS = 512  # walks that advance together, so that their loads overlap
+    STEPS_PER_PASS = 4  # splits that a sweep applies in one pass over a tile
+
+
 cdef struct Node:
     float value  # a leaf's value or a numeric threshold
     int32_t feature
@@ -88,5 +93,7 @@ cdef inline int goes_right(const Trees* trees, const Node* node, float x) noexce
     return missing | (x >= node.value)
 
 
-cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, int row_bits,
+cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Py_ssize_t row_mask,
                   int32_t* places, Py_ssize_t count) noexcept nogil
+
+cdef const void* start_of(array) except? NULL

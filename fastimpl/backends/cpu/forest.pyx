@@ -17,8 +17,11 @@ NODE = np.dtype(
 )
 
 cdef enum:
-    WALKERS = 256  # walks that advance together, so that their loads overlap
     CODE_LIMIT = 1 << 24
+    # A sweep has tables by code and by feature. Splits that would make them large are walked.
+    SWEPT_CODES = 1 << 12
+    SWEPT_FEATURES = 1 << 24
+    SWEPT_TABLE_BYTES = 1 << 30
 
 
 cdef struct TreeNode:  # TREE_NODE
@@ -98,6 +101,58 @@ cdef class Forest:
             run_tasks(walk_rows, &job, (job.rows.count + 63) // 64, n_threads,
                       <double>job.rows.count * self.total_depth)
 
+    def top_splits(self):
+        """Up to 255 splits of each tree, the most travelled first, for `plan_sweep`.
+
+        Returns each step's node (-1 pads a tree's steps to whole passes), its parent and child
+        labels, where each tree's steps start, and the node that each label ends at.
+        """
+        cdef Py_ssize_t count = self.trees.count, size = len(self.nodes) // 2 + 4 * count
+        cdef int32_t[::1] splits = np.full(size, -1, np.int32)
+        cdef unsigned char[:, ::1] labels = np.zeros((2, size), np.uint8)
+        cdef int32_t[::1] starts = np.zeros(count + 1, np.int32)
+        cdef int32_t[::1] exits = np.empty(size + count, np.int32)
+        cdef float claims[256]
+        cdef int32_t* ends
+        cdef Py_ssize_t tree, step = 0, label, best, last, n_coded = 0
+        for tree in range(count):
+            ends, last = &exits[step + tree], 0
+            ends[0] = self.trees.roots[tree]
+            claims[0] = claim(&self.trees, ends[0], n_coded)
+            while last < 255:
+                best = 0
+                for label in range(1, last + 1):
+                    best = label if claims[label] > claims[best] else best
+                if claims[best] < 0:
+                    break
+                last += 1
+                splits[step], labels[0, step], labels[1, step] = ends[best], best, last
+                step += 1
+                n_coded += self.trees.nodes[ends[best]].set_start > 0
+                ends[best] = self.trees.nodes[ends[best]].left
+                ends[last] = ends[best] + 1
+                claims[best] = claim(&self.trees, ends[best], n_coded)
+                claims[last] = claim(&self.trees, ends[last], n_coded)
+            while step % STEPS_PER_PASS:
+                labels[1, step], ends[step - starts[tree] + 1] = last, ends[last]
+                step += 1
+            starts[tree + 1] = step
+        return (np.asarray(splits[:step]), *np.asarray(labels)[:, :step], np.asarray(starts),
+                np.asarray(exits[: step + count]))
+
+
+cdef float claim(const Trees* trees, Py_ssize_t place, Py_ssize_t n_coded) noexcept:
+    """How much a sweep gains by taking this node's split; negative if it cannot."""
+    cdef const Node* node = trees.nodes + place
+    cdef const int32_t* members = trees.sets + node.set_start
+    if node.left == 0 or node.feature >= SWEPT_FEATURES:
+        return -1
+    if node.set_start and (
+        members[1 + members[0]] >= SWEPT_CODES or n_coded >= SWEPT_TABLE_BYTES // SWEPT_CODES
+    ):
+        return -1
+    return trees.covers[place] if trees.covers[place] > 0 else 0
+
 
 cdef class SetTable:
     """Collects `Trees.sets`."""
@@ -172,9 +227,9 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
     return end
 
 
-cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, int row_bits,
+cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Py_ssize_t row_mask,
                   int32_t* places, Py_ssize_t count) noexcept nogil:
-    """Move at most WALKERS `places` down to leaves. The low bits of an index choose its row.
+    """Move at most WALKERS `places` down to leaves. Walker `i` has row `i & row_mask`.
 
     All take one step in turn, and those that arrive drop out. No branch depends on a comparison.
     """
@@ -182,7 +237,7 @@ cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, in
     cdef Trees forest = trees[0]  # local copies stay in registers
     cdef Rows data = rows[0]
     cdef const Node* node
-    cdef Py_ssize_t i, walker, place, n_moving = 0, row_mask = (1 << row_bits) - 1
+    cdef Py_ssize_t i, walker, place, n_moving = 0
     for walker in range(count):
         moving[n_moving] = walker
         n_moving += forest.nodes[places[walker]].left != 0
@@ -225,7 +280,7 @@ cdef void walk_rows(void* context, Py_ssize_t task, int thread) noexcept nogil:
             places[i] = (
                 trees.roots[tree] if i & ((1 << bits) - 1) < n_rows else trees.roots[tree + 1] - 1
             )
-        descend(trees, &job.rows, first, bits, places, count)
+        descend(trees, &job.rows, first, (1 << bits) - 1, places, count)
         for tree in range(begin, end):
             for row in range(n_rows):
                 leaf = trees.nodes + places[((tree - begin) << bits) + row]

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastimpl.backends.cpu import processor
 from fastimpl.backends.cpu.forest import Forest
+from fastimpl.backends.cpu.sweep_plan import SweepPlan, plan_sweep
 from fastimpl.data.block import Block
 from fastimpl.tree.tree import Tree
+
+SMALLEST_SWEEP = 32  # rows; a sweep costs the same for any number up to 64
+ROWS_THAT_REPAY_A_PLAN = 2000
 
 
 class CpuPredictor:
@@ -18,16 +23,31 @@ class CpuPredictor:
         self._forest = Forest(trees, n_features, n_outputs)
         self._n_outputs = n_outputs
         self._n_threads = n_threads
+        self._plan: SweepPlan | None = None
+        self._batched_rows = 0
 
     def margins(self, block: Block, start: np.ndarray) -> np.ndarray:
         """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in turn."""
         margins = np.empty((block.shape[0], self._n_outputs), np.float32)
         margins[...] = start
-        self._forest.walk(block, margins, None, self._n_threads)
+        self._run(block, margins, None)
         return margins
 
     def leaves(self, block: Block) -> np.ndarray:
         """int32 (rows, trees): the node at which each row leaves each tree."""
         leaves = np.empty((block.shape[0], len(self._forest.outputs)), np.int32)
-        self._forest.walk(block, None, leaves, self._n_threads)
+        self._run(block, None, leaves)
         return leaves
+
+    def _run(self, block: Block, margins: np.ndarray | None, leaves: np.ndarray | None) -> None:
+        """Walk, until batches have brought enough rows to repay planning a sweep."""
+        n_rows = block.shape[0]
+        if n_rows >= SMALLEST_SWEEP:
+            self._batched_rows += n_rows
+            if self._plan is None and self._batched_rows >= ROWS_THAT_REPAY_A_PLAN:
+                self._plan = plan_sweep(self._forest)
+            if self._plan is not None:
+                sweep = processor.kernels("sweep").sweep
+                sweep(self._forest, self._plan, block, margins, leaves, self._n_threads)
+                return
+        self._forest.walk(block, margins, leaves, self._n_threads)

@@ -1,0 +1,147 @@
+"""A forest compiled for kernels/sweep.pyx, which applies each split to a whole tile of rows.
+
+Each row of the tile has a one-byte label for the node it has reached. A step is one split: rows
+with its parent's label that go right take a new label, and those that go left keep theirs. Steps
+compare byte columns, which sources make from the features once per tile.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+STEP = np.dtype(
+    [
+        ("column", "i4"),
+        ("refill", "i4"),  # where in `bit_tables` the column's next contents are, or -1
+        ("parent", "u1"),
+        ("child", "u1"),
+        ("threshold", "i1"),  # column > threshold goes right
+        ("bit", "u1"),  # if not 0, column & bit stands in for the column
+    ]
+)
+SOURCE = np.dtype(
+    [
+        ("feature", "i4"),
+        ("levels", "i4"),  # of the binary search that ranks a value; 0 for category codes
+        ("table", "i4"),  # where the search's thresholds start, or the length of the bit tables
+        ("columns", "i4", 2),  # ranks with missing lowest, and highest, or -1; codes use the first
+    ]
+)
+RANKS = 255  # the thresholds that one byte column tells apart
+PADDING = 256  # floats that a vector look-up may read beyond a table
+
+
+class SweepPlan(NamedTuple):
+    steps: np.ndarray  # STEP
+    step_starts: np.ndarray  # int32 (trees + 1,)
+    exits: np.ndarray  # int32: the node of each label; a tree's start at its step start + its index
+    exit_values: np.ndarray  # float32, likewise
+    unfinished: np.ndarray  # uint8 (trees,): whether some exits are not leaves
+    sources: np.ndarray  # SOURCE, by feature
+    first_source: np.ndarray  # int32, by feature up to the last one used: 1 + an index, or 0
+    thresholds: np.ndarray  # float32: implicit search trees, each with its root at 1
+    bit_tables: np.ndarray  # uint8
+    n_columns: int
+
+
+def plan_sweep(forest: Any) -> SweepPlan:
+    splits, parents, children, step_starts, exits = forest.top_splits()
+    steps = np.zeros(len(splits), STEP)
+    steps["parent"], steps["child"] = parents, children
+    steps["refill"], steps["threshold"] = -1, 127  # padding steps move no row
+    real = np.flatnonzero(splits >= 0)
+    nodes = forest.nodes[splits[real]]
+    coded = nodes["set_start"] > 0
+    searches, thresholds, n_columns = _plan_ranks(nodes[~coded], steps, real[~coded])
+    lookups, bit_tables = _plan_categories(nodes[coded], forest.sets, steps, real[coded], n_columns)
+
+    sources = np.concatenate([searches, lookups])
+    sources = sources[np.argsort(sources["feature"], kind="stable")]
+    features, firsts = np.unique(sources["feature"], return_index=True)
+    first_source = np.zeros(features.max(initial=0) + 1, np.int32)
+    first_source[features] = firsts + 1
+    exit_nodes = forest.nodes[exits]
+    exit_starts = (step_starts + np.arange(len(step_starts)))[:-1]
+    return SweepPlan(
+        steps,
+        step_starts,
+        exits,
+        np.append(exit_nodes["value"], np.zeros(PADDING, np.float32)),
+        np.logical_or.reduceat(exit_nodes["left"], exit_starts).view(np.uint8),
+        sources,
+        first_source,
+        thresholds,
+        bit_tables,
+        n_columns + 3 * len(lookups),
+    )
+
+
+def _plan_ranks(
+    nodes: np.ndarray, steps: np.ndarray, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Fill in the numeric steps. A feature gets a source for every RANKS of its thresholds."""
+    bits = (nodes["value"] + np.float32(0)).view(np.uint32)
+    ascending = np.where(bits >> 31, ~bits, bits | 1 << 31)
+    keys, key_of = np.unique(
+        nodes["feature"].astype(np.int64) << 32 | ascending, return_inverse=True
+    )
+    values = np.empty(len(keys), np.float32)
+    values[key_of] = nodes["value"]
+    features = keys >> 32
+    rank = _place_in_run(features) % RANKS
+    source_of = np.cumsum(rank == 0) - 1
+
+    sources = np.zeros(np.count_nonzero(rank == 0), SOURCE)
+    sources["feature"] = features[rank == 0]
+    sources["levels"] = np.frexp(np.bincount(source_of))[1]
+    sizes = 1 << sources["levels"]
+    sources["table"] = np.cumsum(sizes) - sizes
+    thresholds = np.full(sizes.sum() + PADDING, np.nan, np.float32)  # no value reaches NaN
+    place = sizes[source_of] + rank + 1
+    thresholds[sources["table"][source_of] + place // (2 * (place & -place))] = values
+
+    variants = source_of[key_of], nodes["missing_right"]
+    used = np.zeros((len(sources), 2), bool)
+    used[variants] = True
+    sources["columns"] = np.where(used, used.cumsum().reshape(-1, 2) - 1, -1)
+    steps["column"][at] = sources["columns"][variants]
+    steps["threshold"][at] = rank[key_of] - 128
+    return sources, thresholds, int(used.sum())
+
+
+def _plan_categories(
+    nodes: np.ndarray, sets: np.ndarray, steps: np.ndarray, at: np.ndarray, first_column: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the categorical steps. Eight successive splits on a feature share a bit table.
+
+    A table's entry 0 is for missing values, 1 for codes that no split names, and the rest for the
+    codes. A feature takes three columns: the bits, and two that hold each row's 16-bit entry.
+    """
+    order = np.argsort(nodes["feature"], kind="stable")
+    nodes, at = nodes[order], at[order]
+    features, source_of = np.unique(nodes["feature"], return_inverse=True)
+    counts = sets[nodes["set_start"]]
+    split_of = np.repeat(np.arange(len(nodes)), counts)
+    entries = 2 + sets[nodes["set_start"][split_of] + 2 + _place_in_run(split_of)]
+
+    sources = np.zeros(len(features), SOURCE)
+    sources["feature"] = features
+    np.maximum.at(sources["table"], source_of[split_of], entries + 1)
+    columns = first_column + 3 * np.arange(len(features))
+    sources["columns"][:, 0] = columns + 1
+    bit = (1 << _place_in_run(source_of) % 8).astype(np.uint8)
+    sizes = sources["table"][source_of]
+    starts = np.cumsum(sizes * (bit == 1)) - sizes
+    tables = np.zeros(sizes[bit == 1].sum(), np.uint8)
+    np.bitwise_or.at(tables, starts[split_of] + entries, bit[split_of])
+    np.bitwise_or.at(tables, starts, bit * (nodes["missing_right"] > 0))
+
+    steps["column"][at], steps["bit"][at], steps["threshold"][at] = columns[source_of], bit, 0
+    steps["refill"][at] = np.where(bit == 1, starts, -1)
+    return sources, tables
+
+
+def _place_in_run(ascending: np.ndarray) -> np.ndarray:
+    """For each entry, how many equal ones come before it."""
+    places = np.arange(len(ascending))
+    return places - np.maximum.accumulate(places * (np.diff(ascending, prepend=-1) != 0))
