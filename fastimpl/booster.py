@@ -216,6 +216,7 @@ class Booster(BestRound):
         results = []
         with self._lock:
             session, self._session = self._session, None  # lost if this is interrupted
+            session = session if session and session.serves(session.dtrain) else None
             objective = session.objective if session else make_objective(self.params)
             names = self._metric_names(objective)
             for matrix, label in evals:

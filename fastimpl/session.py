@@ -27,7 +27,8 @@ class Session:
 
     def __init__(self, model: Model, params: Params, dtrain: Any, custom: bool) -> None:
         """With `custom` gradients, labels are not checked and the intercept is not estimated."""
-        self.model, self.dtrain, self.version = model, dtrain, dtrain.info.version
+        self.model, self.dtrain = model, dtrain
+        self._seen = dtrain.info.version, dtrain.schema
         self.objective = make_objective(params)
         self.objective.load_state(model.objective_state)
         self._checked = False
@@ -55,7 +56,7 @@ class Session:
         self._margins: WeakKeyDictionary[Any, tuple[Any, ...]] = WeakKeyDictionary()
 
     def serves(self, dtrain: Any) -> bool:
-        return dtrain is self.dtrain and dtrain.info.version == self.version
+        return dtrain is self.dtrain and (dtrain.info.version, dtrain.schema) == self._seen
 
     def boost(self, params: Params, gradients: tuple[np.ndarray, np.ndarray] | None) -> None:
         model = self.model

@@ -10,6 +10,8 @@ from fastimpl.data.block import to_host
 from fastimpl.errors import XGBoostError
 from fastimpl.params.table import MAX_OUTPUTS
 
+_NUMBER = int | float | np.number | np.bool_
+
 
 def read_labels(y: Any) -> np.ndarray:
     """(rows,), or (rows, labels) for several yes-or-no labels."""
@@ -18,11 +20,12 @@ def read_labels(y: Any) -> np.ndarray:
     y = y.toarray() if sparse.issparse(y) else np.asarray(to_host(y))
     if y.dtype == object and set(map(type, y.flat)) != {str}:
         kinds = set(map(type, y.flat))
-        if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
-            if not all(issubclass(kind, str) for kind in kinds):
-                names = " and ".join(sorted(kind.__name__ for kind in kinds))
-                raise ValueError(f"Unknown label type: y holds {names}; pass strings or numbers.")
+        if not any(all(issubclass(kind, family) for kind in kinds) for family in (_NUMBER, str)):
+            names = " and ".join(sorted(kind.__name__ for kind in kinds))
+            raise ValueError(f"Unknown label type: y holds {names}; pass strings or numbers.")
         y = np.array(y.tolist())
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported as labels; pass strings or whole numbers.")
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise ValueError("Input y contains NaN or infinity; drop the rows that have no label.")
     if y.dtype.kind not in "biufUSOM" or (y.dtype.kind == "f" and (y != np.floor(y)).any()):

@@ -110,6 +110,7 @@ class XGBModel(Settings):
             )
             notes = self._prepare(sets, params, start) | self._reading_notes(zeros)
             start.set_param({k: v for k, v in params.items() if k != "eval_metric"})
+            start.set_attr(scikit_learn=None)
             start.model.estimator = notes
             dtrain, *matrices = self._matrices(sets, start, zeros, feature_weights)
             history: dict[str, Any] = {}
@@ -270,7 +271,8 @@ class XGBModel(Settings):
         kind = _saved_type(booster.attr("scikit_learn"))
         if kind not in (None, self._get_type()):
             raise TypeError(
-                f"Loading an estimator with different type. Expecting: {self._get_type()}, got: {kind}"
+                "Loading an estimator with different type. "
+                f"Expecting: {self._get_type()}, got: {kind}"
             )
         booster.set_attr(scikit_learn=None)
         self._adopt(booster, zeros, {})

@@ -27,7 +27,7 @@ class Legend:
         return self.types[feature] if self.types and feature < len(self.types) else "q"
 
     def with_map(self, fmap: PathLike) -> "Legend":
-        """Names and types from a file with a line `number name type` per feature, if one is given."""
+        """With the names and types of a file that has lines of `number name type`, if given."""
         if not fmap:
             return self
         with open(os.path.expanduser(fmap), encoding="utf-8") as file:

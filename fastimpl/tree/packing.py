@@ -39,7 +39,8 @@ def pack(trees: Sequence[Tree], n_features: int) -> list[dict[str, Any]]:
     default_left = nodes["default_left"].astype(np.uint8)
 
     splits = np.flatnonzero(left >= 0)
-    parents = np.full(len(nodes), NO_PARENT, np.int32)
+    parents = np.zeros(len(nodes), np.int32)  # XGBoost looks up even a pruned leaf's parent
+    parents[starts[:-1]] = NO_PARENT
     offset = first[splits]
     parents[offset + left[splits]] = parents[offset + right[splits]] = splits - offset
 
