@@ -17,7 +17,7 @@ from fastimpl.formulas import exact_sum, losses
 from fastimpl.objectives import Objective, domains
 from fastimpl.objectives.base import check_one_target, n_targets, totals
 from fastimpl.objectives.domains import ABOVE_MINUS_ONE, BINARY, NON_NEGATIVE, PROBABILITY, REAL
-from fastimpl.objectives.lambdarank import gain_domain
+from fastimpl.objectives.lambdarank import DEFAULT_TOP, gain_domain
 from fastimpl.objectives.pointwise import ascending_levels
 from fastimpl.ranking import Queries
 
@@ -142,7 +142,8 @@ def _of_queries(request: Request, metric: Metric) -> Scorer:
         "dcg" in request.name,
     )
     queries = _queries(request, gain_domain(params) if is_dcg else metric.labels)
-    top = int(request.argument or queries.longest)
+    # The precision of a whole query is the same in any order.
+    top = int(request.argument or (DEFAULT_TOP if metric.formula == "sum" else queries.longest))
     gains = queries.gains(is_dcg and params.ndcg_exp_gain)
     if is_dcg:
         best = queries.ideal_dcg(gains, top)
@@ -184,21 +185,22 @@ def _area_of_queries(request: Request, metric: Metric) -> Callable[[np.ndarray],
 
 
 def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray], float]:
-    """The mean over labels, or over classes against the rest by their weight."""
+    """The mean over labels, or over each class against the rest."""
     name, _, objective, info, n_rows = request
     if info.labels is None or n_rows == 0:
         return lambda predictions: math.nan
     labels, n_outputs = info.labels, objective.n_outputs(info)
     weights = np.ones(n_rows) if info.row_weights is None else info.row_weights.astype(np.float64)
     curves = kernels("ranking")
+    shares = np.ones(n_outputs)
     kept = []  # for labels; classes can be too many to keep theirs
     if n_outputs == n_targets(info):
         PROBABILITY.check(labels, f"the metric {name}")
-        shares = np.ones(n_outputs)
         kept = [curves.masses(column.astype(np.float64), weights) for column in labels.T]
     else:
         classes = range(_class_count(request))
-        shares = np.array([exact_sum.total(weights[labels[:, 0] == k]) for k in classes])
+        if metric.formula == "roc":
+            shares = np.array([exact_sum.total(weights[labels[:, 0] == k]) for k in classes])
 
     def masses(k: int) -> np.ndarray:
         return kept[k] if kept else curves.masses((labels[:, 0] == k).astype(np.float64), weights)

@@ -81,16 +81,17 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
 
     if stem in ("auc", "aucpr"):
         shares = np.ones(p.shape[1])
-        if y.shape != p.shape:  # each class against the rest, by its weight
+        if y.shape != p.shape:  # each class against the rest
             y = 1.0 * (y == np.arange(p.shape[1]))
-            shares = column_sums(y, data)
+            shares = column_sums(y, data) if stem == "auc" else shares
         areas = [area(stem, *columns, data.weights) for columns in zip(p.T, y.T, strict=True)]
         return math.nan if np.isnan(areas).any() else weighted_mean(areas, shares)
 
     if stem not in ("ndcg", "map", "pre"):
         raise ValueError(f"eval_metric={name!r} is unknown.")
     gains = gains_of(y[:, 0], objective.params) if stem == "ndcg" else y[:, 0]
-    top, if_none_relevant = int(argument or len(y)), 0.0 if name.endswith("-") else 1.0
+    top = int(argument or (32 if stem == "pre" else len(y)))
+    if_none_relevant = 0.0 if name.endswith("-") else 1.0
     ratios = [found_and_best(stem, gains[q][descending(p[q, 0])], top) for q in data.queries]
     figures = [found / best if best else if_none_relevant for found, best in ratios]
     return float(np.nan_to_num(weighted_mean(figures, data.query_weights)))
