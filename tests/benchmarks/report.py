@@ -1,13 +1,14 @@
 """Write the benchmark's table into a page of the docs, and its chart beside the page."""
 
 import argparse
-import importlib.metadata
+import importlib
 import json
 import os
 import platform
 import re
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
 LOSS_ALLOWANCE = 1.01
 MEMORY_NOISE_MB = 1
@@ -33,7 +34,8 @@ LEGEND = (
 def environment():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = model[1] if model else platform.machine()
-    versions = [f"{name} {importlib.metadata.version(name)}" for name in ("xgboost", "lightgbm")]
+    peers = map(importlib.import_module, ("xgboost", "lightgbm"))
+    versions = [f"{peer.__name__} {peer.__version__}" for peer in peers]
     return {
         "hardware": f"{processor}, {len(os.sched_getaffinity(0))} cores",
         "software": ", ".join([f"Python {platform.python_version()}", *versions]),
@@ -131,8 +133,8 @@ def draw_chart(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=Path("benchmark-results.json"))
-    parser.add_argument("--page", type=Path, default=Path("docs/performance.md"))
+    parser.add_argument("--results", type=Path, default=ROOT / "benchmark-results.json")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")
     parser.add_argument("--scale", type=float, default=1.0, help="show the runs at this scale")
     arguments = parser.parse_args()
     recorded = sorted(json.loads(arguments.results.read_text()).values(), key=lambda r: r["order"])
