@@ -3,27 +3,26 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TextIO, TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 import numpy as np
 
 from fastimpl import metrics
 from fastimpl.backends.devices import parse_device
-from fastimpl.compat import frame_if_possible, keywords_by_position
+from fastimpl.compat import keywords_by_position
 from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.errors import XGBoostError
-from fastimpl.files import PathLike, write_atomically
+from fastimpl.files import PathLike
 from fastimpl.formats import configuration, model_file
+from fastimpl.inspection import Inspection
 from fastimpl.model import NO_FEATURES, BestRound, Model, initial_score
 from fastimpl.objective import call_objective, read_gradient
-from fastimpl.objectives import make_objective
+from fastimpl.objectives import OBJECTIVES, make_objective
 from fastimpl.params import Params, RawParams, parse_params
 from fastimpl.prediction import Scorer, shaped
 from fastimpl.session import PER_ROUND, Session, count_outputs, host_scores
-from fastimpl.tree import summaries
-from fastimpl.tree.dump import dump_trees, join_dumps
 
 CustomObjective: TypeAlias = Callable[..., tuple[Any, Any]]
 Metric: TypeAlias = Callable[[np.ndarray, Any], Any]
@@ -34,7 +33,7 @@ _MAX_SCORERS = 4
 _boosters: "WeakSet[Booster]" = WeakSet()
 
 
-class Booster(BestRound):
+class Booster(BestRound, Inspection):
     """Boosted trees. Threads may share one: changes take turns, and predictions run side by side.
 
     `model` and `params` are its state, for reading only.
@@ -85,15 +84,16 @@ class Booster(BestRound):
             metrics.check_name(name)
         if not changed <= PER_ROUND:
             parse_device(params.device)
-            make_objective(params)
+            if params.objective not in OBJECTIVES:  # its other parameters may be set later
+                make_objective(params)
             if model.rounds and "num_class" in changed and params.num_class != model.n_outputs:
                 raise XGBoostError(
                     f"num_class={params.num_class}, but the model has {model.n_outputs} outputs; "
                     "train a new one."
                 )
             if not model.rounds:
-                n_outputs = params.num_class or len(params.base_score or ()) or 1
-                model.base_score = initial_score(params, max(n_outputs, model.n_outputs))
+                n_outputs = params.num_class or max(len(params.base_score or ()), model.n_outputs)
+                model.base_score = initial_score(params, n_outputs)
             elif "base_score" in changed:
                 model.base_score = initial_score(params, model.n_outputs)
             self._session, self._scorers = None, {}
@@ -408,52 +408,6 @@ class Booster(BestRound):
 
     def __iter__(self) -> Iterator["Booster"]:
         return (self[number] for number in range(self.num_boosted_rounds()))
-
-    # Inspection
-
-    def get_dump(
-        self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
-    ) -> list[str]:
-        """Each tree as "text", "json" or "dot". `fmap` is a file of feature names and types."""
-        model, _ = self._snapshot()
-        return dump_trees(model.trees, model.legend(fmap), bool(with_stats), dump_format)
-
-    def dump_model(
-        self,
-        fout: PathLike | TextIO,
-        fmap: PathLike = "",
-        with_stats: bool = False,
-        dump_format: str = "text",
-    ) -> None:
-        """Write `get_dump` to a path or an open text file. Dumps cannot be loaded."""
-        text = join_dumps(self.get_dump(fmap, with_stats, dump_format), dump_format)
-        if isinstance(fout, str | os.PathLike):
-            write_atomically(fout, text.encode())
-        else:
-            fout.write(text)
-
-    def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, float]:
-        """Each used feature's count of splits ("weight"), or their mean or total gain or cover."""
-        model, _ = self._snapshot()
-        features, scores = summaries.importance(model.trees, importance_type)
-        names = map(model.legend(fmap).name, features.tolist())
-        return dict(zip(names, scores.tolist(), strict=True))
-
-    def get_fscore(self, fmap: PathLike = "") -> dict[str, float]:
-        return self.get_score(fmap)
-
-    def trees_to_dataframe(self, fmap: PathLike = "") -> Any:
-        """A pandas frame with a row for each node."""
-        model, _ = self._snapshot()
-        return summaries.node_table(model.trees, model.legend(fmap))
-
-    def get_split_value_histogram(
-        self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True
-    ) -> Any:
-        """Upper edges and counts of the thresholds at which `feature` is split."""
-        model, _ = self._snapshot()
-        table = summaries.threshold_histogram(model.trees, model.legend(fmap), feature, bins)
-        return frame_if_possible(table, ["SplitValue", "Count"]) if as_pandas else table
 
 
 def require_matrix(data: Any, argument: str) -> None:

@@ -1,5 +1,6 @@
 """Hooks that run around each round of `train` and `cv`."""
 
+import math
 import os
 import pickle
 from collections import OrderedDict
@@ -11,12 +12,14 @@ import numpy as np
 
 from fastimpl.booster import Booster, Metric
 from fastimpl.compat import keywords_by_position
+from fastimpl.errors import warn
 from fastimpl.files import PathLike, write_atomically
 from fastimpl.metrics import is_maximised
 
 # By data set and metric, one value per round: a float, or in `cv` the folds' (mean, deviation).
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
 
+_RISING = ("auc", "pre", "map", "ndcg")
 _print_line = partial(print, end="", flush=True)
 
 
@@ -74,7 +77,9 @@ class CallbackContainer:
 
     def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
         if evals or self.is_cv:
-            for data, metric, value in model.evaluate(evals, self.metric, self.output_margin):
+            results = model.evaluate(evals, self.metric, self.output_margin)
+            # A custom metric replaces a built-in one of its name, so a round has one entry.
+            for (data, metric), value in {(a, b): value for a, b, value in results}.items():
                 self.history.setdefault(data, OrderedDict()).setdefault(metric, []).append(value)
         return any(hooks.after_iteration(model, epoch, self.history) for hooks in self.callbacks)
 
@@ -147,7 +152,9 @@ class EarlyStopping(TrainingCallback):
         latest = evals_log[data][metric][-1]
         self.stopping_history.setdefault(data, {}).setdefault(metric, []).append(latest)
         records = self.best_scores.setdefault(data, {}).setdefault(metric, [])
-        if not records or self._improves(_mean(latest), _mean(records[-1]), metric):
+        if not records:
+            self._rises = _should_rise(metric) if self.maximize is None else self.maximize
+        if not records or self._improves(_mean(latest), _mean(records[-1])):
             records.append(latest)
             model.set_attr(best_score=_mean(latest), best_iteration=epoch + self.starting_round)
             self.current_rounds = 0
@@ -155,10 +162,10 @@ class EarlyStopping(TrainingCallback):
             self.current_rounds += 1
         return self.current_rounds >= self.rounds
 
-    def _improves(self, score: float, best: float, metric: str) -> bool:
-        if np.isnan(best):
-            return not np.isnan(score)
-        if is_maximised(metric) if self.maximize is None else self.maximize:
+    def _improves(self, score: float, best: float) -> bool:
+        if math.isnan(best):
+            return not math.isnan(score)
+        if self._rises:
             return score - self.min_delta > best
         return best - self.min_delta > score
 
@@ -233,6 +240,15 @@ class TrainingCheckPoint(TrainingCallback):
             else:
                 model.save_model(f"{stem}.{self.default_format}")
         return False
+
+
+def _should_rise(metric: str) -> bool:
+    """XGBoost guesses from the start of a custom metric's name, and programs rely on that."""
+    if is_maximised(metric) or (metric != "mape" and metric.startswith(_RISING)):
+        return True
+    if metric.endswith("_score"):
+        warn(f"Early stopping minimises {metric}; pass `maximize` to EarlyStopping to choose.")
+    return False
 
 
 def _choose(name: str | None, log: dict[str, Any], what: str) -> str:

@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a full disk never harms what was there."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterable
@@ -21,6 +22,8 @@ def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any])
         with open(path, "wb") as stream:
             stream.writelines(pieces)
         return
+    if mode is not None and not os.access(path, os.W_OK):  # renaming would ignore that
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
     try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastimpl.booster import Booster, CustomObjective, Metric
 from fastimpl.model import BestRound
-from fastimpl.params import RawParams
+from fastimpl.params import Params, RawParams
 
 
 class CVPack:
@@ -35,6 +35,10 @@ class Folds(BestRound):
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
+
+    @property
+    def params(self) -> Params:
+        return self.cvfolds[0].bst.params
 
     def update(self, dtrain: Any, iteration: int, fobj: CustomObjective | None) -> None:
         for fold in self.cvfolds:

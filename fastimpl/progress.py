@@ -12,16 +12,15 @@ SECONDS_BEFORE_BAR = 2.0
 class Progress:
     """Shows a bar once a fit has run for a while, on a terminal or in a notebook only."""
 
-    def __init__(self, n_rounds: int, verbosity: int | None) -> None:
-        quiet = (get_config()["verbosity"] if verbosity is None else verbosity) == 0
+    def __init__(self, n_rounds: int) -> None:
         self._n_rounds = n_rounds
-        self._due = time.monotonic() + SECONDS_BEFORE_BAR if not quiet and _is_watched() else None
+        self._due = time.monotonic() + SECONDS_BEFORE_BAR if _is_watched() else None
         self._bar: Any = None
 
     def advance(self, done: int) -> None:
         if self._bar is not None:
             self._bar.update()
-        elif self._due is not None and time.monotonic() >= self._due:
+        elif self._due is not None and time.monotonic() >= self._due and get_config()["verbosity"]:
             from tqdm import tqdm
 
             self._bar = tqdm(total=self._n_rounds, initial=done, unit="round", leave=False)

@@ -17,6 +17,7 @@ from fastimpl.objectives import make_objective
 from fastimpl.params import Params
 from fastimpl.params.table import TREES
 from fastimpl.prediction import Scorer
+from fastimpl.tree.packing import MAX_DEPTH, check_depth
 
 # A session outlives a change to these.
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}
@@ -63,6 +64,9 @@ class Session:
         if gradients is None and not self._checked:
             self._check_labels(model.n_outputs)
         trees = self.trainer.boost(len(model.rounds), params, gradients)
+        if not 0 < params.max_depth <= MAX_DEPTH:
+            for tree in (tree for tree in trees if len(tree.nodes) > 2 * MAX_DEPTH):
+                check_depth(tree)
         state = self.objective.state()
         # No call lies between these two, so Ctrl-C cannot part them.
         model.rounds += [trees]

@@ -14,6 +14,7 @@ from fastimpl.callback import (
     TrainingCallback,
 )
 from fastimpl.compat import frame_if_possible, keywords_by_position
+from fastimpl.config import config_context
 from fastimpl.folds import CVPack, Folds, split_matrix
 from fastimpl.params import RawParams
 from fastimpl.progress import Progress
@@ -56,7 +57,7 @@ def train(
     if num_boost_round:  # an earlier fit's best round would hide the new ones from estimators
         booster.set_attr(best_iteration=None, best_score=None)
 
-    progress = Progress(num_boost_round, booster.params.verbosity)
+    progress = Progress(num_boost_round)
     standard = _standard_callbacks(progress, verbose_eval, False, early_stopping_rounds, maximize)
     hooks = CallbackContainer([*(callbacks or ()), *standard], custom_metric, callable(obj))
     booster = hooks.before_training(booster)
@@ -111,7 +112,7 @@ def cv(
         for fold in split_matrix(dtrain, nfold, stratified, folds, shuffle, seed)
     ]
 
-    progress = Progress(num_boost_round, packs[0].bst.params.verbosity)
+    progress = Progress(num_boost_round)
     standard = _standard_callbacks(
         progress, verbose_eval, show_stdv, early_stopping_rounds, maximize
     )
@@ -156,7 +157,7 @@ def _run_rounds(
     """Whether a callback stopped the training."""
     if not isinstance(n_rounds, Integral) or n_rounds < 0:
         raise ValueError(f"Cannot boost {n_rounds!r} rounds; pass a whole number, 0 or more.")
-    with closing(progress):
+    with closing(progress), config_context(verbosity=model.params.verbosity):
         for epoch in range(n_rounds):
             if hooks.before_iteration(model, epoch, dtrain, evals):
                 return True

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -54,14 +55,13 @@ def load(source: PathLike | bytes | bytearray) -> tuple[Model, Params]:
 
 def encode(model: Model, params: Params, form: str) -> bytearray:
     if form == "ubj":
-        return ubjson.dumps(_write_document(model, params))
+        return ubjson.dumps(_write_document(model, params, memoryview))  # the quickest to slice
     if form != "json":
         raise XGBoostError(f"Unknown model format: {form!r}; pass 'ubj' or 'json'.")
     import orjson
 
-    return bytearray(
-        orjson.dumps(_write_document(model, params), option=orjson.OPT_SERIALIZE_NUMPY)
-    )
+    document = _write_document(model, params, np.asarray)
+    return bytearray(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def decode(raw: bytes, label: str) -> tuple[Model, Params]:
@@ -84,7 +84,7 @@ def _parse(raw: bytes) -> Any:
         return json.loads(raw)  # XGBoost writes NaN and Infinity, which strict JSON lacks
 
 
-def _write_document(model: Model, params: Params) -> dict[str, Any]:
+def _write_document(model: Model, params: Params, view: Callable[..., Any]) -> dict[str, Any]:
     schema, trees = model.schema, model.trees
     biases = {key: np.array(values, np.float32) for key, values in model.objective_state.items()}
     learner = {
@@ -97,7 +97,7 @@ def _write_document(model: Model, params: Params) -> dict[str, Any]:
                 "gbtree_model_param": configuration.write_forest(model, params),
                 "iteration_indptr": [0, *accumulate(map(len, model.rounds))],
                 "tree_info": [int(tree.output) for tree in trees],
-                "trees": pack(trees, schema.n_features),
+                "trees": pack(trees, schema.n_features, view),
             },
             "name": "gbtree",
         },

@@ -30,7 +30,7 @@ def read_labels(y: Any) -> np.ndarray:
         raise ValueError("Input y contains NaN or infinity; drop the rows that have no label.")
     if y.dtype.kind not in "biufUSOM" or (y.dtype.kind == "f" and (y != np.floor(y)).any()):
         raise ValueError(f"Unknown label type: continuous {y.dtype}; use a regressor for such a y.")
-    return y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
+    return y if y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1) else column_or_1d(y, warn=True)
 
 
 def find_classes(y: np.ndarray, num_class: int) -> np.ndarray:
@@ -51,17 +51,14 @@ def find_classes(y: np.ndarray, num_class: int) -> np.ndarray:
 
 def encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Each label's place in `classes`."""
-    if y.dtype == object or y.dtype.kind != classes.dtype.kind:
-        places = {label: place for place, label in enumerate(classes.tolist())}
-        if y.dtype == object:
-            codes = np.array([places.get(label, -1) for label in y.flat], np.int32)
-        else:
-            distinct, which = np.unique(y, return_inverse=True)
-            codes = np.array([places.get(label, -1) for label in distinct.tolist()])[which]
-        unknown = codes.reshape(y.shape) < 0
-    else:
+    kinds = {y.dtype.kind, classes.dtype.kind}
+    if kinds <= set("biuf") or (len(kinds) == 1 and kinds != {"O"}):
         codes = np.searchsorted(classes[:-1], y)
         unknown = classes[codes] != y
+    else:
+        places = {label: place for place, label in enumerate(classes.tolist())}
+        codes = np.array([places.get(label, -1) for label in y.ravel().tolist()], np.intp)
+        unknown = codes.reshape(y.shape) < 0
     if unknown.any():
         raise ValueError(
             f"Invalid classes: y holds {y[unknown].tolist()[0]!r}, which is not among the "

@@ -86,7 +86,7 @@ class Settings(BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """A name that the constructor does not list is kept for the booster."""
         for name, value in params.items():
-            if name in self._get_param_names():
+            if name in _parameter_names(Settings) or name in self._get_param_names():
                 setattr(self, name, value)
             else:
                 self.kwargs = getattr(self, "kwargs", {}) | {name: value}
@@ -94,9 +94,11 @@ class Settings(BaseEstimator):
 
     def get_xgb_params(self) -> dict[str, Any]:
         """What `train` gets. A generator given as `random_state` yields a new seed each time."""
+        # A subclass may set parameters that its own constructor does not list.
+        inherited = {name: getattr(self, name) for name in _parameter_names(Settings)}
         params = {
             name: value
-            for name, value in self.get_params(deep=False).items()
+            for name, value in (inherited | self.get_params(deep=False)).items()
             if name not in _NOT_FOR_THE_BOOSTER and not callable(value)
         }
         source, limit = params.get("random_state"), np.iinfo(np.int32).max

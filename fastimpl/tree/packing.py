@@ -1,7 +1,7 @@
 """Trees to and from the arrays of XGBoost's files, all trees at once."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 from typing import Any
 
@@ -30,8 +30,8 @@ def join_nodes(trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
     return nodes, _starts([len(tree.nodes) for tree in trees])
 
 
-def pack(trees: Sequence[Tree], n_features: int) -> list[dict[str, Any]]:
-    """One XGBoost record for each tree, holding contiguous NumPy arrays."""
+def pack(trees: Sequence[Tree], n_features: int, view: Callable[..., Any]) -> list[dict[str, Any]]:
+    """One XGBoost record for each tree, holding slices of the `view` of contiguous arrays."""
     nodes, starts = join_nodes(trees)
     first = np.repeat(starts[:-1], np.diff(starts))
     left, right, feature = (nodes[name].copy() for name in ("left", "right", "feature"))
@@ -51,6 +51,13 @@ def pack(trees: Sequence[Tree], n_features: int) -> list[dict[str, Any]]:
     set_begins, set_sizes = nodes["categories_begin"][sets].astype(np.int64), sizes[sets]
     set_sizes = set_sizes.astype(np.int64)
 
+    left, right, feature, parents, default_left, split_type = map(
+        view, (left, right, feature, parents, default_left, split_type)
+    )
+    weight, gain, value, cover, set_nodes, set_begins, set_sizes = map(
+        view, (weight, gain, value, cover, set_nodes, set_begins, set_sizes)
+    )
+    width = str(n_features)
     bounds = zip(
         trees, pairwise(starts.tolist()), pairwise(sets.searchsorted(starts).tolist()), strict=True
     )
@@ -73,7 +80,7 @@ def pack(trees: Sequence[Tree], n_features: int) -> list[dict[str, Any]]:
             "sum_hessian": cover[a:b],
             "tree_param": {
                 "num_deleted": "0",
-                "num_feature": str(n_features),
+                "num_feature": width,
                 "num_nodes": str(b - a),
                 "size_leaf_vector": "1",
             },
@@ -115,6 +122,12 @@ def unpack(records: list[dict[str, Any]], outputs: list[int], n_features: int) -
     return [Tree(nodes[a:b], codes[c:d], output) for (a, b), (c, d), output in bounds]
 
 
+def check_depth(tree: Tree) -> None:
+    """Refuse a tree that `unpack` would."""
+    left = tree.nodes["left"]
+    _check_links(left, tree.nodes["right"], np.flatnonzero(left >= 0), _starts([len(left)]))
+
+
 def require(condition: Any, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
@@ -140,7 +153,10 @@ def _check_links(
         ancestor = np.append(parent, -1)
         for _ in range(MAX_DEPTH.bit_length() - 1):
             ancestor = ancestor[ancestor]
-        require((ancestor[splits] < 0).all(), f"a tree is more than {MAX_DEPTH} levels deep")
+        require(
+            (ancestor[splits] < 0).all(),
+            f"a tree is more than {MAX_DEPTH} levels deep; train with a max_depth up to that",
+        )
 
 
 def _read_sets(
