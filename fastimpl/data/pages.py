@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.base import Bins
-from fastimpl.backends.cpu.bins import SPARSE_DENSITY, CpuBins, _dense_layout, bin_block
-from fastimpl.backends.cpu.memory import aligned
+from fastimpl.backends.cpu.bins import SPARSE_DENSITY, CpuBins, bin_block, dense_columns
 from fastimpl.data.block import Block, SparseBlock, join_rows, to_sparse
 from fastimpl.data.cuts import Cuts
 
@@ -60,29 +59,23 @@ def _dense_pages(
     blocks: Iterable[Block], cuts: Cuts, n_rows: int, page_bytes: int, threads: int
 ) -> Iterator[CpuBins]:
     """Blocks are binned one at a time and copied into place, so no raw values pile up."""
-    page: dict[str, np.ndarray] = {}
-    filled = capacity = 0
+    page, filled = None, 0
     for block in blocks:
-        binned = _dense_layout(block, cuts, threads)
-        layouts = {name: binned[name] for name in ("tiles", "columns")}  # rows are axis 1 of both
-        row_bytes = sum(array.nbytes for array in layouts.values()) // block.shape[0]
+        columns = dense_columns(block, cuts, threads)
+        row_bytes = 2 * len(columns) * columns.itemsize  # with the tiles that training adds
         start = 0
         while left := block.shape[0] - start:
-            if not page:
+            if page is None:
                 capacity = min(max(page_bytes // max(row_bytes, 1), left), n_rows)
-                page = {
-                    name: aligned((len(array), capacity, *array.shape[2:]), array.dtype)
-                    for name, array in layouts.items()
-                }
+                page = np.empty((len(columns), capacity), columns.dtype)
+            if columns.itemsize > page.itemsize:  # the first missing value needs a code
+                page = page.astype(columns.dtype)
             count = min(left, capacity - filled)
-            for name, array in layouts.items():
-                if array.itemsize > page[name].itemsize:  # the first missing value needs a code
-                    page[name] = page[name].astype(array.dtype)
-                page[name][:, filled : filled + count] = array[:, start : start + count]
+            page[:, filled : filled + count] = columns[:, start : start + count]
             start, filled, n_rows = start + count, filled + count, n_rows - count
             if filled == capacity:
-                yield CpuBins(cuts, capacity, binned | page)
-                page, filled = {}, 0
+                yield CpuBins(cuts, capacity, {"columns": page})
+                page, filled = None, 0
 
 
 def decode_in_stripes(page: Bins) -> Iterator[Block]:
@@ -110,7 +103,8 @@ def cache_place(cache_prefix: str | None) -> tuple[str, str]:
 class PageFile:
     """A temporary file, which is removed when it is closed or its last page is dropped."""
 
-    def __init__(self, folder: str, name: str) -> None:
+    def __init__(self, folder: str, name: str, threads: int) -> None:
+        self._threads = threads
         self.file = tempfile.NamedTemporaryFile(prefix=f"{name}-", suffix=".pages", dir=folder)  # noqa: SIM115
 
     def store(self, pages: Iterable[Any]) -> list[Bins]:
@@ -123,6 +117,7 @@ class PageFile:
             raise
 
     def _write(self, page: CpuBins) -> CpuBins:
+        page.add_tiles(self._threads)
         places = {}
         try:
             for name, array in page.arrays.items():

@@ -263,4 +263,6 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
         self._bin_stream(data, ref, enable_categorical, page_bytes)
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
-        return PageFile(*self._place).store(pages) if device == "cpu" else list(pages)
+        if device != "cpu":
+            return list(pages)
+        return PageFile(*self._place, thread_count(self._threads())).store(pages)

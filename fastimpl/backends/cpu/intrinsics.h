@@ -6,6 +6,8 @@
 #include <immintrin.h>
 #endif
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes are read as words");
+
 typedef struct { int32_t grad, hess; } Pair;
 typedef struct { i64 grad, hess; } Cell;
 typedef u64 WidePair __attribute__((vector_size(16), aligned(8), may_alias));
@@ -19,6 +21,54 @@ LS_FN WidePair ls_widen(const Pair *pair) {
 }
 
 LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
+
+/* Cells per lane when codes are bytes. A constant makes a lane's address free; it is not 256, or
+ * the same bin of every lane would compete for one cache set. */
+#define LS_BYTE_STRIDE 260
+
+/* Add a pair to the cells of `count` neighbouring lanes, a constant up to 8. One load fetches
+ * all the codes, and the empty asm keeps each lane's offset in its instruction's displacement. */
+LS_FN void ls_add_bytes(Cell *lanes, const uint8_t *codes, WidePair pair, int count) {
+    u64 word = 0;
+    memcpy(&word, codes, count);
+#pragma GCC unroll 8
+    for (int j = 0; j < count; j++) {
+        char *cell = (char *)lanes + ((j ? word >> (8 * j - 4) : word << 4) & 0xFF0);
+        __asm__("" : "+r"(cell));
+        ls_add((Cell *)cell + j * LS_BYTE_STRIDE, pair);
+    }
+}
+
+/* Interleave four lanes into rows `begin` to `end`, a multiple of 16 apart. */
+LS_FN void ls_transpose_bytes(const uint8_t **lanes, i64 begin, i64 end, uint8_t *tile, i64 width) {
+    const uint8_t *a = lanes[0], *b = lanes[1], *c = lanes[2], *d = lanes[3];
+    for (i64 row = begin; row < end; row += 16) {
+        uint32_t words[16];
+        for (int i = 0; i < 16; i++)
+            words[i] = a[row + i] | b[row + i] << 8 | c[row + i] << 16 | (uint32_t)d[row + i] << 24;
+        for (int i = 0; i < 16; i++) memcpy(tile + (row + i) * width, words + i, 4);
+    }
+}
+
+/* How many of 16 ascending numbers are at most `value`. */
+#if defined(__AVX512F__)
+#define LS_COUNTS_QUICKLY 1
+LS_FN int ls_count_at_most(const float *numbers, float value) {
+    return __builtin_popcount(
+        _mm512_cmp_ps_mask(_mm512_loadu_ps(numbers), _mm512_set1_ps(value), _CMP_LE_OQ));
+}
+#elif defined(__AVX2__)
+#define LS_COUNTS_QUICKLY 1
+LS_FN int ls_count_at_most(const float *numbers, float value) {
+    __m256 x = _mm256_set1_ps(value);
+    return __builtin_popcount(
+        _mm256_movemask_ps(_mm256_cmp_ps(_mm256_loadu_ps(numbers), x, _CMP_LE_OQ))
+        | _mm256_movemask_ps(_mm256_cmp_ps(_mm256_loadu_ps(numbers + 8), x, _CMP_LE_OQ)) << 8);
+}
+#else
+#define LS_COUNTS_QUICKLY 0
+LS_FN int ls_count_at_most(const float *numbers, float value) { __builtin_trap(); }
+#endif
 
 /* A cast, in a form that vectorises without AVX-512 too. */
 LS_FN double ls_to_double(i64 x) {

@@ -18,6 +18,11 @@ cdef extern from "intrinsics.h" nogil:
 
     WidePair ls_widen(const Pair* pair)
     void ls_add(Cell* cell, WidePair pair)
+    enum: LS_BYTE_STRIDE, LS_COUNTS_QUICKLY
+    void ls_add_bytes(Cell* lanes, const uint8_t* codes, WidePair pair, int count)
+    void ls_transpose_bytes(const uint8_t** lanes, int64_t begin, int64_t end, uint8_t* tile,
+                            int64_t width)
+    int ls_count_at_most(const float* numbers, float value)
     double ls_to_double(int64_t x)
     int ls_deal(const uint16_t* rows, const uint8_t* goes_right, int count, uint16_t* left,
                 uint16_t* right)

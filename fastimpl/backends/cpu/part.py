@@ -39,6 +39,7 @@ class CpuPart(CpuScores):
             self._first_row,
         )
         if self._finder is None:
+            self._bins.add_tiles(self._n_threads)
             finder = kernels("splits").SplitFinder
             self._finder = finder(self._bins, self._node_rows, self._n_threads)
         self._finder.start_tree(setup)

@@ -2,13 +2,10 @@
 
 cdef enum:
     AHEAD = 16  # how many rows early the memory of a row is asked for
-    # Cells per feature when bins are bytes. A constant makes the address free; it is not 256,
-    # or the same bin of every feature would compete for one cache set.
-    BYTE_STRIDE = 260
 
 
-ctypedef struct Slot:  # a feature that the tree may use
-    int32_t column  # within its tile
+ctypedef struct Slot:  # a lane with a feature that the tree may use
+    int32_t place  # within its tile
     uint32_t cell  # its first, in the tile's scratch histogram
 
 
@@ -18,20 +15,13 @@ ctypedef struct Tiles:
     const int64_t* starts
     const Pair* pairs
     const char* codes
-    const Slot* slots  # a tile's slots start at its first feature
+    const Slot* slots  # a tile's slots start at its first lane
     const int32_t* n_slots
     const int64_t* row_starts
     const uint32_t* cells
 
 
-cdef inline void add_bytes(Cell* histogram, const uint8_t* codes, WidePair pair,
-                           int count) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(count):
-        ls_add(histogram + j * BYTE_STRIDE + codes[j], pair)
-
-
-cdef void add_whole_rows(const Tiles* t, const uint8_t* tile, Py_ssize_t n_columns,
+cdef void add_whole_rows(const Tiles* t, const uint8_t* tile, Py_ssize_t n_lanes,
                          const uint32_t* rows, Py_ssize_t count, Cell* histogram) noexcept nogil:
     cdef Py_ssize_t i, j, width = t.width
     cdef const Pair* pairs = t.pairs
@@ -39,20 +29,20 @@ cdef void add_whole_rows(const Tiles* t, const uint8_t* tile, Py_ssize_t n_colum
     cdef WidePair pair
     for i in range(count):
         prefetch(tile + rows[i + AHEAD] * width)
-        prefetch(tile + rows[i + AHEAD] * width + n_columns - 1)
+        prefetch(tile + rows[i + AHEAD] * width + n_lanes - 1)
         prefetch(pairs + rows[i + AHEAD])
         codes, pair, j = tile + rows[i] * width, ls_widen(pairs + rows[i]), 0
-        while j + 8 <= n_columns:
-            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 8)
+        while j + 8 <= n_lanes:
+            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 8)
             j += 8
-        if n_columns & 4:
-            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 4)
+        if n_lanes & 4:
+            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 4)
             j += 4
-        if n_columns & 2:
-            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 2)
+        if n_lanes & 2:
+            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 2)
             j += 2
-        if n_columns & 1:
-            add_bytes(histogram + j * BYTE_STRIDE, codes + j, pair, 1)
+        if n_lanes & 1:
+            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 1)
 
 
 cdef void add_slots(const Tiles* t, const Code* tile, const Slot* slots, Py_ssize_t n_slots,
@@ -68,10 +58,10 @@ cdef void add_slots(const Tiles* t, const Code* tile, const Slot* slots, Py_ssiz
         codes, pair, j = tile + rows[i] * width, ls_widen(pairs + rows[i]), 0
         while j + 4 <= n_slots:
             for k in range(4):
-                ls_add(histogram + (slots[j + k].cell + codes[slots[j + k].column]), pair)
+                ls_add(histogram + (slots[j + k].cell + codes[slots[j + k].place]), pair)
             j += 4
         for k in range(j, n_slots):
-            ls_add(histogram + (slots[k].cell + codes[slots[k].column]), pair)
+            ls_add(histogram + (slots[k].cell + codes[slots[k].place]), pair)
 
 
 cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, const uint32_t* rows,
@@ -98,8 +88,8 @@ cdef void add_rows(const Tiles* t, Py_ssize_t tile, uint32_t* rows, Py_ssize_t c
     """`rows` has room for AHEAD more. Sparse tiles set a bit of `touched` for each cell."""
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
     cdef const Slot* slots = t.slots + t.starts[tile]
-    cdef Py_ssize_t i, n_slots = t.n_slots[tile]
-    if count == 0 or n_slots == 0:
+    cdef Py_ssize_t i, n_slots = t.n_slots[tile] if t.code_size else 0
+    if count == 0 or (t.code_size and n_slots == 0):
         return
     for i in range(AHEAD):
         rows[count + i] = rows[count - 1]

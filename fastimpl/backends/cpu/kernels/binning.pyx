@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
-from fastimpl.backends.cpu.intrinsics cimport Code
+from fastimpl.backends.cpu.intrinsics cimport LS_COUNTS_QUICKLY, Code, ls_count_at_most
 from fastimpl.backends.cpu.threads cimport run_tasks
 from fastimpl.buffers cimport address
 
 cdef enum:
-    BATCH = 256  # values of one column that are searched together
+    BATCH = 1024  # values of one column that are searched together
+    COLUMNS_PER_TASK = 16
     LANES = 8  # searches in flight, to hide the latency of their loads
 
 
@@ -45,6 +47,26 @@ cdef inline void search(const float* cuts, uint32_t n_bins, const float* values,
         bins[lane] = found[lane] if values[lane] == values[lane] else n_bins
 
 
+cdef inline void count_cuts(const float* cuts, uint32_t n_bins, const float* values,
+                            Py_ssize_t count, uint32_t* bins) noexcept nogil:
+    """Up to 256 bins in two vector comparisons: first the group of 16, then within it."""
+    cdef float above[256]  # the cut above each bin
+    cdef float above_groups[16]
+    cdef Py_ssize_t i
+    cdef uint32_t group
+    for i in range(n_bins - 1):
+        above[i] = cuts[i + 1]
+    for i in range(n_bins - 1, 256):
+        above[i] = NAN
+    for i in range(16):
+        above_groups[i] = above[16 * i + 15]
+    for i in range(count):
+        group = 16 * ls_count_at_most(above_groups, values[i])
+        bins[i] = group + ls_count_at_most(above + group, values[i])
+    for i in range(count):
+        bins[i] = bins[i] if values[i] == values[i] else n_bins
+
+
 cdef void find_bins(const Table* table, Py_ssize_t column, const float* values, Py_ssize_t count,
                     uint32_t* bins) noexcept nogil:
     cdef uint32_t n_bins = table.indptr[column + 1] - table.indptr[column]
@@ -59,6 +81,9 @@ cdef void find_bins(const Table* table, Py_ssize_t column, const float* values, 
             if 0 <= values[i] < n_codes:
                 bins[i] = min(<uint32_t>by_code[<int32_t>values[i]], n_bins)
         return
+    if LS_COUNTS_QUICKLY and 0 < n_bins <= 256 and count >= 32:
+        count_cuts(cuts, n_bins, values, count, bins)
+        return
     for i in range(count // LANES):
         search(cuts, n_bins, values + i * LANES, bins + i * LANES, LANES)
     for i in range(count - count % LANES, count):
@@ -68,67 +93,58 @@ cdef void find_bins(const Table* table, Py_ssize_t column, const float* values, 
 ctypedef struct Dense:
     Table table
     const char* values
-    Py_ssize_t count, row_stride, column_stride, first_row, n_rows, n_tiles, tile_stride
-    const int64_t* tile_starts
+    Py_ssize_t count, n_columns, row_stride, column_stride, n_rows, n_groups
     int code_size
-    void* tiles
-    void* columns
+    char* columns  # at the first row to fill
     uint8_t* overflowed  # one flag for each thread
 
 
-cdef void bin_batch(Dense* d, Code* tiles, Py_ssize_t tile, Py_ssize_t begin,
-                    int thread) noexcept nogil:
-    cdef float values[BATCH]
-    cdef uint32_t bins[BATCH]
-    cdef Py_ssize_t i, column, count = min(<Py_ssize_t>BATCH, d.count - begin)
-    cdef Py_ssize_t row = d.first_row + begin, stride = d.tile_stride, row_stride = d.row_stride
-    cdef const char* source
-    cdef Code* by_column
+cdef bint store_bins(const uint32_t* bins, Py_ssize_t count, Code* out) noexcept nogil:
     cdef uint32_t all_bits = 0
-    tiles += (tile * d.n_rows + row) * stride
-    for column in range(d.tile_starts[tile], d.tile_starts[tile + 1]):
-        source = d.values + begin * row_stride + column * d.column_stride
-        for i in range(count):
-            values[i] = (<float*>(source + i * row_stride))[0]
-        find_bins(&d.table, column, values, count, bins)
-        by_column = <Code*>d.columns + column * d.n_rows + row
-        for i in range(count):
-            by_column[i] = bins[i]
-            all_bits |= bins[i]
-        for i in range(count):
-            tiles[i * stride] = bins[i]
-        tiles += 1
-    if all_bits != <Code>all_bits:
-        d.overflowed[thread] = True
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = bins[i]
+        all_bits |= bins[i]
+    return all_bits == <Code>all_bits
 
 
 cdef void dense_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Dense* d = <Dense*>context
-    cdef Py_ssize_t n_stripes = (d.count + 8 * BATCH - 1) // (8 * BATCH)
-    cdef Py_ssize_t tile = index // n_stripes, begin = index % n_stripes * 8 * BATCH
-    cdef Py_ssize_t end = min(begin + 8 * BATCH, d.count)
-    while begin < end:
+    cdef const Dense* d = <Dense*>context
+    cdef float values[BATCH]
+    cdef uint32_t bins[BATCH]
+    cdef Py_ssize_t begin = index // d.n_groups * BATCH, first = index % d.n_groups * COLUMNS_PER_TASK
+    cdef Py_ssize_t i, column, count = min(<Py_ssize_t>BATCH, d.count - begin)
+    cdef const char* source
+    cdef char* out
+    cdef bint fits
+    for column in range(first, min(first + COLUMNS_PER_TASK, d.n_columns)):
+        source = d.values + begin * d.row_stride + column * d.column_stride
+        for i in range(count):
+            values[i] = (<float*>(source + i * d.row_stride))[0]
+        find_bins(&d.table, column, values, count, bins)
+        out = d.columns + (column * d.n_rows + begin) * d.code_size
         if d.code_size == 1:
-            bin_batch(d, <uint8_t*>d.tiles, tile, begin, thread)
+            fits = store_bins(bins, count, <uint8_t*>out)
         elif d.code_size == 2:
-            bin_batch(d, <uint16_t*>d.tiles, tile, begin, thread)
+            fits = store_bins(bins, count, <uint16_t*>out)
         else:
-            bin_batch(d, <uint32_t*>d.tiles, tile, begin, thread)
-        begin += BATCH
+            fits = store_bins(bins, count, <uint32_t*>out)
+        if not fits:
+            d.overflowed[thread] = True
 
 
-def bin_dense(const float[:, :] values, cuts, arrays, first_row, int n_threads):
-    """Fill the dense layout's `arrays` from `first_row` on. False if the dtype is too narrow."""
-    tiles = arrays["tiles"]
+def bin_dense(const float[:, :] values, cuts, columns, Py_ssize_t first_row, int n_threads):
+    """Fill `columns` from `first_row` on. False if their dtype is too narrow."""
     overflowed = np.zeros(n_threads, np.uint8)
+    cdef int code_size = columns.itemsize
     cdef Dense d = Dense(
-        table_of(cuts), <const char*>&values[0, 0], values.shape[0], values.strides[0],
-        values.strides[1], first_row, tiles.shape[1], tiles.shape[0], tiles.shape[2],
-        <const int64_t*>address(arrays["tile_starts"]), tiles.itemsize, address(tiles),
-        address(arrays["columns"]), <uint8_t*>address(overflowed))
+        table_of(cuts), <const char*>&values[0, 0], values.shape[0], values.shape[1],
+        values.strides[0], values.strides[1], columns.shape[1],
+        (values.shape[1] + COLUMNS_PER_TASK - 1) // COLUMNS_PER_TASK, code_size,
+        <char*>address(columns) + first_row * code_size, <uint8_t*>address(overflowed))
     with nogil:
-        run_tasks(dense_task, &d, d.n_tiles * ((d.count + 8 * BATCH - 1) // (8 * BATCH)),
-                  n_threads, 3 * d.count * values.shape[1])
+        run_tasks(dense_task, &d, d.n_groups * ((d.count + BATCH - 1) // BATCH), n_threads,
+                  2 * d.count * d.n_columns)
     return not overflowed.any()
 
 

@@ -7,7 +7,7 @@ ctypedef struct Level:
 
 ctypedef struct Search:  # one for each thread
     Rules rules
-    double score_scale  # turns a score into integer units
+    double score_scale, ridge, lightest  # a score's factor, lambda and the least Hessian, in units
     const int64_t* indptr
     const uint8_t* categorical
     const int8_t* monotone
@@ -16,10 +16,10 @@ ctypedef struct Search:  # one for each thread
     Py_ssize_t allowed_stride, max_levels
     Split* best
     int32_t* levels
-    int64_t* grad_below  # scratch, like the rest: one more than the most bins of a feature
-    int64_t* hess_below
+    int64_t* grad_below  # scratch, like the rest, for the feature with the most bins
+    int64_t* hess_below  # follows grad_below, so that sorting can use both as one
     double* bounds
-    Level* order
+    Level* order  # twice as long
 
 
 cdef inline bint beats(double score, int feature, const Split* best) noexcept nogil:
@@ -45,8 +45,7 @@ cdef inline void scan_thresholds(Search* s, Py_ssize_t index, int feature, int c
     cdef const int64_t* hess = s.hess_below
     cdef double* bounds = s.bounds
     cdef int64_t grad_right = node.grad - grad_left, hess_right = node.hess - hess_left
-    cdef double ridge = s.rules.reg_lambda / s.rules.hess_unit
-    cdef double lightest = max(s.rules.min_child_weight / s.rules.hess_unit, 1.0)
+    cdef double ridge = s.ridge, lightest = s.lightest
     cdef double gl, hl, gr, hr, above, score, bar = bar_for(s, best.score)
     cdef int64_t n_hopeful = 0, highest = 0
     cdef Py_ssize_t i
@@ -87,6 +86,23 @@ cdef int ascending(const void* a, const void* b) noexcept nogil:
     return (<const int32_t*>a)[0] - (<const int32_t*>b)[0]
 
 
+cdef Level* sort_levels(Search* s, int count) noexcept nogil:
+    """By weight and bin. Sorting as float32 is quick, and leaves only its ties to settle."""
+    cdef float* keys = <float*>s.bounds
+    cdef Level* ordered = s.order + count
+    cdef int i, first = 0
+    for i in range(count):
+        keys[i] = -ls_saturate(s.order[i].weight)
+    cdef const int64_t* tags = sort_rows(keys, count, s.grad_below)
+    for i in range(count):
+        ordered[i] = s.order[row_of(tags[i])]
+        if i + 1 == count or tags[i + 1] >> 32 != tags[i] >> 32:
+            if i > first:
+                qsort(ordered + first, i + 1 - first, sizeof(Level), by_weight)
+            first = i + 1
+    return ordered
+
+
 cdef inline bint try_levels(Search* s, Py_ssize_t index, int feature, int n_levels,
                             int64_t grad_right, int64_t hess_right) noexcept nogil:
     cdef Node node = s.nodes[index]
@@ -122,7 +138,7 @@ cdef void scan_levels(Search* s, Py_ssize_t index, int feature, const Cell* cell
         for i in range(n_present):
             cell = cells[order[i].cell]
             order[i].weight = ls_free_weight(s.rules, cell.grad, cell.hess)
-        qsort(order, n_present, sizeof(Level), by_weight)
+        order = sort_levels(s, n_present)
         for i in range(min(n_present, s.rules.max_cat_threshold)):
             cell = cells[order[i].cell]
             low = Cell(low.grad + cell.grad, low.hess + cell.hess)
@@ -158,11 +174,12 @@ cdef void scan_feature(Search* s, Py_ssize_t index, int feature, const Cell* cel
         scan_thresholds(s, index, feature, count, bins, grad_missing, hess_missing, True)
 
 
-cdef void scan_features(Search* s, Py_ssize_t index, const Cell* histogram, Py_ssize_t first,
+cdef void scan_features(Search* s, Py_ssize_t index, const Cell* cells, Py_ssize_t first,
                         Py_ssize_t last) noexcept nogil:
+    """`cells` start with those of feature `first`."""
     cdef Py_ssize_t feature
     for feature in range(first, last):
-        scan_feature(s, index, feature, histogram + s.indptr[feature],
+        scan_feature(s, index, feature, cells + (s.indptr[feature] - s.indptr[first]),
                      s.indptr[feature + 1] - s.indptr[feature], NULL)
 
 
@@ -175,7 +192,8 @@ ctypedef struct WholeHistograms:
 cdef void whole_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef WholeHistograms* w = <WholeHistograms*>context
     cdef Py_ssize_t node = index // w.n_groups, group = index % w.n_groups
-    scan_features(w.searches + thread, node, w.histograms[node], group * w.n_features // w.n_groups,
+    cdef Py_ssize_t first = group * w.n_features // w.n_groups
+    scan_features(w.searches + thread, node, w.histograms[node] + w.searches.indptr[first], first,
                   (group + 1) * w.n_features // w.n_groups)
 
 
@@ -192,7 +210,7 @@ cdef class Scanner:
         self.n_features, self.n_cells = len(cuts.categorical), len(cuts.values)
         self.every_feature = np.ones(self.n_features, np.uint8)
         self.scratch_size = (cuts.n_bins.max(initial=0) + 16) // 8 * 8
-        self.scratch = aligned((n_threads, 5, self.scratch_size), np.int64)
+        self.scratch = aligned((n_threads, 7, self.scratch_size), np.int64)
         self.memory = bytearray(n_threads * sizeof(Search))
         self.searches = <Search*>address(self.memory)
 
@@ -204,6 +222,8 @@ cdef class Scanner:
         self.features = self.every_feature if setup.features is None else setup.features
         s.rules = (<Rules*>address(setup.rules))[0]
         s.score_scale = s.rules.hess_unit / (s.rules.grad_unit * s.rules.grad_unit)
+        s.ridge = s.rules.reg_lambda / s.rules.hess_unit
+        s.lightest = max(s.rules.min_child_weight / s.rules.hess_unit, 1.0)
         s.indptr = <const int64_t*>address(self.cuts.indptr)
         s.categorical = <const uint8_t*>address(self.cuts.categorical)
         s.monotone = <const int8_t*>address(setup.monotone)
@@ -214,7 +234,7 @@ cdef class Scanner:
             s.bounds = <double*>(scratch + 2 * self.scratch_size)
             s.order = <Level*>(scratch + 3 * self.scratch_size)
             self.searches[thread] = s
-            scratch += 5 * self.scratch_size
+            scratch += 7 * self.scratch_size
 
     cdef begin(self, nodes, allowed):
         cdef Py_ssize_t i, n_nodes = len(nodes), max_levels = self.searches.max_levels

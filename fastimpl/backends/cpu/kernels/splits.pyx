@@ -16,15 +16,17 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport (
-    Cell, Code, Pair, WidePair, lowest_bit, ls_add, ls_prefix_sums, ls_to_double, ls_widen, prefetch
+    LS_BYTE_STRIDE, Cell, Code, Pair, WidePair, lowest_bit, ls_add, ls_add_bytes, ls_prefix_sums,
+    ls_to_double, ls_widen, prefetch
 )
 from fastimpl.backends.cpu.kernels.spans cimport LIVE, Span
+from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
 from fastimpl.backends.cpu.threads cimport run_tasks
 from fastimpl.buffers cimport address
 from fastimpl.formulas.gain cimport (
     LS_NO_SPLIT, Node, Rules, Split, ls_free_weight, ls_heavy_enough, ls_split_score
 )
-from fastimpl.formulas.scalar cimport ls_bits
+from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
 
 include "scan.pxi"
 include "accumulate.pxi"
@@ -33,6 +35,7 @@ cdef enum:
     ROW_BATCH = 8192
     TASKS_PER_THREAD = 8
     MERGE_GROUPS = 4  # tasks that share the merging of a tile's partial histograms
+    CELLS_PER_RUN = 512  # sparse features are finished this many cells at a time
     NO_SCAN = -1
 
 
@@ -62,11 +65,16 @@ ctypedef struct Build:
     const uint16_t* rows
     const Span* spans
     const int32_t* cell_features
+    const int64_t* lane_codes  # this and the next three are described in tiles.py
+    const int64_t* lane_starts
+    const int32_t* members
+    const uint8_t* bins_of_code
+    const uint8_t* features  # the tree's mask
     Cell* scratch  # (threads, tile_cells); all 0 between tasks, like the next two
     Cell* partials
     uint64_t* touched
     uint32_t* row_batches
-    Cell* listed_cells  # (threads, most_bins), like the next
+    Cell* listed_cells  # (threads, most_bins), like the next; also holds an unbundled feature
     int32_t* listed_bins
 
 
@@ -93,19 +101,21 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
     add_rows(&b.tiles, piece.tile, batch, count, histogram, touched)
 
 
-cdef inline void finish_feature(Search* s, const Job* job, Py_ssize_t feature,
-                                Cell* cells) noexcept nogil:
-    cdef Py_ssize_t i, start = s.indptr[feature], n_bins = s.indptr[feature + 1] - start
+cdef inline void finish_features(Search* s, const Job* job, Py_ssize_t first, Py_ssize_t last,
+                                 Cell* cells) noexcept nogil:
+    """Scan the node's `cells` of these features, then its sibling's. Leaves `cells` all 0."""
+    cdef Py_ssize_t i, start = s.indptr[first], size = s.indptr[last] - start
     cdef int64_t* sibling = <int64_t*>(job.parent + start if job.keep_sibling else cells)
     cdef const int64_t* parent = <int64_t*>(job.parent + start)
     if job.index != NO_SCAN:
-        scan_feature(s, job.index, feature, cells, n_bins, NULL)
+        scan_features(s, job.index, cells, first, last)
     if job.kept != NULL:
-        memcpy(job.kept + start, cells, n_bins * sizeof(Cell))
+        memcpy(job.kept + start, cells, size * sizeof(Cell))
     if job.parent != NULL:
-        for i in range(2 * n_bins):
+        for i in range(2 * size):
             sibling[i] = parent[i] - (<int64_t*>cells)[i]
-        scan_feature(s, job.sibling, feature, <Cell*>sibling, n_bins, NULL)
+        scan_features(s, job.sibling, <Cell*>sibling, first, last)
+    memset(cells, 0, size * sizeof(Cell))
 
 
 cdef inline Py_ssize_t n_partials(const Build* b, const Job* job) noexcept nogil:
@@ -117,24 +127,80 @@ cdef inline Cell* partial(const Build* b, const Piece* piece, Py_ssize_t k) noex
     return b.partials + k * b.tile_cells
 
 
-cdef void finish_slots(const Build* b, const Piece* piece, int thread, Py_ssize_t begin,
-                       Py_ssize_t end) noexcept nogil:
+cdef inline Cell* merged_cells(const Build* b, const Piece* piece, int thread, Py_ssize_t start,
+                               Py_ssize_t size) noexcept nogil:
+    """A run of the thread's scratch histogram, with any partial ones moved into it."""
+    cdef Cell* cells = b.scratch + thread * b.tile_cells + start
+    cdef int64_t* share
+    cdef Py_ssize_t i, k
+    for k in range(n_partials(b, piece.job)):
+        share = <int64_t*>(partial(b, piece, k) + start)
+        for i in range(2 * size):
+            (<int64_t*>cells)[i] += share[i]
+            share[i] = 0
+    return cells
+
+
+cdef void finish_bundle(const Build* b, const Job* job, int thread, Py_ssize_t lane,
+                        Cell* cells) noexcept nogil:
     cdef Search* s = b.searches + thread
-    cdef Py_ssize_t i, k, slot, feature, size, first = b.tiles.starts[piece.tile]
+    cdef Cell* own = b.listed_cells + thread * b.most_bins
+    cdef Py_ssize_t member, feature, code, n_used = 0
+    cdef uint8_t used[256]
+    for code in range(b.lane_codes[lane]):
+        used[n_used] = code
+        n_used += (cells[code].grad | cells[code].hess) != 0
+    for member in range(b.lane_starts[lane], b.lane_starts[lane + 1]):
+        feature = b.members[member]
+        if b.features[feature]:
+            memset(own, 0, (s.indptr[feature + 1] - s.indptr[feature] + 1) * sizeof(Cell))
+            for code in range(n_used):
+                ls_add(own + b.bins_of_code[256 * member + used[code]],
+                       (<WidePair*>cells)[used[code]])
+            finish_features(s, job, feature, feature + 1, own)
+    memset(cells, 0, b.lane_codes[lane] * sizeof(Cell))
+
+
+cdef void finish_dense(const Build* b, const Piece* piece, int thread, int group,
+                       int n_groups) noexcept nogil:
+    cdef Py_ssize_t i, lane, feature, first = b.tiles.starts[piece.tile]
+    cdef Py_ssize_t n_slots = b.tiles.n_slots[piece.tile]
+    cdef Slot slot
     cdef Cell* cells
-    cdef Cell* share
-    for slot in range(first + begin, first + end):
-        feature = first + b.tiles.slots[slot].column
-        cells = b.scratch + thread * b.tile_cells + b.tiles.slots[slot].cell
-        # Dense tiles put missing values in one more cell, which only needs clearing.
-        size = s.indptr[feature + 1] - s.indptr[feature] + (b.tiles.code_size != 0)
-        for k in range(n_partials(b, piece.job)):
-            share = partial(b, piece, k) + b.tiles.slots[slot].cell
-            for i in range(2 * size):
-                (<int64_t*>cells)[i] += (<int64_t*>share)[i]
-            memset(share, 0, size * sizeof(Cell))
-        finish_feature(s, piece.job, feature, cells)
-        memset(cells, 0, size * sizeof(Cell))
+    for i in range(group * n_slots // n_groups, (group + 1) * n_slots // n_groups):
+        slot = b.tiles.slots[first + i]
+        lane = first + slot.place
+        cells = merged_cells(b, piece, thread, slot.cell, b.lane_codes[lane])
+        if b.lane_starts[lane + 1] - b.lane_starts[lane] > 1:
+            finish_bundle(b, piece.job, thread, lane, cells)
+        else:
+            feature = b.members[b.lane_starts[lane]]
+            finish_features(b.searches + thread, piece.job, feature, feature + 1, cells)
+            cells[b.lane_codes[lane] - 1] = Cell(0, 0)  # the missing values
+
+
+cdef void finish_sparse(const Build* b, const Piece* piece, int thread, int group,
+                        int n_groups) noexcept nogil:
+    cdef Search* s = b.searches + thread
+    cdef Py_ssize_t last, first = b.tiles.starts[piece.tile], offset = s.indptr[first]
+    cdef Py_ssize_t n_features = b.tiles.starts[piece.tile + 1] - first
+    cdef Py_ssize_t end = first + (group + 1) * n_features // n_groups
+    first += group * n_features // n_groups
+    while first < end:
+        last = first + 1
+        while last < end and s.indptr[last] - s.indptr[first] < CELLS_PER_RUN:
+            last += 1
+        finish_features(s, piece.job, first, last, merged_cells(
+            b, piece, thread, s.indptr[first] - offset, s.indptr[last] - s.indptr[first]))
+        first = last
+
+
+cdef inline void finish(const Build* b, const Piece* piece, int thread, int group,
+                        int n_groups) noexcept nogil:
+    if b.tiles.code_size:
+        finish_dense(b, piece, thread, group, n_groups)
+    else:
+        finish_sparse(b, piece, thread, group, n_groups)
 
 
 cdef void finish_touched(const Build* b, const Piece* piece, int thread,
@@ -166,7 +232,7 @@ cdef void finish_touched(const Build* b, const Piece* piece, int thread,
     if job.index != NO_SCAN:
         scan_feature(s, job.index, feature, cells, count, bins)
     if job.parent != NULL:
-        scan_features(s, job.sibling, job.parent, first, last)
+        scan_features(s, job.sibling, job.parent + offset, first, last)
 
 
 cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
@@ -183,15 +249,12 @@ cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil
         finish_touched(b, piece, thread, touched)
     else:
         add_node(b, piece, thread, scratch, NULL)
-        finish_slots(b, piece, thread, 0, b.tiles.n_slots[piece.tile])
+        finish(b, piece, thread, 0, 1)
 
 
 cdef void merge_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef const Build* b = <Build*>context
-    cdef const Piece* piece = b.pieces + index
-    cdef Py_ssize_t n_slots = b.tiles.n_slots[piece.tile]
-    finish_slots(b, piece, thread, piece.chunk * n_slots // MERGE_GROUPS,
-                 (piece.chunk + 1) * n_slots // MERGE_GROUPS)
+    finish(b, b.pieces + index, thread, b.pieces[index].chunk, MERGE_GROUPS)
 
 
 @cython.final
@@ -207,41 +270,49 @@ cdef class SplitFinder(Scanner):
         Scanner.__init__(self, bins.cuts, n_threads)
         self.bins, self.node_rows, self.kept, self.spare = bins, node_rows, {}, []
         cdef Build* b = &self.build
-        starts, indptr = bins.arrays["tile_starts"], bins.cuts.indptr
-        self.n_tiles = len(starts) - 1
-        tile_firsts = np.repeat(starts[:self.n_tiles], np.diff(starts))
-        columns = np.arange(self.n_features) - tile_firsts
-        self.first_cells = indptr[:self.n_features] - indptr[tile_firsts]
-        self.arrays = {}
-        if bins.is_sparse:
-            self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows
-            b.marking_rows = 0.4 * self.n_cells / self.entries_per_row
-            self.keeping_rows = b.marking_rows
-            b.cell_features = <const int32_t*>self.hold("cell_features", np.repeat(
-                np.arange(self.n_features, dtype=np.int32), bins.cuts.n_bins))
-        else:
-            tiles = bins.arrays["tiles"]
-            self.entries_per_row = max(self.n_features, 1)
-            # Saving a cell and reading it back costs a few additions, more once out of cache.
-            self.keeping_rows = ((2 if self.n_cells < 1 << 15 else 6)
-                                 * self.n_cells / self.entries_per_row)
-            b.tiles.width, b.tiles.code_size = tiles.shape[2], tiles.itemsize
-            self.first_cells = (columns * BYTE_STRIDE if tiles.itemsize == 1
-                                else self.first_cells + columns)
-        b.tile_cells = (np.max(self.first_cells + bins.cuts.n_bins, initial=0) + 64) // 64 * 64
+        starts = bins.arrays["tile_starts"].copy()
+        self.n_tiles, self.arrays = len(starts) - 1, {}
+        most_cells = self.prepare_sparse(starts) if bins.is_sparse else self.prepare_dense(starts)
+        b.tile_cells = (most_cells + 64) // 64 * 64
         b.searches, b.n_threads, b.most_bins = self.searches, n_threads, self.scratch_size
         b.shard_size, b.n_shards = node_rows.shard_size, node_rows.spans.shape[1]
         b.rows = <const uint16_t*>address(node_rows.rows)
-        b.tiles.n_rows, b.tiles.starts = bins.n_rows, <const int64_t*>self.hold("starts", starts.copy())
+        b.tiles.n_rows, b.tiles.starts = bins.n_rows, <const int64_t*>self.hold("starts", starts)
         b.tiles.pairs = <const Pair*>address(node_rows.pairs)
-        b.tiles.slots = <Slot*>self.zeros("slots", self.n_features, sizeof(Slot))
-        b.tiles.n_slots = <int32_t*>self.zeros("n_slots", self.n_tiles, 4)
         b.scratch = <Cell*>self.zeros("scratch", n_threads * b.tile_cells, sizeof(Cell))
         b.touched = <uint64_t*>self.zeros("touched", n_threads * b.tile_cells // 64, 8)
         b.row_batches = <uint32_t*>self.zeros("row_batches", n_threads * (ROW_BATCH + AHEAD), 4)
         b.listed_cells = <Cell*>self.zeros("listed_cells", n_threads * b.most_bins, sizeof(Cell))
         b.listed_bins = <int32_t*>self.zeros("listed_bins", n_threads * b.most_bins, 4)
         self.partials = 0
+
+    cdef prepare_sparse(self, starts):
+        """Returns the most cells in a tile, like `prepare_dense`."""
+        bins = self.bins
+        self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows
+        self.keeping_rows = self.build.marking_rows = 0.4 * self.n_cells / self.entries_per_row
+        self.build.cell_features = <const int32_t*>self.hold("cell_features", np.repeat(
+            np.arange(self.n_features, dtype=np.int32), bins.cuts.n_bins))
+        return np.diff(bins.cuts.indptr[starts]).max()
+
+    cdef prepare_dense(self, starts):
+        cdef Build* b = &self.build
+        arrays = dict(self.bins.arrays)
+        n_codes = arrays["lane_codes"].copy()
+        b.lane_codes = <const int64_t*>self.hold("lane_codes", n_codes)
+        b.lane_starts = <const int64_t*>self.hold("lane_starts", arrays["lane_starts"].copy())
+        b.members = <const int32_t*>self.hold("members", arrays["members"].copy())
+        b.bins_of_code = <const uint8_t*>self.hold("bins_of_code", arrays["bins_of_code"].copy())
+        b.tiles.width, b.tiles.code_size = arrays["tiles"].shape[2], arrays["tiles"].itemsize
+        b.tiles.slots = <Slot*>self.zeros("slots", len(n_codes), sizeof(Slot))
+        b.tiles.n_slots = <int32_t*>self.zeros("n_slots", self.n_tiles, 4)
+        self.entries_per_row = max(len(n_codes), 1)
+        # Saving a cell and reading it back costs a few additions, more once out of cache.
+        self.keeping_rows = (2 if self.n_cells < 1 << 15 else 6) * n_codes.sum() / self.entries_per_row
+        sizes = np.full_like(n_codes, LS_BYTE_STRIDE) if b.tiles.code_size == 1 else n_codes
+        ends = np.concatenate([[0], np.cumsum(sizes)])
+        self.first_cells = ends[:len(sizes)] - np.repeat(ends[starts[:self.n_tiles]], np.diff(starts))
+        return np.diff(ends[starts]).max()
 
     cdef void* hold(self, name, array) except? NULL:
         self.arrays[name] = array
@@ -254,22 +325,23 @@ cdef class SplitFinder(Scanner):
         Scanner.start_tree(self, setup)
         self.spare.extend(self.kept.values())
         self.kept.clear()
-        # Sparse rows are added whole, so every feature's cells need clearing afterwards.
-        sampled = self.features if self.build.tiles.code_size else self.every_feature
-        if sampled is not self.sampled:
-            self.sampled = sampled
-            self.fill_slots(sampled, self.first_cells)
+        self.build.features = <const uint8_t*>address(self.features)
+        if self.build.tiles.code_size and self.features is not self.sampled:
+            self.sampled = self.features
+            self.fill_slots(self.first_cells)
 
-    cdef fill_slots(self, const uint8_t[::1] sampled, const int64_t[::1] first_cells):
-        cdef Tiles* t = &self.build.tiles
-        cdef Py_ssize_t tile, feature, count
+    cdef fill_slots(self, const int64_t[::1] first_cells):
+        cdef Build* b = &self.build
+        cdef Py_ssize_t tile, first, lane, member, count
         for tile in range(self.n_tiles):
-            count = 0
-            for feature in range(t.starts[tile], t.starts[tile + 1]):
-                (<Slot*>t.slots)[t.starts[tile] + count] = Slot(feature - t.starts[tile],
-                                                                first_cells[feature])
-                count += sampled[feature]
-            (<int32_t*>t.n_slots)[tile] = count
+            first, count = b.tiles.starts[tile], 0
+            for lane in range(first, b.tiles.starts[tile + 1]):
+                (<Slot*>b.tiles.slots)[first + count] = Slot(lane - first, first_cells[lane])
+                for member in range(b.lane_starts[lane], b.lane_starts[lane + 1]):
+                    if b.features[b.members[member]]:
+                        count += 1
+                        break
+            (<int32_t*>b.tiles.n_slots)[tile] = count
 
     cdef Job job_for(self, int32_t id, int32_t index) noexcept:
         cdef const Span* spans = self.build.spans + 2 * id * self.build.n_shards
