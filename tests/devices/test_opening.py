@@ -111,13 +111,15 @@ def assert_refused(launcher, monkeypatch, program, old, new, symptom):
     monkeypatch.setitem(
         opening._PLATFORMS, platform, (opening._PLATFORMS[platform][0], lambda name: launcher)
     )
-    for _ in range(2):
+    for _ in range(2):  # a failed check must not leave the device open
         with pytest.raises(DeviceError, match=f"computes other {symptom}"):
             get_backend(launcher.device)
 
 
-def test_a_driver_that_fuses_operations_is_refused(launcher, on_sycl, unopened, monkeypatch):
-    assert_refused(launcher, monkeypatch, "scores", "CONTRACT OFF", "CONTRACT ON", "sums")
+def test_a_driver_that_fuses_operations_is_refused(launcher, unopened, monkeypatch):
+    """One fused operation, too slight to show in the trees."""
+    plain, fused = "e * 0.6931471805599453 + (s + s) * p", "fma(s + s, p, e * 0.6931471805599453)"
+    assert_refused(launcher, monkeypatch, "scores", plain, fused, "sums than")
 
 
 def test_a_driver_that_flushes_denormals_is_refused(launcher, unopened, monkeypatch):

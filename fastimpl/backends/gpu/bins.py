@@ -31,7 +31,7 @@ class GpuBins:
         if max(self.n_rows, self.n_cells) > _LIMIT:
             raise ValueError(
                 f"data has {self.n_rows} rows and {self.n_cells} bins, and a GPU takes {_LIMIT} of "
-                "each at a time; use ExtMemQuantileDMatrix or a lower max_bin."
+                "each at a time; pass the rows through a DataIter, or lower max_bin."
             )
         self.indptr = launcher.upload(cuts.indptr)
         self.categorical = launcher.upload(cuts.categorical)

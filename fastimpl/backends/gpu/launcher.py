@@ -67,7 +67,7 @@ class Launcher(ABC):
             raise DeviceMemoryError(
                 f"device={self.device!r} is out of memory: {nbytes / 2**20:,.0f} MiB more do not "
                 f"fit in its {self.memory / 2**20:,.0f} MiB. Free other matrices and arrays, use "
-                "ExtMemQuantileDMatrix or a lower max_bin, or pass device='cpu' for the same model."
+                "QuantileDMatrix or a lower max_bin, or pass device='cpu' for the same model."
             )
         return buffer
 

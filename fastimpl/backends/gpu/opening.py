@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fastimpl.backends.devices import DeviceError, DeviceName
 from fastimpl.backends.gpu import cuda, sycl
 from fastimpl.backends.gpu.launcher import Launcher
+from fastimpl.backends.gpu.self_check import check_against_cpu
 
 _PLATFORMS: dict[str, tuple[Callable[[], dict[DeviceName, str]], Callable[..., Launcher]]] = {
     "cuda": (cuda.find_devices, cuda.CudaLauncher),
@@ -35,7 +36,7 @@ def _open(name: DeviceName) -> Launcher:
     try:
         found = find_devices()
     except DeviceError as error:
-        del _owners[name.platform]  # no driver was loaded
+        _owners.pop(name.platform, None)  # no driver was loaded
         raise DeviceError(f"device='{name}' is not available. {error}") from None
     if name == DeviceName("sycl"):
         return open_device(next(iter(found)))
@@ -45,4 +46,9 @@ def _open(name: DeviceName) -> Launcher:
             f"device='{name}' is not available; pass one of {others}, or install that device's "
             f"driver beside 'lockstep-boost[{name.platform}]'."
         )
-    return make_launcher(name)
+    _launchers[name] = launcher = make_launcher(name)
+    try:
+        check_against_cpu(launcher)
+    finally:
+        del _launchers[name]
+    return launcher

@@ -81,8 +81,9 @@ def compile_spirv(source: str) -> bytes:
         raise DeviceError(f"Level Zero needs the compiler in intel-opencl-rt; {_INSTALL}.")
     result = ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p))()
     no_headers = None, 0, None, None, ctypes.c_size_t(0)
-    target = b"-emit-spirv -triple spir64 -cl-ext=-all,+cl_khr_fp64,+cl_khr_int64_base_atomics"
-    options = b"-cl-std=CL1.2", target + b",+cl_khr_byte_addressable_store -Dcl_khr_fp64", b"120"
+    # Without SPIR-V extensions, which the front end would use ahead of the drivers.
+    target = b"-emit-spirv -spirv-ext=-all -triple spir64 -Dcl_khr_fp64"
+    options = b"-cl-std=CL1.2", target, b"120"
     failed = ctypes.CDLL(library).Compile(
         source.encode(), *no_headers, *options, ctypes.byref(result)
     )

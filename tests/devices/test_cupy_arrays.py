@@ -1,0 +1,110 @@
+"""CuPy arrays through the public API, on a card or on the simulated one."""
+
+import numpy as np
+import pytest
+
+import fastimpl as xgb
+
+from .samples import assert_same, table
+
+pytestmark = pytest.mark.cupy
+
+CLASSES = pytest.mark.parametrize("matrix_class", [xgb.DMatrix, xgb.QuantileDMatrix])
+
+
+@pytest.fixture
+def cupy(launcher):
+    """CuPy, making its arrays on the card under test."""
+    if not launcher.device.startswith("cuda"):
+        pytest.skip("needs --device cuda")
+    import cupy
+
+    with cupy.cuda.Device(int(launcher.device.partition(":")[2])):
+        yield cupy
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(0)
+    X, _ = table(rng, 200, ["normal", "few", 4], missing=0.1)
+    return X, rng.integers(2, size=len(X)), rng.random(len(X))
+
+
+def train(device, matrix, **params):
+    return xgb.train({"device": device, "max_depth": 2, **params}, matrix, 2)
+
+
+@CLASSES
+@pytest.mark.parametrize("form", ["C", "F", "float64", "strided", "marker"])
+def test_features_labels_and_weights(launcher, cupy, data, matrix_class, form):
+    """D-7, M-1, Q-5: host or device arrays, on either device, give one model."""
+    X, y, weight = data
+    options = {"feature_types": ["q", "q", "c"]}
+    expected = train("cpu", matrix_class(X, y, weight=weight, **options))
+    given = {
+        "C": lambda: cupy.asarray(X),
+        "F": lambda: cupy.asfortranarray(cupy.asarray(X)),
+        "float64": lambda: cupy.asarray(X.astype(np.float64)),
+        "strided": lambda: cupy.asarray(np.repeat(X, 2, axis=1))[:, ::2],
+        "marker": lambda: cupy.asarray(np.nan_to_num(X, nan=-9)),
+    }[form]()
+    missing = -9 if form == "marker" else np.nan
+    matrix = matrix_class(
+        given, cupy.asarray(y), weight=cupy.asarray(weight), missing=missing, **options
+    )
+    assert_same(matrix.get_weight(), np.float32(weight))
+    for device in "cpu", launcher.device:
+        booster = train(device, matrix)
+        assert booster.save_raw() == expected.save_raw()
+        predictions = booster.inplace_predict(given, missing=missing)
+        assert isinstance(predictions, cupy.ndarray)
+        assert_same(predictions.get(), expected.inplace_predict(X))
+        assert_same(booster.predict(matrix), expected.inplace_predict(X))
+
+
+@pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob", "multi:softmax"])
+def test_predictions_stay_on_the_card(launcher, cupy, data, objective, monkeypatch):
+    X, y, _ = data
+    params = {"objective": objective, "num_class": 2 * objective.startswith("multi")}
+    booster = train("cpu", xgb.DMatrix(X, y), **params)
+    expected, given = booster.inplace_predict(X), cupy.asarray(X)
+    booster.set_param("device", launcher.device)
+    with monkeypatch.context() as patch:
+        patch.setattr(launcher, "download", None)
+        patch.setattr(cupy, "asnumpy", None)
+        predictions = booster.inplace_predict(given)
+    assert_same(predictions.get(), expected)
+
+
+@CLASSES
+def test_infinity_is_refused(cupy, matrix_class):
+    """D-6"""
+    X = np.zeros((8, 4), np.float32)
+    X[3, 2] = np.inf
+    with pytest.raises(ValueError, match="Input data contains `inf`"):
+        matrix_class(cupy.asarray(X))
+
+
+def test_gpu_hist_and_a_custom_objective(cupy, data):
+    """Q-7. The arrays may be on another card than the one that trains."""
+    X, y, _ = data
+
+    def fit(place, **params):
+        def objective(margins, _):
+            return place(margins - y), place(np.ones(len(y)))
+
+        matrix = xgb.QuantileDMatrix(place(X), place(y))
+        booster = xgb.train({"max_depth": 2, **params}, matrix, 2, obj=objective)
+        return booster.inplace_predict(place(X))
+
+    assert_same(fit(cupy.asarray, tree_method="gpu_hist").get(), fit(np.asarray))
+
+
+def test_batches_of_device_arrays(launcher, cupy, data):
+    """Q-15"""
+    from generators import IteratorForTest
+
+    X, y, _ = data
+    batches = ([cupy.asarray(part) for part in np.split(array, 2)] for array in (X, y))
+    matrix = xgb.QuantileDMatrix(IteratorForTest(*batches, None, cache=None))
+    assert train(launcher.device, matrix).save_raw() == train("cpu", xgb.DMatrix(X, y)).save_raw()
