@@ -9,13 +9,12 @@ H100_RESIDENT_GROUPS = 132 * 4
 
 
 @pytest.fixture(scope="session")
-def launcher(request):
+def launcher(device):
     """Of the --device option, which must be a CUDA or SYCL device. A missing one is a failure."""
     if os.environ.get("OCLGRIND_DATA_RACES"):  # set by `oclgrind --data-races`
         from .oclgrind import OclgrindLauncher
 
         return OclgrindLauncher()
-    device = request.config.getoption("--device", "cpu") or "cpu"
     if device == "cpu":
         pytest.skip("needs --device sycl or --device cuda")
     return get_backend(device).launcher

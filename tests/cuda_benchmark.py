@@ -1,7 +1,7 @@
 """Lockstep beside XGBoost's CUDA build, from CuPy arrays. Needs pytest but none of its plugins.
 
-    pytest tests/benchmarks/cuda_benchmark.py
-    python tests/benchmarks/cuda_benchmark.py fastimpl 10000000 28 100    # one measurement
+    pytest tests/cuda_benchmark.py
+    python tests/cuda_benchmark.py fastimpl 10000000 28 100    # one measurement
 
 Each measurement has a process of its own, so that no library sees another's memory pool.
 """
