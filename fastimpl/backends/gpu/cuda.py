@@ -93,11 +93,10 @@ class CudaLauncher(Launcher):
         to, start = (
             a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr for a in (target, source)
         )
+        # The driver has staged a pageable source by the time it returns. Only a caller's array
+        # can be pinned, and whatever reads one waits for its results.
         with self._card:
             runtime.memcpyAsync(to, start, nbytes, runtime.memcpyDefault, self._stream.ptr)
-            # The driver stages pageable memory before it returns, but reads pinned memory later.
-            if isinstance(source, np.ndarray) and not source.flags.owndata:
-                self._stream.synchronize()
 
     def wait(self) -> None:
         with self._card:

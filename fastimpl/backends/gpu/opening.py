@@ -49,6 +49,8 @@ def _open(name: DeviceName) -> Launcher:
     _launchers[name] = launcher = make_launcher(name)
     try:
         check_against_cpu(launcher)
+    except RuntimeError as error:  # CuPy's, say for a card that another process holds exclusively
+        raise DeviceError(f"device='{name}' failed on first use ({error}).") from error
     finally:
         del _launchers[name]
     return launcher
