@@ -27,7 +27,8 @@ from fastimpl.data.schema import Schema
 FEWEST_BUCKETS, MOST_BUCKETS = 2**14, 2**21
 BUCKETS_PER_ENTRY = 8
 FEWEST_BITS, MOST_BITS = 4, 16
-_ZERO_KEY = 2**31
+_ZERO_KEY, _INFINITY_BITS = 2**31, 0x7F800000
+_ALL_NUMBERS = (0, _ZERO_KEY + _INFINITY_BITS - 1, _ZERO_KEY + _INFINITY_BITS - 1)  # as a cell
 
 
 class Request(NamedTuple):
@@ -80,7 +81,7 @@ class CutSearch:
         self._schema = schema
         self._max_bin = max_bin
         self._budget = min(max(BUCKETS_PER_ENTRY * n_entries, FEWEST_BUCKETS), MOST_BUCKETS)
-        self._cells = np.full(n_features, np.array((0, 2**32 - 1, 2**32 - 1), tallies.CELL))
+        self._cells = np.full(n_features, np.array(_ALL_NUMBERS, tallies.CELL))
         self._indptr = np.arange(n_features + 1)
         self._roles = np.full(n_features, tallies.Role.OPEN, np.uint8)
         self._crowded = np.zeros(n_features, np.uint8)

@@ -22,6 +22,10 @@ DECODED_VALUES, FEWEST_DECODED_ROWS = 2**22, 2**13
 ALIGNMENT = 4096
 
 
+def is_sparse(n_entries: int, n_rows: int, n_columns: int) -> bool:
+    return n_entries < SPARSE_DENSITY * n_rows * n_columns
+
+
 def bin_in_pages(
     blocks: Iterable[Block], cuts: Cuts, n_rows: int, n_entries: int, page_bytes: int, threads: int
 ) -> Iterator[CpuBins]:
@@ -31,7 +35,7 @@ def bin_in_pages(
     """
     n_columns = len(cuts.categorical)
     blocks = (block for block in blocks if block.shape[0])
-    if n_entries < SPARSE_DENSITY * n_rows * n_columns:
+    if is_sparse(n_entries, n_rows, n_columns):
         yield from _sparse_pages(blocks, cuts, page_bytes, threads)
     else:
         yield from _dense_pages(blocks, cuts, n_rows, page_bytes, threads)

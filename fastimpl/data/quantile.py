@@ -11,7 +11,7 @@ import numpy as np
 from fastimpl.backends.base import Backend, Bins
 from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.compat import keywords_by_position
-from fastimpl.data.block import MAX_CODE, Block, join_rows, take_rows
+from fastimpl.data.block import MAX_CODE, Block, join_rows, take_rows, to_sparse
 from fastimpl.data.cut_search import CutSearch, summarise
 from fastimpl.data.cuts import Cuts, fixed_point_weights
 from fastimpl.data.iterator import DataIter, Stream, refuse_arguments_beside_iterator
@@ -24,7 +24,14 @@ from fastimpl.data.matrix import (
     exact_cuts,
     split_arguments,
 )
-from fastimpl.data.pages import PAGE_BYTES, PageFile, bin_in_pages, cache_place, decode_in_stripes
+from fastimpl.data.pages import (
+    PAGE_BYTES,
+    PageFile,
+    bin_in_pages,
+    cache_place,
+    decode_in_stripes,
+    is_sparse,
+)
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.params import parse_params
@@ -55,11 +62,19 @@ class BinnedMatrix(DMatrix):
             self.schema = replace(ref.schema, names=own.names)
         self._binning = replace(self._binning, schema=self.schema, weights=None)
 
-    def _bin_stream(
-        self, source: DataIter, ref: DMatrix | None, enable_categorical: bool, page_bytes: int
-    ) -> None:
-        stream = Stream(source, self.missing, enable_categorical)
-        self.schema, self.info = stream.survey()
+    def _bin_block(self, block: Block, ref: DMatrix | None, max_bin: int) -> None:
+        own, backend = self.schema, self._backend(block)
+        if ref is None:
+            own.refuse_numerals()
+            cuts = exact_cuts(backend, block, self.info.row_weights, max_bin, own)
+            self._binning = Binning(cuts, max_bin, own, None)
+        else:
+            self._take_cuts_of(ref)
+        bins = backend.bins(match(block, own, self.schema), self._binning.cuts)
+        self._keep(backend.device, [bins])
+
+    def _bin_stream(self, stream: Stream, ref: DMatrix | None, page_bytes: int) -> None:
+        """The stream has been surveyed."""
         if ref is None:
             self.schema.refuse_numerals()
             max_bin, weights = self.max_bin or DEFAULT_MAX_BIN, self.info.row_weights
@@ -219,19 +234,17 @@ class QuantileDMatrix(BinnedMatrix):
                     "QuantileDMatrix doesn't cache data, remove the cache_prefix in iterator, or "
                     "use an ExtMemQuantileDMatrix."
                 )
-            self._bin_stream(data, ref, enable_categorical, page_bytes=sys.maxsize)
-            return
-        block, own, self.info, saved = self._read(data, columns, fields, enable_categorical, False)
-        self.schema, backend = own, self._backend(block)
-        if ref is None:
-            own.refuse_numerals()
-            max_bin = self.max_bin or saved or DEFAULT_MAX_BIN
-            cuts = exact_cuts(backend, block, self.info.row_weights, max_bin, own)
-            self._binning = Binning(cuts, max_bin, own, None)
+            stream, saved = Stream(data, self.missing, enable_categorical), None
+            self.schema, self.info = stream.survey()
+            if not is_sparse(stream.n_entries, self.num_row(), self.num_col()):
+                self._bin_stream(stream, ref, page_bytes=sys.maxsize)
+                return
+            # Sparse values take less memory than their bins, so more passes would save nothing.
+            block = join_rows([to_sparse(part).copy() for part in stream.blocks(self.schema)])
         else:
-            self._take_cuts_of(ref)
-        bins = backend.bins(match(block, own, self.schema), self._binning.cuts)
-        self._keep(backend.device, [bins])
+            contents = self._read(data, columns, fields, enable_categorical, copy=False)
+            block, self.schema, self.info, saved = contents
+        self._bin_block(block, ref, self.max_bin or saved or DEFAULT_MAX_BIN)
 
 
 class ExtMemQuantileDMatrix(BinnedMatrix):
@@ -260,7 +273,9 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
         self._set_binning_options(max_bin, ref)
         self._place = cache_place(data.cache_prefix)
         page_bytes = PAGE_BYTES if data.min_cache_page_bytes is None else data.min_cache_page_bytes
-        self._bin_stream(data, ref, enable_categorical, page_bytes)
+        stream = Stream(data, self.missing, enable_categorical)
+        self.schema, self.info = stream.survey()
+        self._bin_stream(stream, ref, page_bytes)
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
         if device != "cpu":

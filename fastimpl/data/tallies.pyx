@@ -1,10 +1,16 @@
 """The loops of cut_search.py: tallying values into buckets, and choosing the cells to open."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from fastimpl.backends.cpu.threads cimport run_tasks
 
 import numpy as np
+
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address)
+
 
 # A range of keys and the weight in it. The lowest key is inverted, so zeros are an empty cell.
 CELL = np.dtype([("weight", "i8"), ("inverted_low", "u4"), ("high", "u4")])
@@ -18,8 +24,15 @@ cpdef enum Role:
     PLAIN, OPEN, CUT
 
 cdef enum:
-    TASK_COLUMNS = 4
-    TILE_ROWS = 2048
+    TILE_COLUMNS = 16
+    TILE_ROWS = 512
+    SIEVE_SLOTS = 4096
+
+# After the first passes few values are in open cells, and one look-up rules most others out.
+# No cell is wider than a slot, so marking the slots of its two ends covers it.
+cdef struct Sieve:
+    uint32_t shift
+    uint8_t passes[SIEVE_SLOTS]
 
 cdef struct Job:
     const int64_t* cell_ptr
@@ -36,54 +49,110 @@ cdef struct Job:
     const int32_t* indices
 
 
-cdef inline void tally_value(const Job* job, Py_ssize_t column, uint32_t bits,
-                             int64_t weight) noexcept nogil:
-    cdef Py_ssize_t half, cell = job.cell_ptr[column]
-    cdef Py_ssize_t count = job.cell_ptr[column + 1] - cell
-    cdef uint32_t magnitude = bits & 0x7FFFFFFFU
-    if count == 0 or magnitude > 0x7F800000U:
-        return
-    # Keys are in the order of the floats, and both zeros have the same one.
+cdef inline uint32_t key_of(uint32_t bits) noexcept nogil:
+    """Keys are in the order of the floats. Both zeros share one, and NaN is outside every cell."""
     cdef uint32_t sign = <uint32_t>(<int32_t>bits >> 31)
-    cdef uint32_t key = 0x80000000U + ((magnitude ^ sign) - sign)
+    return 0x80000000U + (((bits & 0x7FFFFFFFU) ^ sign) - sign)
+
+
+cdef inline bint holds(const Job* job, Py_ssize_t cell, uint32_t key) noexcept nogil:
+    return key - job.lows[cell] <= job.highs[cell] - job.lows[cell]
+
+
+cdef inline Cell* bucket_of(const Job* job, Py_ssize_t cell, uint32_t key) noexcept nogil:
+    return job.buckets + job.starts[cell] + (<uint64_t>(key - job.lows[cell]) >> job.shifts[cell])
+
+
+cdef inline void add_key(const Job* job, Cell* bucket, uint32_t key, Py_ssize_t row) noexcept nogil:
+    cdef int64_t weight = job.weights[row] if job.weights else 1
+    if weight:
+        bucket.weight += weight
+        bucket.inverted_low = max(bucket.inverted_low, <uint32_t>~key)
+        bucket.high = max(bucket.high, key)
+
+
+cdef void fill_sieve(const Job* job, Py_ssize_t column, Sieve* sieve) noexcept nogil:
+    cdef Py_ssize_t cell
+    memset(sieve, 0, sizeof(Sieve))
+    for cell in range(job.cell_ptr[column], job.cell_ptr[column + 1]):
+        while sieve.shift < 31 and (job.highs[cell] - job.lows[cell]) >> sieve.shift:
+            sieve.shift += 1
+    for cell in range(job.cell_ptr[column], job.cell_ptr[column + 1]):
+        sieve.passes[(job.lows[cell] >> sieve.shift) % SIEVE_SLOTS] = 1
+        sieve.passes[(job.highs[cell] >> sieve.shift) % SIEVE_SLOTS] = 1
+
+
+cdef void tally_run(const Job* job, Py_ssize_t column, const Sieve* sieve, const uint32_t* values,
+                    Py_ssize_t first_row, Py_ssize_t n_rows) noexcept nogil:
+    cdef uint32_t keys[TILE_ROWS]
+    cdef uint32_t rows[TILE_ROWS]
+    cdef uint32_t cells[TILE_ROWS]
+    cdef Cell* hits[TILE_ROWS]
+    cdef Py_ssize_t i, n_keys = 0, n_hits = 0, first = job.cell_ptr[column]
+    cdef uint32_t key, half, count = job.cell_ptr[column + 1] - first, shift = sieve.shift
+    cdef const uint32_t* lows = job.lows + first
+    if count == 0:
+        return
+    for i in range(n_rows):
+        key = key_of(values[i])
+        keys[n_keys], rows[n_keys] = key, i
+        n_keys += sieve.passes[(key >> shift) % SIEVE_SLOTS]
+    # All the binary searches take each step together, so none waits for its last load.
+    memset(cells, 0, n_keys * sizeof(uint32_t))
     while count > 1:
         half = count >> 1
-        cell += half if job.lows[cell + half] <= key else 0
+        for i in range(n_keys):
+            cells[i] += half * (lows[cells[i] + half] <= keys[i])
         count -= half
-    cdef uint32_t offset = key - job.lows[cell]
-    if offset > job.highs[cell] - job.lows[cell]:
-        return
-    cdef Cell* bucket = job.buckets + job.starts[cell] + (<uint64_t>offset >> job.shifts[cell])
-    bucket.weight += weight
-    bucket.inverted_low = max(bucket.inverted_low, <uint32_t>~key)
-    bucket.high = max(bucket.high, key)
+    for i in range(n_keys):
+        key = keys[i]
+        keys[n_hits], rows[n_hits] = key, rows[i]
+        hits[n_hits] = bucket_of(job, first + cells[i], key)
+        n_hits += holds(job, first + cells[i], key)
+    for i in range(n_hits):
+        __builtin_prefetch(hits[i])
+    for i in range(n_hits):
+        add_key(job, hits[i], keys[i], first_row + rows[i])
 
 
 cdef void tally_dense(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Job job = (<Job*>context)[0]
-    cdef Py_ssize_t tile, column, row, first = task * job.task_columns
-    cdef int64_t weight
-    for tile in range((job.n_rows + TILE_ROWS - 1) // TILE_ROWS):
-        for column in range(first, min(first + job.task_columns, job.n_columns)):
-            if job.cell_ptr[column] == job.cell_ptr[column + 1]:
-                continue
-            for row in range(tile * TILE_ROWS, min((tile + 1) * TILE_ROWS, job.n_rows)):
-                weight = job.weights[row] if job.weights else 1
-                if weight:
-                    tally_value(&job, column,
-                                job.values[row * job.row_stride + column * job.column_stride],
-                                weight)
+    cdef Py_ssize_t column, row, n_rows, first_row = 0, first = task * job.task_columns
+    cdef Py_ssize_t n_columns = min(job.task_columns, job.n_columns - first)
+    cdef uint32_t tile[TILE_COLUMNS][TILE_ROWS + 16]  # padded, to spread over the cache's sets
+    cdef Sieve sieves[TILE_COLUMNS]
+    cdef const uint32_t* values
+    for column in range(n_columns):
+        fill_sieve(&job, first + column, &sieves[column])
+    while first_row < job.n_rows:
+        n_rows = min(<Py_ssize_t>TILE_ROWS, job.n_rows - first_row)
+        for row in range(n_rows):
+            values = job.values + (first_row + row) * job.row_stride + first * job.column_stride
+            __builtin_prefetch(values + 16 * job.row_stride)
+            for column in range(n_columns):
+                tile[column][row] = values[column * job.column_stride]
+        for column in range(n_columns):
+            tally_run(&job, first + column, &sieves[column], tile[column], first_row, n_rows)
+        first_row += n_rows
 
 
 cdef void tally_sparse(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Job job = (<Job*>context)[0]
-    cdef Py_ssize_t row, entry, first = task * job.task_columns
-    cdef int64_t weight
+    cdef Py_ssize_t row, entry, column, cell, count, half, first = task * job.task_columns
+    cdef uint32_t key
     for row in range(job.n_rows):
-        weight = job.weights[row] if job.weights else 1
-        for entry in range(job.indptr[row], job.indptr[row + 1] if weight else 0):
-            if first <= job.indices[entry] < first + job.task_columns:
-                tally_value(&job, job.indices[entry], job.values[entry], weight)
+        for entry in range(job.indptr[row], job.indptr[row + 1]):
+            column = job.indices[entry]
+            if not first <= column < first + job.task_columns:
+                continue
+            key, cell = key_of(job.values[entry]), job.cell_ptr[column]
+            count = job.cell_ptr[column + 1] - cell
+            while count > 1:
+                half = count >> 1
+                cell += half * (job.lows[cell + half] <= key)
+                count -= half
+            if count and holds(&job, cell, key):
+                add_key(&job, bucket_of(&job, cell, key), key, row)
 
 
 def tally(request, block, const int32_t[::1] weights, Cell[::1] buckets, int n_threads):
@@ -111,7 +180,7 @@ def tally(request, block, const int32_t[::1] weights, Cell[::1] buckets, int n_t
         dense = block
         job.values = <const uint32_t*>&dense[0, 0]
         job.row_stride, job.column_stride = dense.strides[0] // 4, dense.strides[1] // 4
-        job.task_columns = TASK_COLUMNS
+        job.task_columns = min(job.n_columns // n_threads + 1, TILE_COLUMNS)
         work = 5.0 * block.size
     else:
         indptr, indices, entries = block.indptr, block.indices, block.values
