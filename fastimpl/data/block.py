@@ -82,9 +82,9 @@ def to_csr(block: Block) -> Any:
 def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
     """The arrays of a canonical SciPy matrix, shared where their types allow."""
     return SparseBlock(
-        np.require(csr.indptr, np.int64, "CA"),
-        np.require(csr.indices, np.int32, "CA"),
-        np.require(csr.data if values is None else values, np.float32, "CA"),
+        np.require(csr.indptr, np.int64, ["C", "A"]),
+        np.require(csr.indices, np.int32, ["C", "A"]),
+        np.require(csr.data if values is None else values, np.float32, ["C", "A"]),
         csr.shape,
     )
 

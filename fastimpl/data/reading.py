@@ -47,7 +47,8 @@ def read_block(
                 return data
         elif frame_adapter(type(data)) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
             values = data.to_numpy()
-            if values.dtype.kind in NUMERIC_KINDS and pandas_names(data) == schema.names:
+            fits = values.dtype.kind in NUMERIC_KINDS and values.shape[1] == schema.n_features
+            if fits and schema.names in (None, pandas_names(data)):
                 return dense_block(values, missing_marker(missing))
     block, source = _read(data, missing_marker(missing), copy=False, blurred=None)
     if not validate_features:

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import fastimpl as xgb
 import generators
 from fastimpl.data.schema import Schema
+
 from .support import TREES, Batches, csr, dense, history, kinds, train, words
 
 VALUES, LABELS = words()

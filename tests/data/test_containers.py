@@ -16,6 +16,7 @@ import fastimpl as xgb
 import generators
 from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Schema
+
 from .support import Batches, assert_same_data, csr, dense, numbers, train
 
 FRAMES = [pd.DataFrame, pl.DataFrame, pa.table]

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
 from fastimpl.data.files import MAGIC, parse_matrix
+
 from .support import (
     Batches,
     assert_same_data,

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
+
 from .support import Batches, csr, dense, kinds, numbers, split, train, words
 
 X, y = numbers(50, 2)

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
+
 from .support import (
     Batches,
     assert_same_cuts,

@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
 import generators
+
 from .support import (
     assert_same_cuts,
     assert_same_data,

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
+
 from .support import Batches, csr, dense, numbers
 
 
