@@ -1,10 +1,5 @@
 from libc.math cimport NAN
-from libc.stdint cimport int32_t, int64_t, uint32_t
-
-
-cdef enum:
-    WALKERS = 512  # walks that advance together, so that their loads overlap
-    STEPS_PER_PASS = 4  # splits that a sweep applies in one pass over a tile
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 
 
 cdef struct Node:
@@ -37,6 +32,11 @@ cdef struct Rows:
     Py_ssize_t column_step
     const int64_t* indptr  # NULL if dense
     const int32_t* indices
+
+
+cdef struct Walker:
+    int32_t place  # a split
+    uint16_t row, result  # counted from the first row, and where its leaf goes
 
 
 cdef class Forest:
@@ -93,7 +93,12 @@ cdef inline int goes_right(const Trees* trees, const Node* node, float x) noexce
     return missing | (x >= node.value)
 
 
-cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Py_ssize_t row_mask,
-                  int32_t* places, Py_ssize_t count) noexcept nogil
+cdef inline void* aligned(const void* address) noexcept nogil:
+    """The next start of a cache line."""
+    return <void*>((<size_t>address + 63) & ~<size_t>63)
+
 
 cdef const void* start_of(array) except? NULL
+
+cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Walker* walkers,
+                  Py_ssize_t count, int32_t* leaves) noexcept nogil

@@ -5,6 +5,7 @@ import numpy as np
 from fastimpl.data.block import SparseBlock
 from fastimpl.tree.tree import TREE_NODE
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX
 from libc.string cimport memcpy
@@ -17,6 +18,7 @@ NODE = np.dtype(
 )
 
 cdef enum:
+    WALKERS = 512  # walks that advance together, so that their loads overlap
     CODE_LIMIT = 1 << 24
     # A sweep has tables by code and by feature. Splits that would make them large are walked.
     SWEPT_CODES = 1 << 12
@@ -31,12 +33,13 @@ cdef struct TreeNode:  # TREE_NODE
     float weight, gain, cover
 
 
-cdef const void* address(const unsigned char[::1] data) noexcept:
-    return &data[0]
-
-
 cdef const void* start_of(array) except? NULL:
-    return address(array.view(np.uint8))
+    """Of a C-contiguous array that the caller keeps alive. Far quicker than a memoryview."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef const void* start = view.buf
+    PyBuffer_Release(&view)
+    return start
 
 
 cdef class Forest:
@@ -88,15 +91,13 @@ cdef class Forest:
         dense = block
         return Rows(n_rows, &dense[0, 0], dense.strides[0] // 4, dense.strides[1] // 4, NULL, NULL)
 
-    def walk(self, block, float[:, ::1] margins, int32_t[:, ::1] leaves, int n_threads):
-        """Add each tree to `margins` (rows, outputs), or if that is None fill `leaves`."""
-        cdef Walk job = Walk(&self.trees, self.read(block), 0, NULL, NULL)
+    def walk(self, block, margins, leaves, int n_threads):
+        """Add each tree to `margins`, or if that is None fill `leaves`, as CpuPredictor made them."""
+        cdef Walk job = Walk(&self.trees, self.read(block), NULL, NULL)
         if margins is None:
-            job.leaves = &leaves[0, 0]
+            job.leaves = <int32_t*>start_of(leaves)
         else:
-            job.margins = &margins[0, 0]
-        while (1 << job.row_bits) < min(job.rows.count, 64):
-            job.row_bits += 1
+            job.margins = <float*>start_of(margins)
         with nogil:
             run_tasks(walk_rows, &job, (job.rows.count + 63) // 64, n_threads,
                       <double>job.rows.count * self.total_depth)
@@ -104,12 +105,12 @@ cdef class Forest:
     def top_splits(self):
         """Up to 255 splits of each tree, the most travelled first, for `plan_sweep`.
 
-        Returns each step's node (-1 pads a tree's steps to whole passes), its parent and child
-        labels, where each tree's steps start, and the node that each label ends at.
+        Returns each step's node, its parent and child labels, where each tree's steps start, and
+        the node that each label ends at.
         """
-        cdef Py_ssize_t count = self.trees.count, size = len(self.nodes) // 2 + 4 * count
-        cdef int32_t[::1] splits = np.full(size, -1, np.int32)
-        cdef unsigned char[:, ::1] labels = np.zeros((2, size), np.uint8)
+        cdef Py_ssize_t count = self.trees.count, size = len(self.nodes) // 2
+        cdef int32_t[::1] splits = np.empty(size, np.int32)
+        cdef unsigned char[:, ::1] labels = np.empty((2, size), np.uint8)
         cdef int32_t[::1] starts = np.zeros(count + 1, np.int32)
         cdef int32_t[::1] exits = np.empty(size + count, np.int32)
         cdef float claims[256]
@@ -133,9 +134,6 @@ cdef class Forest:
                 ends[last] = ends[best] + 1
                 claims[best] = claim(&self.trees, ends[best], n_coded)
                 claims[last] = claim(&self.trees, ends[last], n_coded)
-            while step % STEPS_PER_PASS:
-                labels[1, step], ends[step - starts[tree] + 1] = last, ends[last]
-                step += 1
             starts[tree + 1] = step
         return (np.asarray(splits[:step]), *np.asarray(labels)[:, :step], np.asarray(starts),
                 np.asarray(exits[: step + count]))
@@ -191,7 +189,8 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
                         SetTable sets, int32_t* depth) except -1:
     """Write the tree breadth first from `root` on, and return where it ends."""
     array = np.ascontiguousarray(tree.nodes, TREE_NODE)
-    cdef const int32_t[::1] codes = np.ascontiguousarray(tree.categories, np.int32)
+    categories = np.ascontiguousarray(tree.categories, np.int32)
+    cdef const int32_t* codes = <const int32_t*>start_of(categories)
     cdef const TreeNode* given = <const TreeNode*>start_of(array)
     cdef const TreeNode* source
     cdef Node* node
@@ -217,7 +216,7 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
         nodes[end].original, nodes[end + 1].original = source.left, source.right
         end += 2
         if source.categories_begin < source.categories_end:
-            if source.categories_begin < 0 or source.categories_end > codes.shape[0]:
+            if source.categories_begin < 0 or source.categories_end > len(categories):
                 raise ValueError(f"the categories of node {node.original} are missing")
             node.set_start = sets.add(
                 &codes[source.categories_begin], source.categories_end - source.categories_begin
@@ -227,37 +226,33 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
     return end
 
 
-cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Py_ssize_t row_mask,
-                  int32_t* places, Py_ssize_t count) noexcept nogil:
-    """Move at most WALKERS `places` down to leaves. Walker `i` has row `i & row_mask`.
+cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Walker* walkers,
+                  Py_ssize_t count, int32_t* leaves) noexcept nogil:
+    """All walkers take one step in turn, and those that reach a leaf drop out.
 
-    All take one step in turn, and those that arrive drop out. No branch depends on a comparison.
+    No branch depends on a comparison.
     """
-    cdef int32_t moving[WALKERS]
     cdef Trees forest = trees[0]  # local copies stay in registers
     cdef Rows data = rows[0]
     cdef const Node* node
-    cdef Py_ssize_t i, walker, place, n_moving = 0
-    for walker in range(count):
-        moving[n_moving] = walker
-        n_moving += forest.nodes[places[walker]].left != 0
-    while n_moving:
-        count, n_moving = n_moving, 0
+    cdef Walker walker
+    cdef Py_ssize_t i, moving
+    while count:
+        moving = 0
         for i in range(count):
-            walker = moving[i]
-            node = forest.nodes + places[walker]
-            place = node.left + goes_right(
-                &forest, node, value_at(&data, first_row + (walker & row_mask), node.feature)
+            walker = walkers[i]
+            node = forest.nodes + walker.place
+            walker.place = leaves[walker.result] = node.left + goes_right(
+                &forest, node, value_at(&data, first_row + walker.row, node.feature)
             )
-            places[walker] = place
-            moving[n_moving] = walker
-            n_moving += forest.nodes[place].left != 0
+            walkers[moving] = walker
+            moving += forest.nodes[walker.place].left != 0
+        count = moving
 
 
 cdef struct Walk:
     const Trees* trees
     Rows rows
-    int row_bits
     float* margins
     int32_t* leaves
 
@@ -266,26 +261,28 @@ cdef void walk_rows(void* context, Py_ssize_t task, int thread) noexcept nogil:
     """Up to 64 rows, through as many trees at a time as there are walkers for."""
     cdef Walk* job = <Walk*>context
     cdef const Trees* trees = job.trees
-    cdef int32_t places[WALKERS]
-    cdef int bits = job.row_bits
+    cdef Walker walkers[WALKERS]
+    cdef int32_t leaves[WALKERS]
     cdef Py_ssize_t first = 64 * task, n_rows = min(64, job.rows.count - first)
     cdef Py_ssize_t begin = 0, end, tree, row, i, count
     cdef const Node* leaf
     while begin < trees.count:
-        end = min(begin + (WALKERS >> bits), trees.count)
-        count = (end - begin) << bits
-        for i in range(count):
-            tree = begin + (i >> bits)
-            # A walker without a row starts at the tree's last node, which is a leaf.
-            places[i] = (
-                trees.roots[tree] if i & ((1 << bits) - 1) < n_rows else trees.roots[tree + 1] - 1
-            )
-        descend(trees, &job.rows, first, (1 << bits) - 1, places, count)
-        for tree in range(begin, end):
-            for row in range(n_rows):
-                leaf = trees.nodes + places[((tree - begin) << bits) + row]
+        end = min(begin + WALKERS // n_rows, trees.count)
+        i = count = 0
+        for row in range(n_rows):
+            for tree in range(begin, end):
+                leaves[i] = trees.roots[tree]
+                walkers[count] = Walker(leaves[i], row, i)
+                count += trees.depths[tree] > 0
+                i += 1
+        descend(trees, &job.rows, first, walkers, count, leaves)
+        i = 0
+        for row in range(first, first + n_rows):
+            for tree in range(begin, end):
+                leaf = trees.nodes + leaves[i]
+                i += 1
                 if job.margins != NULL:
-                    job.margins[(first + row) * trees.n_outputs + trees.outputs[tree]] += leaf.value
+                    job.margins[row * trees.n_outputs + trees.outputs[tree]] += leaf.value
                 else:
-                    job.leaves[(first + row) * trees.count + tree] = leaf.original
+                    job.leaves[row * trees.count + tree] = leaf.original
         begin = end

@@ -1,4 +1,4 @@
-/* A vector of floats or of table indices: 16 lanes with AVX-512, 8 with AVX2, else one. */
+/* The vector operations of kernels/sweep.pyx, for each instruction set. */
 #pragma once
 #include <stdint.h>
 #if defined(__AVX2__)
@@ -13,6 +13,7 @@
         return by_bit(pick##n(table, i), pick##n(table + n, i), i, n);                          \
     }
 
+/* A vector of floats, or of indices with which `pick` reads a table of up to 256 floats. */
 #if defined(__AVX512F__)
 #define LANES 16
 typedef __m512 Floats;
@@ -83,3 +84,52 @@ typedef int32_t Indices;
 #endif
 
 #define add_floats(a, b) ((a) + (b))
+
+/* A vector of bytes. `relabel` gives `child` to the lanes that hold `parent` and pass a test. */
+#if defined(__AVX512F__)
+#define BYTES 64
+typedef __m512i Bytes;
+#define spread _mm512_set1_epi8
+#define above _mm512_cmpgt_epi8_mask
+#define has_bit _mm512_test_epi8_mask
+#define relabel(labels, passed, parent, child) \
+    _mm512_mask_mov_epi8(labels, _mm512_mask_cmpeq_epi8_mask(passed, labels, parent), child)
+#else
+#define BYTES (LANES == 8 ? 32 : 16)
+typedef int8_t Bytes __attribute__((vector_size(BYTES), may_alias));
+#define spread(byte) ((Bytes){0} + (int8_t)(byte))
+#define above(a, b) ((a) > (b))
+#define has_bit(a, bit) (((a) & (bit)) == (bit))
+#if defined(__AVX2__)
+#define relabel(labels, passed, parent, child)                     \
+    (Bytes) _mm256_blendv_epi8((__m256i)(labels), (__m256i)(child), \
+                               (__m256i)(((labels) == (parent)) & (passed)))
+#else
+#define relabel(labels, passed, parent, child) \
+    ((labels) ^ (((labels) == (parent)) & ((passed) & ((parent) ^ (child)))))
+#endif
+#endif
+
+/* Transpose 4 rows of 4 floats, and with AVX2 the next 4 rows beside them. */
+#if defined(__AVX2__)
+#define TRANSPOSED_ROWS 8
+typedef __m256 Quads;
+#define load_quads(from, step) _mm256_loadu2_m128((from) + 4 * (step), from)
+#define low_pairs _mm256_unpacklo_ps
+#define high_pairs _mm256_unpackhi_ps
+#else
+#define TRANSPOSED_ROWS 4
+typedef float Quads __attribute__((vector_size(16), aligned(4), may_alias));
+#define load_quads(from, step) (*(const Quads*)(from))
+#define low_pairs(a, b) ((Quads){a[0], b[0], a[1], b[1]})
+#define high_pairs(a, b) ((Quads){a[2], b[2], a[3], b[3]})
+#endif
+LANES_INLINE void transpose(const float* from, intptr_t step, float* to, intptr_t pitch) {
+    Quads a = load_quads(from, step), b = load_quads(from + step, step);
+    Quads c = load_quads(from + 2 * step, step), d = load_quads(from + 3 * step, step);
+    Quads ac = low_pairs(a, c), bd = low_pairs(b, d), ca = high_pairs(a, c), db = high_pairs(b, d);
+    *(Quads*)to = low_pairs(ac, bd);
+    *(Quads*)(to + pitch) = high_pairs(ac, bd);
+    *(Quads*)(to + 2 * pitch) = low_pairs(ca, db);
+    *(Quads*)(to + 3 * pitch) = high_pairs(ca, db);
+}

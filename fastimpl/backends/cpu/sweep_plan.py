@@ -16,14 +16,15 @@ STEP = np.dtype(
         ("parent", "u1"),
         ("child", "u1"),
         ("threshold", "i1"),  # column > threshold goes right
-        ("bit", "u1"),  # if not 0, column & bit stands in for the column
+        ("bit", "u1"),  # if not 0, column & bit goes right instead
     ]
 )
 SOURCE = np.dtype(
     [
         ("feature", "i4"),
         ("levels", "i4"),  # of the binary search that ranks a value; 0 for category codes
-        ("table", "i4"),  # where the search's thresholds start, or the length of the bit tables
+        ("table", "i4"),  # where the search's thresholds start
+        ("n_entries", "i4"),  # in each bit table of a categorical feature
         ("columns", "i4", 2),  # ranks with missing lowest, and highest, or -1; codes use the first
     ]
 )
@@ -35,44 +36,48 @@ class SweepPlan(NamedTuple):
     steps: np.ndarray  # STEP
     step_starts: np.ndarray  # int32 (trees + 1,)
     exits: np.ndarray  # int32: the node of each label; a tree's start at its step start + its index
-    exit_values: np.ndarray  # float32, likewise
-    unfinished: np.ndarray  # uint8 (trees,): whether some exits are not leaves
+    exit_values: np.ndarray  # float32, likewise; -0, which changes no sum, where open
+    open_exits: np.ndarray  # bool, likewise: not a leaf, so rows must walk on
+    unfinished: np.ndarray  # bool (trees,): whether any exit is open
     sources: np.ndarray  # SOURCE, by feature
-    first_source: np.ndarray  # int32, by feature up to the last one used: 1 + an index, or 0
+    first_source: np.ndarray  # int32, by feature: 1 + an index, or 0; it ends with a 0
     thresholds: np.ndarray  # float32: implicit search trees, each with its root at 1
     bit_tables: np.ndarray  # uint8
     n_columns: int
+    most_levels: int
 
 
 def plan_sweep(forest: Any) -> SweepPlan:
     splits, parents, children, step_starts, exits = forest.top_splits()
     steps = np.zeros(len(splits), STEP)
     steps["parent"], steps["child"] = parents, children
-    steps["refill"], steps["threshold"] = -1, 127  # padding steps move no row
-    real = np.flatnonzero(splits >= 0)
-    nodes = forest.nodes[splits[real]]
-    coded = nodes["set_start"] > 0
-    searches, thresholds, n_columns = _plan_ranks(nodes[~coded], steps, real[~coded])
-    lookups, bit_tables = _plan_categories(nodes[coded], forest.sets, steps, real[coded], n_columns)
+    nodes = forest.nodes[splits]
+    numeric, coded = np.flatnonzero(nodes["set_start"] == 0), np.flatnonzero(nodes["set_start"])
+    searches, thresholds, n_columns = _plan_ranks(nodes[numeric], steps, numeric)
+    lookups, bit_tables = _plan_categories(nodes[coded], forest.sets, steps, coded, n_columns)
 
     sources = np.concatenate([searches, lookups])
     sources = sources[np.argsort(sources["feature"], kind="stable")]
     features, firsts = np.unique(sources["feature"], return_index=True)
-    first_source = np.zeros(features.max(initial=0) + 1, np.int32)
+    first_source = np.zeros(features.max(initial=0) + 2, np.int32)
     first_source[features] = firsts + 1
     exit_nodes = forest.nodes[exits]
+    open_exits = exit_nodes["left"] > 0
+    exit_values = np.where(open_exits, np.float32(-0.0), exit_nodes["value"])
     exit_starts = (step_starts + np.arange(len(step_starts)))[:-1]
     return SweepPlan(
         steps,
         step_starts,
         exits,
-        np.append(exit_nodes["value"], np.zeros(PADDING, np.float32)),
-        np.logical_or.reduceat(exit_nodes["left"], exit_starts).view(np.uint8),
+        np.pad(exit_values, (0, PADDING)),
+        open_exits,
+        np.logical_or.reduceat(open_exits, exit_starts),
         sources,
         first_source,
         thresholds,
         bit_tables,
         n_columns + 3 * len(lookups),
+        int(sources["levels"].max(initial=0)),
     )
 
 
@@ -126,17 +131,17 @@ def _plan_categories(
 
     sources = np.zeros(len(features), SOURCE)
     sources["feature"] = features
-    np.maximum.at(sources["table"], source_of[split_of], entries + 1)
+    np.maximum.at(sources["n_entries"], source_of[split_of], entries + 1)
     columns = first_column + 3 * np.arange(len(features))
     sources["columns"][:, 0] = columns + 1
     bit = (1 << _place_in_run(source_of) % 8).astype(np.uint8)
-    sizes = sources["table"][source_of]
+    sizes = sources["n_entries"][source_of]
     starts = np.cumsum(sizes * (bit == 1)) - sizes
     tables = np.zeros(sizes[bit == 1].sum(), np.uint8)
     np.bitwise_or.at(tables, starts[split_of] + entries, bit[split_of])
     np.bitwise_or.at(tables, starts, bit * (nodes["missing_right"] > 0))
 
-    steps["column"][at], steps["bit"][at], steps["threshold"][at] = columns[source_of], bit, 0
+    steps["column"][at], steps["bit"][at] = columns[source_of], bit
     steps["refill"][at] = np.where(bit == 1, starts, -1)
     return sources, tables
 

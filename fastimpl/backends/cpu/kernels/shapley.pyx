@@ -14,7 +14,16 @@ import numpy as np
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from fastimpl.backends.cpu.forest cimport Forest, Node, Rows, Trees, goes_right, start_of, value_at
+from fastimpl.backends.cpu.forest cimport (
+    Forest,
+    Node,
+    Rows,
+    Trees,
+    aligned,
+    goes_right,
+    start_of,
+    value_at,
+)
 from fastimpl.backends.cpu.threads cimport run_tasks
 
 
@@ -100,9 +109,9 @@ def explain(Forest forest, block, features, slots, means, rules, rule_ranges, re
     job.slots = <const int32_t*>start_of(slots)
     job.means = <const double*>start_of(means)
     job.approximate = approximate
-    job.rules = <const double*>start_of(rules.ravel())
-    job.rule_ranges = <const int32_t*>start_of(rule_ranges.ravel())
-    job.result, job.pairs = <float*>start_of(result.ravel()), result.ndim == 4
+    job.rules = <const double*>start_of(rules)
+    job.rule_ranges = <const int32_t*>start_of(rule_ranges)
+    job.result, job.pairs = <float*>start_of(result), result.ndim == 4
     job.n_sums = job.n_slots * (job.n_slots + 1) // 2 if job.pairs else job.n_slots
     job.n_levels = forest.depths.max(initial=0)
     job.pitch = min(<Py_ssize_t>TILE, (job.rows.count + 7) & -8)
@@ -114,7 +123,7 @@ def explain(Forest forest, block, features, slots, means, rules, rule_ranges, re
     cdef double work = <double>job.rows.count * len(slots)
     n_threads = max(1, min(n_threads, n_tasks))
     scratch = np.empty(n_threads * job.scratch_size + 64, np.uint8)
-    job.scratch = <char*>((<size_t>start_of(scratch) + 63) & ~<size_t>63)
+    job.scratch = <char*>aligned(start_of(scratch))
     with nogil:
         run_tasks(explain_tile, &job, n_tasks, n_threads, work)
 

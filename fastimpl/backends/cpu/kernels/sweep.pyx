@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from libc.stdint cimport int8_t, int32_t, uint8_t, uint16_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t
+from libc.string cimport memset
 
 from fastimpl.backends.cpu.forest cimport (
-    STEPS_PER_PASS,
-    WALKERS,
     Forest,
     Rows,
     Trees,
+    Walker,
+    aligned,
     category_code,
     descend,
     start_of,
@@ -30,24 +30,31 @@ cdef extern from "lanes.h" nogil:
     void store_indices(int32_t* target, Indices i)
     Floats pick(const float* table, int size, Indices i)  # table[i], for i < size <= 256
     Indices next_level(Indices i, Floats x, Floats threshold)  # 2 * i + (x >= threshold)
+    enum: BYTES
+    ctypedef int Bytes
+    Bytes spread(int8_t byte)
+    bint above(Bytes a, Bytes b)  # these two give a mask, for `relabel` alone
+    bint has_bit(Bytes a, Bytes bit)
+    Bytes relabel(Bytes labels, bint passed, Bytes parent, Bytes child)
+    enum: TRANSPOSED_ROWS
+    void transpose(const float* source, Py_ssize_t step, float* target, Py_ssize_t pitch)
     void prefetch "__builtin_prefetch"(const void* address)
 
 
 cdef enum:
     TILE = 512  # rows
-    STRIP = 16  # sources read from a row-major tile together: about a cache line of each row
+    VECTORS = 8  # of labels, which stay in registers for a whole tree
+    STRIP = 8  # neighbouring features that are read from a row-major tile together
     STRIP_PITCH = TILE + 16  # keeps a strip's columns in different cache sets
 
 
 cdef struct Step:
     int32_t column, refill
-    uint8_t parent, child
-    int8_t threshold
-    uint8_t bit
+    int8_t parent, child, threshold, bit
 
 
 cdef struct Source:
-    int32_t feature, levels, table
+    int32_t feature, levels, table, n_entries
     int32_t columns[2]
 
 
@@ -58,12 +65,13 @@ cdef struct Job:
     const int32_t* step_starts
     const int32_t* exits
     const float* exit_values
+    const uint8_t* open_exits
     const uint8_t* unfinished
     const Source* sources
     const int32_t* first_source
     const float* thresholds
     const uint8_t* bit_tables
-    Py_ssize_t n_sources, n_mapped, n_columns
+    Py_ssize_t n_sources, n_mapped, n_columns, most_levels
     int8_t* scratch
     Py_ssize_t scratch_size  # of each thread
     float* margins
@@ -73,10 +81,14 @@ cdef struct Job:
 cdef struct Tile:
     Py_ssize_t first, n_rows
     Py_ssize_t width  # n_rows rounded up to whole vectors; the extra rows are all missing or 0
-    int8_t* columns  # (columns, TILE)
+    int8_t* columns  # (columns, TILE); column -1 takes what nobody reads
 
 
-def sweep(Forest forest, plan, block, float[:, ::1] margins, int32_t[:, ::1] leaves, int n_threads):
+cdef inline int8_t* column_at(Tile tile, Py_ssize_t index) noexcept nogil:
+    return tile.columns + index * TILE
+
+
+def sweep(Forest forest, plan, block, margins, leaves, int n_threads):
     """The same as `forest.walk`."""
     cdef Job job
     job.trees, job.rows = &forest.trees, forest.read(block)
@@ -84,21 +96,23 @@ def sweep(Forest forest, plan, block, float[:, ::1] margins, int32_t[:, ::1] lea
     job.step_starts = <const int32_t*>start_of(plan.step_starts)
     job.exits = <const int32_t*>start_of(plan.exits)
     job.exit_values = <const float*>start_of(plan.exit_values)
+    job.open_exits = <const uint8_t*>start_of(plan.open_exits)
     job.unfinished = <const uint8_t*>start_of(plan.unfinished)
     job.sources, job.n_sources = <const Source*>start_of(plan.sources), len(plan.sources)
     job.first_source = <const int32_t*>start_of(plan.first_source)
     job.n_mapped, job.n_columns = len(plan.first_source), plan.n_columns
+    job.most_levels = plan.most_levels
     job.thresholds = <const float*>start_of(plan.thresholds)
     job.bit_tables = <const uint8_t*>start_of(plan.bit_tables)
-    job.margins = NULL if margins is None else &margins[0, 0]
-    job.leaves = &leaves[0, 0] if margins is None else NULL
+    job.margins = NULL if margins is None else <float*>start_of(margins)
+    job.leaves = <int32_t*>start_of(leaves) if margins is None else NULL
 
     cdef Py_ssize_t n_tiles = (job.rows.count + TILE - 1) // TILE
     cdef double work = job.rows.count * (0.005 * len(plan.steps) + job.n_sources)
     n_threads = max(1, min(n_threads, n_tiles))
-    job.scratch_size = TILE * (job.n_columns + STEPS_PER_PASS + 4 * job.trees.n_outputs)
+    job.scratch_size = TILE * (job.n_columns + 4 * job.trees.n_outputs + 2)
     scratch = np.empty(n_threads * job.scratch_size + 64, np.uint8)
-    job.scratch = <int8_t*>((<size_t>start_of(scratch) + 63) & ~<size_t>63)
+    job.scratch = <int8_t*>aligned(start_of(scratch))
     with nogil:
         run_tasks(sweep_tile, &job, n_tiles, n_threads, work)
 
@@ -107,10 +121,9 @@ cdef void sweep_tile(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Py_ssize_t n_outputs = job.trees.n_outputs, tree, row, output, first_step, n_steps
     cdef Py_ssize_t first = task * TILE, n_rows = min(<Py_ssize_t>TILE, job.rows.count - first)
-    cdef Tile tile = Tile(first, n_rows, (n_rows + 63) & -64, job.scratch + thread * job.scratch_size)
-    cdef float* sums = <float*>(tile.columns + TILE * (job.n_columns + STEPS_PER_PASS))
-    cdef uint8_t buffer[TILE + 64]
-    cdef uint8_t* labels = <uint8_t*>((<size_t>&buffer[0] + 63) & ~<size_t>63)
+    cdef Tile tile = Tile(first, n_rows, (n_rows + 63) & -64, job.scratch + thread * job.scratch_size + TILE)
+    cdef float* sums = <float*>(tile.columns + TILE * job.n_columns)
+    cdef uint8_t* labels = <uint8_t*>(sums + TILE * n_outputs)
     cdef float* target
     if job.rows.indptr == NULL:
         read_dense(job, tile)
@@ -124,56 +137,55 @@ cdef void sweep_tile(void* context, Py_ssize_t task, int thread) noexcept nogil:
         first_step = job.step_starts[tree]
         n_steps = job.step_starts[tree + 1] - first_step
         take_steps(job, tile, job.steps + first_step, n_steps, labels)
+        if job.margins == NULL:
+            write_leaves(job, tile, tree, labels)
+            continue
         target = sums + job.trees.outputs[tree] * TILE
-        if job.unfinished[tree] or job.margins == NULL:
-            finish_by_walking(job, tile, tree, labels, target)
-        else:
-            # The last label is the highest, and padding steps repeat it.
-            add_leaves(job.exit_values + first_step + tree,
-                       job.steps[first_step + n_steps - 1].child + 1 if n_steps else 1,
-                       labels, target, tile.width)
+        add_leaves(job.exit_values + first_step + tree, n_steps + 1, labels, target, tile.width)
+        if job.unfinished[tree]:
+            add_deep_leaves(job, tile, tree, labels, target)
     for output in range(n_outputs if job.margins != NULL else 0):
         for row in range(n_rows):
             job.margins[(first + row) * n_outputs + output] = sums[output * TILE + row]
 
 
 cdef void take_steps(const Job* job, Tile tile, const Step* steps, Py_ssize_t n_steps,
-                     uint8_t* labels) noexcept nogil:
-    cdef const int8_t* columns[STEPS_PER_PASS]
-    cdef Step local[STEPS_PER_PASS]  # cannot alias the labels, so the loop below vectorises
-    cdef Py_ssize_t group, k, row
-    cdef uint8_t label
-    memset(labels, 0, TILE)
-    for group in range(n_steps // STEPS_PER_PASS):
-        for k in range(STEPS_PER_PASS):
-            local[k] = steps[group * STEPS_PER_PASS + k]
-            columns[k] = tile.columns + <Py_ssize_t>local[k].column * TILE
-            if local[k].bit:
-                columns[k] = test_bit(job, tile, local[k], job.n_columns + k)
-        for row in range(tile.width & -64):
-            label = labels[row]
-            for k in range(STEPS_PER_PASS):
-                label = (
-                    local[k].child
-                    if (columns[k][row] > local[k].threshold) & (label == local[k].parent)
-                    else label
-                )
-            labels[row] = label
+                     uint8_t* result) noexcept nogil:
+    """Label each row. Lanes past the tile's width read stale bytes, and are never used."""
+    cdef Bytes labels[VECTORS]
+    cdef Bytes parent, child, operand
+    cdef Bytes* column
+    cdef const Step* step
+    cdef Py_ssize_t first = 0, index, k
+    while first < tile.width:
+        for k in range(VECTORS):
+            labels[k] = spread(0)
+        for index in range(n_steps):
+            step = steps + index
+            column = <Bytes*>(column_at(tile, step.column) + first)
+            parent, child = spread(step.parent), spread(step.child)
+            if step.bit == 0:
+                operand = spread(step.threshold)
+                for k in range(VECTORS):
+                    labels[k] = relabel(labels[k], above(column[k], operand), parent, child)
+                continue
+            if step.refill >= 0:
+                refill(<uint8_t*>column, <uint16_t*>(<int8_t*>column + TILE + first),
+                       job.bit_tables + step.refill, min(tile.width - first, VECTORS * BYTES))
+            operand = spread(step.bit)
+            for k in range(VECTORS):
+                labels[k] = relabel(labels[k], has_bit(column[k], operand), parent, child)
+        for k in range(VECTORS):
+            (<Bytes*>(result + first))[k] = labels[k]
+        first += VECTORS * BYTES
 
 
-cdef int8_t* test_bit(const Job* job, Tile tile, Step step, Py_ssize_t spare) noexcept nogil:
-    """Fill a spare column with 1 where a categorical split sends the row right."""
-    cdef uint8_t* bits = <uint8_t*>tile.columns + <Py_ssize_t>step.column * TILE
-    cdef const uint16_t* entries = <const uint16_t*>(bits + TILE)
-    cdef const uint8_t* table = job.bit_tables + max(step.refill, 0)
-    cdef int8_t* result = tile.columns + spare * TILE
-    cdef Py_ssize_t row, group
-    for group in range(tile.width // 8 if step.refill >= 0 else 0):
+cdef inline void refill(uint8_t* bits, const uint16_t* entries, const uint8_t* table,
+                        Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t group, row
+    for group in range(count // 8):
         for row in range(8):
             bits[8 * group + row] = table[entries[8 * group + row]]
-    for row in range(tile.width & -64):
-        result[row] = (bits[row] & step.bit) != 0
-    return result
 
 
 cdef void add_leaves(const float* values, int n_values, const uint8_t* labels, float* sums,
@@ -187,48 +199,78 @@ cdef void add_leaves(const float* values, int n_values, const uint8_t* labels, f
         )
 
 
-cdef void finish_by_walking(const Job* job, Tile tile, Py_ssize_t tree, const uint8_t* labels,
-                            float* sums) noexcept nogil:
+cdef void add_deep_leaves(const Job* job, Tile tile, Py_ssize_t tree, const uint8_t* labels,
+                          float* sums) noexcept nogil:
+    """Walk on with the rows that the steps left above a leaf."""
+    cdef const int32_t* exits = job.exits + job.step_starts[tree] + tree
+    cdef const uint8_t* is_open = job.open_exits + job.step_starts[tree] + tree
+    cdef Walker walkers[TILE]
+    cdef int32_t rows[TILE]
+    cdef int32_t leaves[TILE]
+    cdef Py_ssize_t row, i, count = 0
+    for row in range(tile.n_rows):
+        rows[count] = row
+        count += is_open[labels[row]]
+    for i in range(count):
+        walkers[i] = Walker(exits[labels[rows[i]]], rows[i], i)
+    descend(job.trees, &job.rows, tile.first, walkers, count, leaves)
+    for i in range(count):
+        sums[rows[i]] += job.trees.nodes[leaves[i]].value
+
+
+cdef void write_leaves(const Job* job, Tile tile, Py_ssize_t tree,
+                       const uint8_t* labels) noexcept nogil:
     cdef const int32_t* exits = job.exits + job.step_starts[tree] + tree
     cdef const Trees* trees = job.trees
-    cdef int32_t places[TILE]
-    cdef Py_ssize_t row
+    cdef Walker walkers[TILE]
+    cdef int32_t leaves[TILE]
+    cdef Py_ssize_t row, count = 0
     for row in range(tile.n_rows):
-        places[row] = exits[labels[row]]
-    if job.unfinished[tree]:
-        descend(trees, &job.rows, tile.first, WALKERS - 1, places, tile.n_rows)
-    if job.margins != NULL:
-        for row in range(tile.n_rows):
-            sums[row] += trees.nodes[places[row]].value
-    else:
-        for row in range(tile.n_rows):
-            job.leaves[(tile.first + row) * trees.count + tree] = trees.nodes[places[row]].original
+        leaves[row] = exits[labels[row]]
+        walkers[count] = Walker(leaves[row], row, row)
+        count += trees.nodes[leaves[row]].left != 0
+    descend(trees, &job.rows, tile.first, walkers, count, leaves)
+    for row in range(tile.n_rows):
+        job.leaves[(tile.first + row) * trees.count + tree] = trees.nodes[leaves[row]].original
 
 
 cdef void read_dense(const Job* job, Tile tile) noexcept nogil:
-    cdef float strip[STRIP * STRIP_PITCH]
-    cdef Py_ssize_t offsets[STRIP]
-    cdef Py_ssize_t begin = 0, count, k, row, row_step = job.rows.row_step
-    cdef const float* values = job.rows.values + tile.first * row_step
-    cdef const float* line
-    while begin < job.n_sources:
-        count = min(<Py_ssize_t>STRIP, job.n_sources - begin)
-        for k in range(STRIP):
-            offsets[k] = job.sources[begin + min(k, count - 1)].feature * job.rows.column_step
-        if row_step == 1:
-            for k in range(count):
-                memcpy(strip + k * STRIP_PITCH, values + offsets[k], 4 * tile.n_rows)
+    cdef float buffer[STRIP * STRIP_PITCH + 16]
+    cdef float* strip = <float*>aligned(&buffer[0])
+    cdef const float* values = job.rows.values + tile.first * job.rows.row_step
+    cdef const float* x
+    cdef Py_ssize_t index, row, feature, begin = -STRIP, n_features = job.trees.n_features
+    cdef bint by_strips = job.rows.column_step == 1 and n_features >= STRIP
+    for index in range(STRIP):
+        memset(strip + index * STRIP_PITCH + tile.n_rows, 0, 4 * (tile.width - tile.n_rows))
+    for index in range(job.n_sources):
+        feature, x = job.sources[index].feature, strip
+        if by_strips:
+            if feature >= begin + STRIP:
+                begin = min(feature, n_features - STRIP)
+                read_strip(values + begin, job.rows.row_step, tile.n_rows, strip)
+            x = strip + (feature - begin) * STRIP_PITCH
+        elif job.rows.row_step == 1 and tile.n_rows == tile.width:
+            x = values + feature * job.rows.column_step
         else:
             for row in range(tile.n_rows):
-                line = values + row * row_step
-                prefetch(line + 16 * row_step + offsets[0])
-                prefetch(line + 16 * row_step + offsets[STRIP - 1])
-                for k in range(STRIP):
-                    strip[k * STRIP_PITCH + row] = line[offsets[k]]
-        for k in range(count):
-            memset(strip + k * STRIP_PITCH + tile.n_rows, 0, 4 * (tile.width - tile.n_rows))
-            convert(job, tile, job.sources[begin + k], strip + k * STRIP_PITCH)
-        begin += count
+                strip[row] = values[feature * job.rows.column_step + row * job.rows.row_step]
+        convert(job, tile, job.sources[index], x)
+
+
+cdef void read_strip(const float* values, Py_ssize_t step, Py_ssize_t n_rows,
+                     float* strip) noexcept nogil:
+    cdef Py_ssize_t row = 0, k
+    while row + TRANSPOSED_ROWS <= n_rows:
+        for k in range(TRANSPOSED_ROWS):
+            prefetch(values + (row + k) * step + 3 * STRIP)  # for the strips to come
+        for k in range(STRIP // 4):
+            transpose(values + row * step + 4 * k, step, strip + 4 * k * STRIP_PITCH + row,
+                      STRIP_PITCH)
+        row += TRANSPOSED_ROWS
+    for row in range(row, n_rows):
+        for k in range(STRIP):
+            strip[k * STRIP_PITCH + row] = values[row * step + k]
 
 
 cdef inline uint16_t table_entry(float x, int32_t length) noexcept nogil:
@@ -240,13 +282,13 @@ cdef void convert(const Job* job, Tile tile, Source source, const float* x) noex
     """Fill a source's columns. All rows descend its search tree together, a level at a time."""
     cdef int32_t ranks[TILE]
     cdef const float* table
-    cdef int8_t* column = tile.columns + <Py_ssize_t>source.columns[0] * TILE
+    cdef int8_t* column = column_at(tile, source.columns[0])
     cdef Py_ssize_t row, vector, width = tile.width & -64
     cdef int level
     cdef Indices i
     if source.levels == 0:
         for row in range(width):
-            (<uint16_t*>column)[row] = table_entry(x[row], source.table)
+            (<uint16_t*>column)[row] = table_entry(x[row], source.n_entries)
         return
     table = job.thresholds + source.table
     for row in range(width):
@@ -261,47 +303,67 @@ cdef void convert(const Job* job, Tile tile, Source source, const float* x) noex
         for row in range(width):
             column[row] = ranks[row] - 128
     if source.columns[1] >= 0:
-        column = tile.columns + <Py_ssize_t>source.columns[1] * TILE
+        column = column_at(tile, source.columns[1])
         for row in range(width):
             column[row] = (ranks[row] if x[row] == x[row] else 255) - 128
 
 
+cdef struct Entry:
+    int32_t source, row, place
+    float x
+
+
 cdef void read_sparse(const Job* job, Tile tile) noexcept nogil:
-    """Mark everything missing, then visit the entries."""
+    """Mark everything missing, then convert the entries that some source reads, in batches."""
+    cdef Entry entries[TILE]
     cdef const Source* source
-    cdef const Source* end = job.sources + job.n_sources
-    cdef Py_ssize_t index, side, row, entry, feature
+    cdef const int64_t* indptr = job.rows.indptr + tile.first
+    cdef Py_ssize_t index, side, row, position, count = 0
+    cdef size_t last = job.n_mapped - 1
     for index in range(job.n_sources):
         source = job.sources + index
         if source.levels == 0:
-            memset(tile.columns + <Py_ssize_t>source.columns[0] * TILE, 0, 2 * tile.width)
+            memset(column_at(tile, source.columns[0]), 0, 2 * tile.width)
             continue
         for side in range(2):
-            if source.columns[side] >= 0:
-                memset(tile.columns + <Py_ssize_t>source.columns[side] * TILE, 128 - side, tile.width)
+            memset(column_at(tile, source.columns[side]), 128 - side, tile.width)
     for row in range(tile.n_rows):
-        for entry in range(job.rows.indptr[tile.first + row], job.rows.indptr[tile.first + row + 1]):
-            feature = job.rows.indices[entry]
-            if <size_t>feature >= <size_t>job.n_mapped or job.first_source[feature] == 0:
-                continue
-            source = job.sources + job.first_source[feature] - 1
-            while source < end and source.feature == feature:
-                convert_one(job, tile, source, row, job.rows.values[entry])
-                source += 1
+        for position in range(indptr[row], indptr[row + 1]):
+            index = job.first_source[min(<size_t>job.rows.indices[position], last)] - 1
+            entries[count] = Entry(index, row, 1, job.rows.values[position])
+            count += index >= 0
+            while count == TILE:
+                count = convert_entries(job, tile, entries, count)
+    while count:
+        count = convert_entries(job, tile, entries, count)
 
 
-cdef inline void convert_one(const Job* job, Tile tile, const Source* source, Py_ssize_t row,
-                             float x) noexcept nogil:
-    cdef Py_ssize_t place = 1, side, _level
-    if source.levels == 0:
-        (<uint16_t*>(tile.columns + <Py_ssize_t>source.columns[0] * TILE))[row] = (
-            table_entry(x, source.table)
-        )
-        return
-    for _level in range(source.levels):
-        place = 2 * place + (x >= job.thresholds[source.table + place])
-    for side in range(2):
-        if source.columns[side] >= 0:
-            tile.columns[<Py_ssize_t>source.columns[side] * TILE + row] = (
-                place - (1 << source.levels) - 128
+cdef Py_ssize_t convert_entries(const Job* job, Tile tile, Entry* entries,
+                                Py_ssize_t count) noexcept nogil:
+    """Keep, and count, the entries whose feature has a further source."""
+    cdef const Source* source
+    cdef Entry entry
+    cdef Py_ssize_t i, side, _level, kept = 0
+    cdef int32_t step
+    for _level in range(job.most_levels):
+        for i in range(count):
+            entry = entries[i]
+            source = job.sources + entry.source
+            step = entry.place + (entry.x >= job.thresholds[source.table + entry.place])
+            entries[i].place += step & -<int32_t>(entry.place >> source.levels == 0)
+    for i in range(count):
+        entry = entries[i]
+        source = job.sources + entry.source
+        if source.levels == 0:
+            (<uint16_t*>column_at(tile, source.columns[0]))[entry.row] = (
+                table_entry(entry.x, source.n_entries)
             )
+        else:
+            for side in range(2):
+                column_at(tile, source.columns[side])[entry.row] = (
+                    entry.place - (1 << source.levels) - 128
+                )
+        if entry.source + 1 < job.n_sources and source[1].feature == source.feature:
+            entries[kept] = Entry(entry.source + 1, entry.row, 1, entry.x)
+            kept += 1
+    return kept
