@@ -22,21 +22,27 @@ LS_FN WidePair ls_widen(const Pair *pair) {
 
 LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
 
-/* Cells per lane when codes are bytes. A constant makes a lane's address free; it is not 256, or
- * the same bin of every lane would compete for one cache set. */
-#define LS_BYTE_STRIDE 260
-
-/* Add a pair to the cells of `count` neighbouring lanes, a constant up to 8. One load fetches
- * all the codes, and the empty asm keeps each lane's offset in its instruction's displacement. */
-LS_FN void ls_add_bytes(Cell *lanes, const uint8_t *codes, WidePair pair, int count) {
-    u64 word = 0;
-    memcpy(&word, codes, count);
-#pragma GCC unroll 8
-    for (int j = 0; j < count; j++) {
-        char *cell = (char *)lanes + ((j ? word >> (8 * j - 4) : word << 4) & 0xFF0);
-        __asm__("" : "+r"(cell));
-        ls_add((Cell *)cell + j * LS_BYTE_STRIDE, pair);
+/* Add a pair to up to 32 cells, given as offsets in half cells, which an address can scale. */
+LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WidePair pair) {
+#define LS_ONE(j) case j + 1: ls_add((Cell *)((i64 *)cells + offsets[j]), pair);
+#define LS_FOUR(j) LS_ONE(j + 3) LS_ONE(j + 2) LS_ONE(j + 1) LS_ONE(j)
+    switch (count) {
+        LS_FOUR(28) LS_FOUR(24) LS_FOUR(20) LS_FOUR(16) LS_FOUR(12) LS_FOUR(8) LS_FOUR(4) LS_FOUR(0)
     }
+}
+
+/* picked[j] = bytes[places[j]], for 32 places below 32. */
+LS_FN void ls_pick_bytes(const uint8_t *bytes, const uint8_t *places, uint8_t *picked) {
+#ifdef __AVX2__
+    __m256i at = _mm256_loadu_si256((const __m256i *)places);
+    __m256i low = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)bytes));
+    __m256i high = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)bytes + 1));
+    _mm256_storeu_si256((__m256i *)picked,
+                        _mm256_blendv_epi8(_mm256_shuffle_epi8(low, at),
+                                           _mm256_shuffle_epi8(high, at), _mm256_slli_epi16(at, 3)));
+#else
+    for (int j = 0; j < 32; j++) picked[j] = bytes[places[j]];
+#endif
 }
 
 /* Interleave four lanes into rows `begin` to `end`, a multiple of 16 apart. */

@@ -18,8 +18,9 @@ cdef extern from "intrinsics.h" nogil:
 
     WidePair ls_widen(const Pair* pair)
     void ls_add(Cell* cell, WidePair pair)
-    enum: LS_BYTE_STRIDE, LS_COUNTS_QUICKLY
-    void ls_add_bytes(Cell* lanes, const uint8_t* codes, WidePair pair, int count)
+    enum: LS_COUNTS_QUICKLY
+    void ls_add_to_each(Cell* cells, const uint16_t* offsets, int count, WidePair pair)
+    void ls_pick_bytes(const uint8_t* bytes, const uint8_t* places, uint8_t* picked)
     void ls_transpose_bytes(const uint8_t** lanes, int64_t begin, int64_t end, uint8_t* tile,
                             int64_t width)
     int ls_count_at_most(const float* numbers, float value)

@@ -4,7 +4,7 @@ It is cut into tiles of columns, so that a tile's histogram stays in cache and t
 node. `tile_starts` holds where each tile starts, and the total last.
 
 Dense tiles hold lanes, each one column or a bundle of several (see kernels/tiling.pyx):
-    tiles (tiles, rows, width)
+    tiles (tiles, rows + 32, width): rows are read as 32 codes, whatever the width
     lane_codes: how many codes each lane has
     lane_starts (lanes + 1,), into members: the columns of each lane, those of bundles first
     bins_of_code uint8 (members of bundles, 256)
@@ -47,9 +47,10 @@ def dense_tiles(columns: np.ndarray, cuts: Cuts, n_threads: int) -> dict[str, np
     width = -(-len(lanes) // n_tiles)
     # A little padding keeps each row within one cache line.
     padded = 1 << max(width - 1, 0).bit_length()
-    tiles = aligned((n_tiles, n_rows, padded if 4 * width >= 3 * padded else width), columns.dtype)
+    width = padded if 4 * width >= 3 * padded else width
+    tiles = aligned((n_tiles, n_rows + TILE_LANES, width), columns.dtype, np.zeros)
     tile_starts = np.arange(n_tiles + 1) * len(lanes) // n_tiles
-    tiling.fill_tiles(lanes, tile_starts, tiles, n_threads)
+    tiling.fill_tiles(lanes, tile_starts, tiles, n_rows, n_threads)
     return {
         "tile_starts": tile_starts,
         "tiles": tiles,

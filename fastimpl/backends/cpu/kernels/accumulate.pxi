@@ -2,6 +2,7 @@
 
 cdef enum:
     AHEAD = 16  # how many rows early the memory of a row is asked for
+    LANES = 32  # the most in a tile
 
 
 ctypedef struct Slot:  # a lane with a feature that the tree may use
@@ -10,7 +11,7 @@ ctypedef struct Slot:  # a lane with a feature that the tree may use
 
 
 ctypedef struct Tiles:
-    Py_ssize_t n_rows, width
+    Py_ssize_t n_rows, width, n_cells  # the last for the largest tile
     int code_size  # 0 for the sparse layout
     const int64_t* starts
     const Pair* pairs
@@ -21,28 +22,36 @@ ctypedef struct Tiles:
     const uint32_t* cells
 
 
-cdef void add_whole_rows(const Tiles* t, const uint8_t* tile, Py_ssize_t n_lanes,
-                         const uint32_t* rows, Py_ssize_t count, Cell* histogram) noexcept nogil:
-    cdef Py_ssize_t i, j, width = t.width
+cdef void add_staged(const Tiles* t, const Code* tile, const Slot* slots, int n_slots,
+                     bint every_lane, const uint32_t* rows, Py_ssize_t count,
+                     Cell* histogram) noexcept nogil:
+    """Work out a few rows' cells in vectors first; an addition is then just three instructions."""
+    cdef uint16_t offsets[AHEAD][LANES]
+    cdef uint16_t firsts[LANES]
+    cdef uint8_t places[LANES]
+    cdef uint8_t picked[LANES]
+    cdef Py_ssize_t i, j, size, width = t.width
     cdef const Pair* pairs = t.pairs
-    cdef const uint8_t* codes
-    cdef WidePair pair
-    for i in range(count):
-        prefetch(tile + rows[i + AHEAD] * width)
-        prefetch(tile + rows[i + AHEAD] * width + n_lanes - 1)
-        prefetch(pairs + rows[i + AHEAD])
-        codes, pair, j = tile + rows[i] * width, ls_widen(pairs + rows[i]), 0
-        while j + 8 <= n_lanes:
-            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 8)
-            j += 8
-        if n_lanes & 4:
-            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 4)
-            j += 4
-        if n_lanes & 2:
-            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 2)
-            j += 2
-        if n_lanes & 1:
-            ls_add_bytes(histogram + j * LS_BYTE_STRIDE, codes + j, pair, 1)
+    cdef const Code* codes
+    for j in range(LANES):
+        places[j], firsts[j] = slots[j % n_slots].place, slots[j % n_slots].cell
+    while count > 0:
+        size = min(count, <Py_ssize_t>AHEAD)
+        for i in range(size):
+            codes = tile + rows[i] * width
+            if Code is uint8_t:
+                if not every_lane:
+                    ls_pick_bytes(codes, places, picked)
+                    codes = picked
+            for j in range(LANES):
+                offsets[i][j] = 2 * (firsts[j] + codes[j])
+        for i in range(size):
+            prefetch(tile + rows[i + 2 * AHEAD] * width)
+            prefetch(tile + rows[i + 2 * AHEAD] * width + width - 1)
+            prefetch(pairs + rows[i + 2 * AHEAD])
+            ls_add_to_each(histogram, offsets[i], n_slots, ls_widen(pairs + rows[i]))
+        rows += size
+        count -= size
 
 
 cdef void add_slots(const Tiles* t, const Code* tile, const Slot* slots, Py_ssize_t n_slots,
@@ -85,22 +94,23 @@ cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, const uint32_t* ro
 
 cdef void add_rows(const Tiles* t, Py_ssize_t tile, uint32_t* rows, Py_ssize_t count,
                    Cell* histogram, uint64_t* touched) noexcept nogil:
-    """`rows` has room for AHEAD more. Sparse tiles set a bit of `touched` for each cell."""
+    """`rows` has room for twice AHEAD more. Sparse tiles set a bit of `touched` for each cell."""
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
     cdef const Slot* slots = t.slots + t.starts[tile]
     cdef Py_ssize_t i, n_slots = t.n_slots[tile] if t.code_size else 0
     if count == 0 or (t.code_size and n_slots == 0):
         return
-    for i in range(AHEAD):
+    for i in range(2 * AHEAD):
         rows[count + i] = rows[count - 1]
         prefetch(codes + rows[i] * t.width * t.code_size)
         prefetch(t.pairs + rows[i])
+    cdef bint every_lane = n_slots == t.starts[tile + 1] - t.starts[tile]
     if t.code_size == 0:
         add_entries(t, tile, rows, count, histogram, touched)
-    elif t.code_size == 1 and n_slots == t.starts[tile + 1] - t.starts[tile]:
-        add_whole_rows(t, <const uint8_t*>codes, n_slots, rows, count, histogram)
     elif t.code_size == 1:
-        add_slots(t, <const uint8_t*>codes, slots, n_slots, rows, count, histogram)
+        add_staged(t, <const uint8_t*>codes, slots, n_slots, every_lane, rows, count, histogram)
+    elif t.code_size == 2 and every_lane and t.n_cells <= 32768:
+        add_staged(t, <const uint16_t*>codes, slots, n_slots, True, rows, count, histogram)
     elif t.code_size == 2:
         add_slots(t, <const uint16_t*>codes, slots, n_slots, rows, count, histogram)
     else:

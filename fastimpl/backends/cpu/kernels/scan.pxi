@@ -1,5 +1,9 @@
 # The best split of one feature's histogram, and a class that keeps each node's best so far.
 
+cdef enum:
+    FEW_BINS = 24
+
+
 ctypedef struct Level:
     double weight
     int32_t bin, cell
@@ -156,11 +160,8 @@ cdef void scan_levels(Search* s, Py_ssize_t index, int feature, const Cell* cell
             levels += 1
 
 
-cdef void scan_feature(Search* s, Py_ssize_t index, int feature, const Cell* cells, int count,
-                       const int32_t* bins) noexcept nogil:
-    """`cells` are the feature's bins, or only those listed in `bins` if the rest are empty."""
-    if count == 0 or not s.allowed[index * s.allowed_stride + feature]:
-        return
+cdef void scan_bins(Search* s, Py_ssize_t index, int feature, const Cell* cells, int count,
+                    const int32_t* bins) noexcept nogil:
     if s.categorical[feature]:
         scan_levels(s, index, feature, cells, count, bins)
         return
@@ -172,6 +173,34 @@ cdef void scan_feature(Search* s, Py_ssize_t index, int feature, const Cell* cel
     scan_thresholds(s, index, feature, count + room_above, bins, 0, 0, False)
     if grad_missing or hess_missing:
         scan_thresholds(s, index, feature, count, bins, grad_missing, hess_missing, True)
+
+
+cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cells,
+                             int count) noexcept nogil:
+    """A quick bound for the rare features of sparse data, whose splits set few rows apart.
+
+    One side of any split holds no missing values, so it is a subset of `cells`.
+    """
+    cdef int64_t grad = 0, hess = 0, gains = 0
+    cdef int i
+    for i in range(count):
+        gains += max(cells[i].grad, 0)
+        grad += cells[i].grad
+        hess += max(cells[i].hess, 0)
+    cdef const Node* node = s.nodes + index
+    cdef double few = max(gains, gains - grad), few_curvature = s.lightest + s.ridge
+    cdef double rest = max(llabs(node.grad - gains), llabs(node.grad + gains - grad))
+    cdef double rest_curvature = max(<double>(node.hess - hess), s.lightest) + s.ridge
+    return (hess < s.lightest) | (few * few * rest_curvature + rest * rest * few_curvature
+                                  < bar_for(s, s.best[index].score) * few_curvature * rest_curvature)
+
+
+cdef inline void scan_feature(Search* s, Py_ssize_t index, int feature, const Cell* cells,
+                              int count, const int32_t* bins) noexcept nogil:
+    """`cells` are the feature's bins, or only those listed in `bins` if the rest are empty."""
+    if count > FEW_BINS or not is_hopeless(s, index, cells, count):
+        if s.allowed[index * s.allowed_stride + feature]:
+            scan_bins(s, index, feature, cells, count, bins)
 
 
 cdef void scan_features(Search* s, Py_ssize_t index, const Cell* cells, Py_ssize_t first,

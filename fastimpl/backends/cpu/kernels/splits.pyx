@@ -12,11 +12,11 @@ from fastimpl.tree.records import SPLIT, Splits
 
 cimport cython
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport qsort
+from libc.stdlib cimport llabs, qsort
 from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport (
-    LS_BYTE_STRIDE, Cell, Code, Pair, WidePair, lowest_bit, ls_add, ls_add_bytes, ls_prefix_sums,
+    Cell, Code, Pair, WidePair, lowest_bit, ls_add, ls_add_to_each, ls_pick_bytes, ls_prefix_sums,
     ls_to_double, ls_widen, prefetch
 )
 from fastimpl.backends.cpu.kernels.spans cimport LIVE, Span
@@ -60,7 +60,7 @@ ctypedef struct Build:
     Search* searches
     const Piece* pieces
     int n_threads
-    Py_ssize_t n_shards, shard_size, tile_cells, most_bins
+    Py_ssize_t n_shards, shard_size, most_bins
     double marking_rows  # smaller sparse nodes visit only the cells that they touch
     const uint16_t* rows
     const Span* spans
@@ -70,7 +70,7 @@ ctypedef struct Build:
     const int32_t* members
     const uint8_t* bins_of_code
     const uint8_t* features  # the tree's mask
-    Cell* scratch  # (threads, tile_cells); all 0 between tasks, like the next two
+    Cell* scratch  # (threads, tiles.n_cells); all 0 between tasks, like the next two
     Cell* partials
     uint64_t* touched
     uint32_t* row_batches
@@ -81,7 +81,7 @@ ctypedef struct Build:
 cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogram,
                    uint64_t* touched) noexcept nogil:
     """Row numbers are pooled over shards first, so that prefetching runs across them."""
-    cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + AHEAD)
+    cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + 2 * AHEAD)
     cdef const uint16_t* rows
     cdef Py_ssize_t i, shard, size, count = 0
     cdef uint32_t first
@@ -124,13 +124,13 @@ cdef inline Py_ssize_t n_partials(const Build* b, const Job* job) noexcept nogil
 
 cdef inline Cell* partial(const Build* b, const Piece* piece, Py_ssize_t k) noexcept nogil:
     k += piece.job.first_partial + piece.tile * n_partials(b, piece.job)
-    return b.partials + k * b.tile_cells
+    return b.partials + k * b.tiles.n_cells
 
 
 cdef inline Cell* merged_cells(const Build* b, const Piece* piece, int thread, Py_ssize_t start,
                                Py_ssize_t size) noexcept nogil:
     """A run of the thread's scratch histogram, with any partial ones moved into it."""
-    cdef Cell* cells = b.scratch + thread * b.tile_cells + start
+    cdef Cell* cells = b.scratch + thread * b.tiles.n_cells + start
     cdef int64_t* share
     cdef Py_ssize_t i, k
     for k in range(n_partials(b, piece.job)):
@@ -210,7 +210,7 @@ cdef void finish_touched(const Build* b, const Piece* piece, int thread,
     cdef const Job* job = piece.job
     cdef Py_ssize_t first = b.tiles.starts[piece.tile], last = b.tiles.starts[piece.tile + 1]
     cdef Py_ssize_t word, cell, feature = first, count = 0, offset = s.indptr[first]
-    cdef Cell* scratch = b.scratch + thread * b.tile_cells
+    cdef Cell* scratch = b.scratch + thread * b.tiles.n_cells
     cdef Cell* cells = b.listed_cells + thread * b.most_bins
     cdef int32_t* bins = b.listed_bins + thread * b.most_bins
     cdef uint64_t bits
@@ -239,8 +239,8 @@ cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil
     cdef const Build* b = <Build*>context
     cdef const Piece* piece = b.pieces + index
     cdef const Job* job = piece.job
-    cdef Cell* scratch = b.scratch + thread * b.tile_cells
-    cdef uint64_t* touched = b.touched + thread * (b.tile_cells // 64)
+    cdef Cell* scratch = b.scratch + thread * b.tiles.n_cells
+    cdef uint64_t* touched = b.touched + thread * (b.tiles.n_cells // 64)
     if job.n_chunks > 1:
         add_node(b, piece, thread,
                  partial(b, piece, thread if job.n_chunks > b.n_threads else piece.chunk), NULL)
@@ -273,15 +273,15 @@ cdef class SplitFinder(Scanner):
         starts = bins.arrays["tile_starts"].copy()
         self.n_tiles, self.arrays = len(starts) - 1, {}
         most_cells = self.prepare_sparse(starts) if bins.is_sparse else self.prepare_dense(starts)
-        b.tile_cells = (most_cells + 64) // 64 * 64
+        b.tiles.n_cells = (most_cells + 64) // 64 * 64
         b.searches, b.n_threads, b.most_bins = self.searches, n_threads, self.scratch_size
         b.shard_size, b.n_shards = node_rows.shard_size, node_rows.spans.shape[1]
         b.rows = <const uint16_t*>address(node_rows.rows)
-        b.tiles.n_rows, b.tiles.starts = bins.n_rows, <const int64_t*>self.hold("starts", starts)
+        b.tiles.starts = <const int64_t*>self.hold("starts", starts)
         b.tiles.pairs = <const Pair*>address(node_rows.pairs)
-        b.scratch = <Cell*>self.zeros("scratch", n_threads * b.tile_cells, sizeof(Cell))
-        b.touched = <uint64_t*>self.zeros("touched", n_threads * b.tile_cells // 64, 8)
-        b.row_batches = <uint32_t*>self.zeros("row_batches", n_threads * (ROW_BATCH + AHEAD), 4)
+        b.scratch = <Cell*>self.zeros("scratch", n_threads * b.tiles.n_cells, sizeof(Cell))
+        b.touched = <uint64_t*>self.zeros("touched", n_threads * b.tiles.n_cells // 64, 8)
+        b.row_batches = <uint32_t*>self.zeros("row_batches", n_threads * (ROW_BATCH + 2 * AHEAD), 4)
         b.listed_cells = <Cell*>self.zeros("listed_cells", n_threads * b.most_bins, sizeof(Cell))
         b.listed_bins = <int32_t*>self.zeros("listed_bins", n_threads * b.most_bins, 4)
         self.partials = 0
@@ -289,6 +289,7 @@ cdef class SplitFinder(Scanner):
     cdef prepare_sparse(self, starts):
         """Returns the most cells in a tile, like `prepare_dense`."""
         bins = self.bins
+        self.build.tiles.n_rows = bins.n_rows
         self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows
         self.keeping_rows = self.build.marking_rows = 0.4 * self.n_cells / self.entries_per_row
         self.build.cell_features = <const int32_t*>self.hold("cell_features", np.repeat(
@@ -303,15 +304,15 @@ cdef class SplitFinder(Scanner):
         b.lane_starts = <const int64_t*>self.hold("lane_starts", arrays["lane_starts"].copy())
         b.members = <const int32_t*>self.hold("members", arrays["members"].copy())
         b.bins_of_code = <const uint8_t*>self.hold("bins_of_code", arrays["bins_of_code"].copy())
+        b.tiles.n_rows = arrays["tiles"].shape[1]
         b.tiles.width, b.tiles.code_size = arrays["tiles"].shape[2], arrays["tiles"].itemsize
         b.tiles.slots = <Slot*>self.zeros("slots", len(n_codes), sizeof(Slot))
         b.tiles.n_slots = <int32_t*>self.zeros("n_slots", self.n_tiles, 4)
         self.entries_per_row = max(len(n_codes), 1)
         # Saving a cell and reading it back costs a few additions, more once out of cache.
         self.keeping_rows = (2 if self.n_cells < 1 << 15 else 6) * n_codes.sum() / self.entries_per_row
-        sizes = np.full_like(n_codes, LS_BYTE_STRIDE) if b.tiles.code_size == 1 else n_codes
-        ends = np.concatenate([[0], np.cumsum(sizes)])
-        self.first_cells = ends[:len(sizes)] - np.repeat(ends[starts[:self.n_tiles]], np.diff(starts))
+        ends = np.concatenate([[0], np.cumsum(n_codes)])
+        self.first_cells = ends[:len(n_codes)] - np.repeat(ends[starts[:self.n_tiles]], np.diff(starts))
         return np.diff(ends[starts]).max()
 
     cdef void* hold(self, name, array) except? NULL:
@@ -433,7 +434,7 @@ cdef class SplitFinder(Scanner):
             n_merges += self.n_tiles * MERGE_GROUPS * (jobs[i].n_chunks > 1)
         if partials > self.partials:
             self.partials = partials
-            b.partials = <Cell*>self.zeros("partials", partials * b.tile_cells, sizeof(Cell))
+            b.partials = <Cell*>self.zeros("partials", partials * b.tiles.n_cells, sizeof(Cell))
 
         memory = bytearray((n_builds + n_merges) * sizeof(Piece))
         cdef Piece* pieces = <Piece*>address(memory)
@@ -456,7 +457,7 @@ cdef class SplitFinder(Scanner):
             run_tasks(build_task, b, n_builds, b.n_threads,
                       0.4 * n_rows * self.entries_per_row + n_jobs * self.n_cells)
             b.pieces = pieces + n_builds
-            run_tasks(merge_task, b, n_merges, b.n_threads, 2 * partials * b.tile_cells)
+            run_tasks(merge_task, b, n_merges, b.n_threads, 2 * partials * b.tiles.n_cells)
 
 
 cdef Piece* list_pieces(Piece* pieces, Job* job, int n_tiles, int n_chunks) noexcept:

@@ -120,7 +120,7 @@ ctypedef struct Tiling:
     const int64_t* tile_starts
     char* tiles
     int code_size
-    Py_ssize_t n_rows, width, n_stripes
+    Py_ssize_t n_rows, tile_bytes, width, n_stripes
 
 
 cdef void transpose(const Code** lanes, Py_ssize_t n_lanes, Py_ssize_t begin, Py_ssize_t end,
@@ -147,7 +147,7 @@ cdef void tile_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Py_ssize_t end = min(begin + ROWS_PER_TASK, t.n_rows)
     cdef Py_ssize_t n_lanes = t.tile_starts[tile + 1] - t.tile_starts[tile]
     cdef const char** lanes = t.lanes + t.tile_starts[tile]
-    cdef char* out = t.tiles + tile * t.n_rows * t.width * t.code_size
+    cdef char* out = t.tiles + tile * t.tile_bytes
     if t.code_size == 1:
         transpose(<const uint8_t**>lanes, n_lanes, begin, end, <uint8_t*>out, t.width)
     elif t.code_size == 2:
@@ -156,13 +156,13 @@ cdef void tile_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
         transpose(<const uint32_t**>lanes, n_lanes, begin, end, <uint32_t*>out, t.width)
 
 
-def fill_tiles(list lanes, tile_starts, tiles, int n_threads):
+def fill_tiles(list lanes, tile_starts, tiles, Py_ssize_t n_rows, int n_threads):
     """From one array of the tiles' dtype for each lane."""
     pointers = bytearray(len(lanes) * sizeof(void*))
     cdef Tiling t = Tiling(
         <const char**>address(pointers), <const int64_t*>address(tile_starts),
-        <char*>address(tiles), tiles.itemsize, tiles.shape[1], tiles.shape[2],
-        (tiles.shape[1] + ROWS_PER_TASK - 1) // ROWS_PER_TASK)
+        <char*>address(tiles), tiles.itemsize, n_rows, tiles[0].nbytes, tiles.shape[2],
+        (n_rows + ROWS_PER_TASK - 1) // ROWS_PER_TASK)
     cdef Py_ssize_t lane, n_lanes = len(lanes), n_tiles = len(tiles)
     for lane in range(n_lanes):
         t.lanes[lane] = <const char*>address(lanes[lane])
