@@ -155,7 +155,7 @@ def _check_links(
             ancestor = ancestor[ancestor]
         require(
             (ancestor[splits] < 0).all(),
-            f"a tree is more than {MAX_DEPTH} levels deep; train with a max_depth up to that",
+            f"a tree is more than {MAX_DEPTH} levels deep; set max_depth to that or less",
         )
 
 

@@ -1,0 +1,33 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_tables_with_categories():
+    results = run("tables_with_categories")
+    assert results["accuracy"] > 0.9
+    assert results["answers"] == ["late", "on time"]
+
+
+def test_ranking_from_clicks():
+    quality = run("ranking_from_clicks")["quality"]
+    assert quality[True] > quality[False]
+
+
+def test_larger_than_memory():
+    assert run("larger_than_memory")["same"]
+
+
+def test_the_snippets_about_models():
+    pytest.importorskip("shap")
+    page, names = (EXAMPLES.parent / "docs/models.md").read_text(), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["model"].num_boosted_rounds() == 100

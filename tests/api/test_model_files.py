@@ -1,0 +1,255 @@
+import contextlib
+import json
+import resource
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastimpl as xgb
+from fastimpl.core import XGBoostError
+from fastimpl.formats import ubjson
+from fastimpl.tree.packing import MAX_DEPTH
+
+KEPT = Path(__file__).with_name("models")
+FORMS = ["json", "ubj"]
+
+
+@pytest.fixture
+def model(frame):
+    return xgb.train({"max_depth": 2}, xgb.DMatrix(*frame), 2)
+
+
+def load(document):
+    return xgb.Booster(model_file=json.dumps(document).encode())
+
+
+def forest_of(document):
+    return document["learner"]["gradient_booster"]["model"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_holds_the_model_exactly(model, frame, tmp_path, form):
+    model.save_model(tmp_path / f"model.{form}")
+    loaded = xgb.Booster(model_file=tmp_path / f"model.{form}")
+    assert loaded.save_raw() == model.save_raw()
+    for ours, theirs in zip(loaded.model.trees, model.model.trees, strict=True):
+        assert ours.nodes.tobytes() == theirs.nodes.tobytes()
+    assert_array_equal(loaded.inplace_predict(frame[0]), model.inplace_predict(frame[0]))
+
+
+def test_bytes_do_not_depend_on_how_training_ran_or_was_spelled(dtrain, booster):
+    params = {"max_depth": "3", "nthread": 1, "verbosity": 0, "eta": 0.3, "tree_method": "auto"}
+    assert xgb.train(params, dtrain, 6).save_raw() == booster.save_raw()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "levels", [[0.1, -2.5], [True, False], [2**63 + 1, 5], [-(2**63), 0], ["", 'a"\0\n😀']]
+)
+def test_levels_of_every_type_survive(form, levels):
+    table = pd.DataFrame({"kind": pd.Categorical(levels * 5)})
+    model = xgb.train({}, xgb.DMatrix(table, [0, 1] * 5), 1)
+    loaded = xgb.Booster(model_file=model.save_raw(form))
+    assert repr(loaded.model.schema.levels) == repr(model.model.schema.levels)
+    assert loaded.save_raw(form) == model.save_raw(form)
+
+
+def test_json_keeps_every_float32(booster):
+    values = np.random.default_rng(0).integers(2**32, size=15, dtype=np.uint32).view(np.float32)
+    values[:4] = 7.038530691851209e-26, 1e-45, np.finfo(np.float32).min, -0.0
+    booster.model.trees[0].nodes["gain"] = values = np.nan_to_num(values)
+    loaded = xgb.Booster(model_file=booster.save_raw("json"))
+    assert loaded.model.trees[0].nodes["gain"].tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_files_of_format_version_1_open(form):
+    model = xgb.XGBClassifier()
+    model.load_model(KEPT / f"classifier-v1.{form}")
+    rows = pd.DataFrame(
+        {"depth": [1.0, 9.0, -999.0], "soil": pd.Categorical(["clay", "sand", "clay"])}
+    )
+    assert model.predict(rows).tolist() == ["ash", "fir", "elm"]
+    assert (model.max_depth, model.missing, model.best_iteration) == (2, -999, 1)
+
+
+def test_a_file_from_a_later_release_is_refused(model):
+    document = json.loads(model.save_raw("json"))
+    document["lockstep"]["format_version"] = 2
+    with pytest.raises(XGBoostError, match=r"format version 2.*upgrade"):
+        load(document)
+
+
+def test_a_full_disk_leaves_the_old_file(model, tmp_path):
+    path = tmp_path / "model.json"
+    path.write_text("the old model")
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"model\.json"):
+            model.save_model(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["the old model"]
+
+
+def test_saving_keeps_links_and_permissions(model, tmp_path):
+    private, link = tmp_path / "private", tmp_path / "latest.ubj"
+    private.touch(0o600)
+    link.symlink_to(private)
+    model.save_model(link)
+    assert link.is_symlink()
+    assert (private.read_bytes(), private.stat().st_mode & 0o777) == (model.save_raw(), 0o600)
+
+
+def test_a_failed_load_changes_nothing(model, tmp_path):
+    before = model.save_raw()
+    for source in (tmp_path / "absent.json", before[:-9], b"", b"binf"):
+        with pytest.raises(XGBoostError):
+            model.load_model(source)
+    assert model.save_raw() == before
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "fault"),
+    [
+        ("left_children", 0, "out of place"),
+        ("left_children", 2**31, "out of place"),
+        ("left_children", -1, "no parent"),
+        ("right_children", 99, "out of place"),
+        ("split_indices", 4, "unknown feature"),
+        ("split_indices", -1, "unknown feature"),
+        ("split_type", 0, "wrong nodes"),
+        ("categories", -1, "code is outside"),
+        ("categories", 2**24, "code is outside"),
+        ("categories", 99, "out of order"),
+        ("categories_segments", 2**62, "out of place"),
+        ("categories_sizes", 2**63 - 1, "out of place"),
+        ("sum_hessian", [], "malformed|sequence"),
+    ],
+)
+def test_whatever_native_code_indexes_by_is_checked(model, field, value, fault):
+    document = json.loads(model.save_raw("json"))
+    forest_of(document)["trees"][0][field][0] = value
+    with pytest.raises(XGBoostError, match=fault):
+        load(document)
+
+
+@pytest.mark.parametrize(
+    "name", ["num_nodes", "num_trees", "num_feature", "num_class", "num_target"]
+)
+def test_huge_declared_sizes_are_refused(model, name):
+    raw = model.save_raw("json").replace(f'"{name}":"'.encode(), f'"{name}":"9999999999'.encode())
+    with pytest.raises(XGBoostError):
+        xgb.Booster(model_file=raw)
+
+
+@pytest.mark.parametrize(
+    ("raw", "fault"),
+    [
+        (b"{i\1a[$d#L" + (2**62).to_bytes(8), "declares"),
+        (b"{i\1a[#L" + (2**40).to_bytes(8), "declares"),
+        (b"{i\1aSL" + bytes([255] * 8), "declares"),
+        (b"{i\1a" + b"[" * 10**5, "nests"),
+        (b'{"a":' + b"[" * 10**5, "malformed"),
+    ],
+    ids=range(5),
+)
+def test_huge_lengths_and_deep_nesting_are_refused(raw, fault):
+    with pytest.raises(XGBoostError, match=fault):
+        xgb.Booster(model_file=raw)
+
+
+def chain(booster, depth):
+    """A document whose one tree sends large values right, `depth` times."""
+    document = json.loads(booster[:1].save_raw("json"))
+    tree, size = forest_of(document)["trees"][0], 2 * depth + 1
+    tree |= {k: [1] * size for k, v in tree.items() if type(v) is list and v}
+    left = [n + 1 if n % 2 == 0 and n < size - 1 else -1 for n in range(size)]
+    tree |= {"left_children": left, "right_children": [n + (n > 0) for n in left]}
+    tree["split_type"], tree["tree_param"]["num_nodes"] = [0] * size, str(size)
+    return document
+
+
+def test_trees_may_be_as_deep_as_the_limit_and_no_deeper(booster):
+    deep = load(chain(booster, MAX_DEPTH))
+    assert deep.predict(xgb.DMatrix([[0, 2, 0, 0]]), pred_leaf=True) == 2 * MAX_DEPTH
+    assert deep.get_dump(dump_format="dot")[0].count("leaf=") == MAX_DEPTH + 1
+    with pytest.raises(XGBoostError, match="levels deep"):
+        load(chain(booster, MAX_DEPTH + 1))
+
+
+def exercise(raw, table):
+    """True if the file loads. Anything but a ValueError, then or in use, fails the test."""
+    with contextlib.suppress(ValueError):
+        model = xgb.Booster(model_file=raw)
+        with contextlib.suppress(ValueError):
+            model.get_dump(), model.save_raw("json"), model.get_score(importance_type="gain")
+            model.inplace_predict(table), model.predict(xgb.DMatrix(table), pred_contribs=True)
+        return True
+    return False
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_cut_file_is_refused(model, form):
+    raw = model.save_raw(form)
+    assert not any(exercise(raw[:size], None) for size in [*range(0, len(raw), 7), len(raw) - 1])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("form", FORMS)
+def test_files_with_changed_bytes_load_or_are_refused(model, frame, form):
+    rng, original, outcomes = np.random.default_rng(0), model.save_raw(form), set()
+    for _ in range(600):
+        raw = bytearray(original)
+        raw[rng.integers(len(raw))] = rng.choice([rng.integers(256), *b"\0\xff\x7f19-"])
+        outcomes.add(exercise(raw, frame[0][:3]))
+    assert outcomes == {False, True}
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        yield from places(child) if isinstance(child, dict | list) else ()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_documents_with_changed_values_load_or_are_refused(model, frame):
+    junk = [
+        None,
+        -1,
+        0,
+        2**31,
+        2**70,
+        1e300,
+        float("nan"),
+        "",
+        "-1",
+        "x",
+        [],
+        [[]],
+        {},
+        [None],
+        True,
+    ]
+    rng, document, outcomes = np.random.default_rng(0), json.loads(model.save_raw("json")), set()
+    for parent, key in list(places(document)):
+        original = parent[key]
+        for choice in rng.integers(len(junk), size=2):
+            parent[key] = junk[choice]
+            outcomes.add(exercise(json.dumps(document).encode(), frame[0][:3]))
+        parent[key] = original
+    assert outcomes == {False, True}
+
+
+def test_ubjson_reads_the_forms_that_we_do_not_write():
+    raw = b"{U\1a[TFZI\xff\xfel\0\1\0\0d\x3f\xc0\0\0[]]i\1b[$D#i\1\x40\4\0\0\0\0\0\0}"
+    document = ubjson.loads(raw)
+    assert document["a"] == [True, False, None, -2, 65536, 1.5, []]
+    assert document["b"].tolist() == [2.5]
