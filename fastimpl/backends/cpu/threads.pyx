@@ -85,7 +85,7 @@ def instruction_set_level():
 
 
 def openmp_default():
-    return openmp.omp_get_max_threads()
+    return min(openmp.omp_get_max_threads(), openmp.omp_get_num_procs())
 
 
 def _retire_threads():

@@ -112,7 +112,8 @@ cdef void dense_task(void* context, Py_ssize_t index, int thread) noexcept nogil
     cdef const Dense* d = <Dense*>context
     cdef float values[BATCH]
     cdef uint32_t bins[BATCH]
-    cdef Py_ssize_t begin = index // d.n_groups * BATCH, first = index % d.n_groups * COLUMNS_PER_TASK
+    cdef Py_ssize_t begin = index // d.n_groups * BATCH
+    cdef Py_ssize_t first = index % d.n_groups * COLUMNS_PER_TASK
     cdef Py_ssize_t i, column, count = min(<Py_ssize_t>BATCH, d.count - begin)
     cdef const char* source
     cdef char* out

@@ -191,8 +191,8 @@ cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cell
     cdef double few = max(gains, gains - grad), few_curvature = s.lightest + s.ridge
     cdef double rest = max(llabs(node.grad - gains), llabs(node.grad + gains - grad))
     cdef double rest_curvature = max(<double>(node.hess - hess), s.lightest) + s.ridge
-    return (hess < s.lightest) | (few * few * rest_curvature + rest * rest * few_curvature
-                                  < bar_for(s, s.best[index].score) * few_curvature * rest_curvature)
+    cdef double bar = bar_for(s, s.best[index].score) * few_curvature * rest_curvature
+    return (hess < s.lightest) | (few * few * rest_curvature + rest * rest * few_curvature < bar)
 
 
 cdef inline void scan_feature(Search* s, Py_ssize_t index, int feature, const Cell* cells,

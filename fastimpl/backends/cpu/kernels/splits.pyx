@@ -1,8 +1,6 @@
-"""Split search over a part's own rows.
+"""Split search over a part's own rows: which histograms to build, subtract and keep.
 
-A task builds one tile of one node's histogram in its thread's scratch space and, while that is in
-cache, scans it, subtracts it from the parent's to get the sibling's, and scans that too. Only
-histograms that will repay a later subtraction are ever written out.
+Only histograms that will repay a later subtraction are ever written out.
 """
 
 import numpy as np
@@ -30,231 +28,7 @@ from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
 
 include "scan.pxi"
 include "accumulate.pxi"
-
-cdef enum:
-    ROW_BATCH = 8192
-    TASKS_PER_THREAD = 8
-    MERGE_GROUPS = 4  # tasks that share the merging of a tile's partial histograms
-    CELLS_PER_RUN = 512  # sparse features are finished this many cells at a time
-    NO_SCAN = -1
-
-
-ctypedef struct Job:
-    int32_t id  # of the node whose rows are added up
-    int32_t index, sibling  # their places in the batch, or NO_SCAN
-    Py_ssize_t n_rows
-    Cell* kept  # where to save the node's histogram, or NULL
-    Cell* parent  # the histogram to subtract it from, or NULL
-    bint keep_sibling  # in the parent's place
-    int n_chunks  # threads share a big node by rows, and fill partial histograms
-    Py_ssize_t first_partial
-
-
-ctypedef struct Piece:
-    Job* job
-    int32_t tile, chunk
-
-
-ctypedef struct Build:
-    Tiles tiles
-    Search* searches
-    const Piece* pieces
-    int n_threads
-    Py_ssize_t n_shards, shard_size, most_bins
-    double marking_rows  # smaller sparse nodes visit only the cells that they touch
-    const uint16_t* rows
-    const Span* spans
-    const int32_t* cell_features
-    const int64_t* lane_codes  # this and the next three are described in tiles.py
-    const int64_t* lane_starts
-    const int32_t* members
-    const uint8_t* bins_of_code
-    const uint8_t* features  # the tree's mask
-    Cell* scratch  # (threads, tiles.n_cells); all 0 between tasks, like the next two
-    Cell* partials
-    uint64_t* touched
-    uint32_t* row_batches
-    Cell* listed_cells  # (threads, most_bins), like the next; also holds an unbundled feature
-    int32_t* listed_bins
-
-
-cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogram,
-                   uint64_t* touched) noexcept nogil:
-    """Row numbers are pooled over shards first, so that prefetching runs across them."""
-    cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + 2 * AHEAD)
-    cdef const uint16_t* rows
-    cdef Py_ssize_t i, shard, size, count = 0
-    cdef uint32_t first
-    cdef Span span
-    for shard in range(piece.chunk * b.n_shards // piece.job.n_chunks,
-                       (piece.chunk + 1) * b.n_shards // piece.job.n_chunks):
-        span, first = b.spans[2 * (piece.job.id * b.n_shards + shard) + LIVE], shard * b.shard_size
-        while span.begin < span.end:
-            rows, size = b.rows + first + span.begin, min(span.end - span.begin, ROW_BATCH - count)
-            for i in range(size):
-                batch[count + i] = first + rows[i]
-            span.begin += size
-            count += size
-            if count == ROW_BATCH:
-                add_rows(&b.tiles, piece.tile, batch, count, histogram, touched)
-                count = 0
-    add_rows(&b.tiles, piece.tile, batch, count, histogram, touched)
-
-
-cdef inline void finish_features(Search* s, const Job* job, Py_ssize_t first, Py_ssize_t last,
-                                 Cell* cells) noexcept nogil:
-    """Scan the node's `cells` of these features, then its sibling's. Leaves `cells` all 0."""
-    cdef Py_ssize_t i, start = s.indptr[first], size = s.indptr[last] - start
-    cdef int64_t* sibling = <int64_t*>(job.parent + start if job.keep_sibling else cells)
-    cdef const int64_t* parent = <int64_t*>(job.parent + start)
-    if job.index != NO_SCAN:
-        scan_features(s, job.index, cells, first, last)
-    if job.kept != NULL:
-        memcpy(job.kept + start, cells, size * sizeof(Cell))
-    if job.parent != NULL:
-        for i in range(2 * size):
-            sibling[i] = parent[i] - (<int64_t*>cells)[i]
-        scan_features(s, job.sibling, <Cell*>sibling, first, last)
-    memset(cells, 0, size * sizeof(Cell))
-
-
-cdef inline Py_ssize_t n_partials(const Build* b, const Job* job) noexcept nogil:
-    return 0 if job.n_chunks == 1 else min(job.n_chunks, b.n_threads)
-
-
-cdef inline Cell* partial(const Build* b, const Piece* piece, Py_ssize_t k) noexcept nogil:
-    k += piece.job.first_partial + piece.tile * n_partials(b, piece.job)
-    return b.partials + k * b.tiles.n_cells
-
-
-cdef inline Cell* merged_cells(const Build* b, const Piece* piece, int thread, Py_ssize_t start,
-                               Py_ssize_t size) noexcept nogil:
-    """A run of the thread's scratch histogram, with any partial ones moved into it."""
-    cdef Cell* cells = b.scratch + thread * b.tiles.n_cells + start
-    cdef int64_t* share
-    cdef Py_ssize_t i, k
-    for k in range(n_partials(b, piece.job)):
-        share = <int64_t*>(partial(b, piece, k) + start)
-        for i in range(2 * size):
-            (<int64_t*>cells)[i] += share[i]
-            share[i] = 0
-    return cells
-
-
-cdef void finish_bundle(const Build* b, const Job* job, int thread, Py_ssize_t lane,
-                        Cell* cells) noexcept nogil:
-    cdef Search* s = b.searches + thread
-    cdef Cell* own = b.listed_cells + thread * b.most_bins
-    cdef Py_ssize_t member, feature, code, n_used = 0
-    cdef uint8_t used[256]
-    for code in range(b.lane_codes[lane]):
-        used[n_used] = code
-        n_used += (cells[code].grad | cells[code].hess) != 0
-    for member in range(b.lane_starts[lane], b.lane_starts[lane + 1]):
-        feature = b.members[member]
-        if b.features[feature]:
-            memset(own, 0, (s.indptr[feature + 1] - s.indptr[feature] + 1) * sizeof(Cell))
-            for code in range(n_used):
-                ls_add(own + b.bins_of_code[256 * member + used[code]],
-                       (<WidePair*>cells)[used[code]])
-            finish_features(s, job, feature, feature + 1, own)
-    memset(cells, 0, b.lane_codes[lane] * sizeof(Cell))
-
-
-cdef void finish_dense(const Build* b, const Piece* piece, int thread, int group,
-                       int n_groups) noexcept nogil:
-    cdef Py_ssize_t i, lane, feature, first = b.tiles.starts[piece.tile]
-    cdef Py_ssize_t n_slots = b.tiles.n_slots[piece.tile]
-    cdef Slot slot
-    cdef Cell* cells
-    for i in range(group * n_slots // n_groups, (group + 1) * n_slots // n_groups):
-        slot = b.tiles.slots[first + i]
-        lane = first + slot.place
-        cells = merged_cells(b, piece, thread, slot.cell, b.lane_codes[lane])
-        if b.lane_starts[lane + 1] - b.lane_starts[lane] > 1:
-            finish_bundle(b, piece.job, thread, lane, cells)
-        else:
-            feature = b.members[b.lane_starts[lane]]
-            finish_features(b.searches + thread, piece.job, feature, feature + 1, cells)
-            cells[b.lane_codes[lane] - 1] = Cell(0, 0)  # the missing values
-
-
-cdef void finish_sparse(const Build* b, const Piece* piece, int thread, int group,
-                        int n_groups) noexcept nogil:
-    cdef Search* s = b.searches + thread
-    cdef Py_ssize_t last, first = b.tiles.starts[piece.tile], offset = s.indptr[first]
-    cdef Py_ssize_t n_features = b.tiles.starts[piece.tile + 1] - first
-    cdef Py_ssize_t end = first + (group + 1) * n_features // n_groups
-    first += group * n_features // n_groups
-    while first < end:
-        last = first + 1
-        while last < end and s.indptr[last] - s.indptr[first] < CELLS_PER_RUN:
-            last += 1
-        finish_features(s, piece.job, first, last, merged_cells(
-            b, piece, thread, s.indptr[first] - offset, s.indptr[last] - s.indptr[first]))
-        first = last
-
-
-cdef inline void finish(const Build* b, const Piece* piece, int thread, int group,
-                        int n_groups) noexcept nogil:
-    if b.tiles.code_size:
-        finish_dense(b, piece, thread, group, n_groups)
-    else:
-        finish_sparse(b, piece, thread, group, n_groups)
-
-
-cdef void finish_touched(const Build* b, const Piece* piece, int thread,
-                         uint64_t* touched) noexcept nogil:
-    """Finish a sparse tile in time that follows the node's entries."""
-    cdef Search* s = b.searches + thread
-    cdef const Job* job = piece.job
-    cdef Py_ssize_t first = b.tiles.starts[piece.tile], last = b.tiles.starts[piece.tile + 1]
-    cdef Py_ssize_t word, cell, feature = first, count = 0, offset = s.indptr[first]
-    cdef Cell* scratch = b.scratch + thread * b.tiles.n_cells
-    cdef Cell* cells = b.listed_cells + thread * b.most_bins
-    cdef int32_t* bins = b.listed_bins + thread * b.most_bins
-    cdef uint64_t bits
-    for word in range((s.indptr[last] - offset + 63) // 64):
-        bits, touched[word] = touched[word], 0
-        while bits:
-            cell = 64 * word + lowest_bit(bits)
-            bits &= bits - 1
-            if offset + cell >= s.indptr[feature + 1]:
-                if job.index != NO_SCAN:
-                    scan_feature(s, job.index, feature, cells, count, bins)
-                feature, count = b.cell_features[offset + cell], 0
-            cells[count], bins[count] = scratch[cell], offset + cell - s.indptr[feature]
-            if job.parent != NULL:
-                job.parent[offset + cell].grad -= cells[count].grad
-                job.parent[offset + cell].hess -= cells[count].hess
-            scratch[cell] = Cell(0, 0)
-            count += 1
-    if job.index != NO_SCAN:
-        scan_feature(s, job.index, feature, cells, count, bins)
-    if job.parent != NULL:
-        scan_features(s, job.sibling, job.parent + offset, first, last)
-
-
-cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef const Build* b = <Build*>context
-    cdef const Piece* piece = b.pieces + index
-    cdef const Job* job = piece.job
-    cdef Cell* scratch = b.scratch + thread * b.tiles.n_cells
-    cdef uint64_t* touched = b.touched + thread * (b.tiles.n_cells // 64)
-    if job.n_chunks > 1:
-        add_node(b, piece, thread,
-                 partial(b, piece, thread if job.n_chunks > b.n_threads else piece.chunk), NULL)
-    elif job.n_rows < b.marking_rows and job.kept == NULL:
-        add_node(b, piece, thread, scratch, touched)
-        finish_touched(b, piece, thread, touched)
-    else:
-        add_node(b, piece, thread, scratch, NULL)
-        finish(b, piece, thread, 0, 1)
-
-
-cdef void merge_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef const Build* b = <Build*>context
-    finish(b, b.pieces + index, thread, b.pieces[index].chunk, MERGE_GROUPS)
+include "build.pxi"
 
 
 @cython.final
@@ -310,9 +84,11 @@ cdef class SplitFinder(Scanner):
         b.tiles.n_slots = <int32_t*>self.zeros("n_slots", self.n_tiles, 4)
         self.entries_per_row = max(len(n_codes), 1)
         # Saving a cell and reading it back costs a few additions, more once out of cache.
-        self.keeping_rows = (2 if self.n_cells < 1 << 15 else 6) * n_codes.sum() / self.entries_per_row
+        cost = 2 if self.n_cells < 1 << 15 else 6
+        self.keeping_rows = cost * n_codes.sum() / self.entries_per_row
         ends = np.concatenate([[0], np.cumsum(n_codes)])
-        self.first_cells = ends[:len(n_codes)] - np.repeat(ends[starts[:self.n_tiles]], np.diff(starts))
+        tile_firsts = np.repeat(starts[:self.n_tiles], np.diff(starts))
+        self.first_cells = ends[:len(n_codes)] - ends[tile_firsts]
         return np.diff(ends[starts]).max()
 
     cdef void* hold(self, name, array) except? NULL:

@@ -125,11 +125,11 @@ ctypedef struct Tiling:
 
 cdef void transpose(const Code** lanes, Py_ssize_t n_lanes, Py_ssize_t begin, Py_ssize_t end,
                     Code* tile, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t block, lane, row, n_whole = 0
+    cdef Py_ssize_t lane, row, n_whole = 0
     cdef const Code* source
     if Code is uint8_t:
         n_whole = n_lanes // 4 * 4 if (end - begin) % 16 == 0 else 0
-    for block in range((end - begin + 255) // 256):
+    while begin < end:
         if Code is uint8_t:
             for lane in range(n_whole // 4):
                 ls_transpose_bytes(lanes + 4 * lane, begin, min(begin + 256, end), tile + 4 * lane,

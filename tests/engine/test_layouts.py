@@ -1,0 +1,85 @@
+"""Each layout that only large inputs reach is in use there, and gives the reference's model."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastimpl
+import refimpl
+from fastimpl.backends import get_backend
+from fastimpl.backends.cpu.processor import ISA_VARIABLE, instruction_sets
+from fastimpl.backends.cpu.tiles import FEWEST_BUNDLED_ROWS
+
+ROWS = FEWEST_BUNDLED_ROWS + 77
+
+
+def few_valued(rng):
+    """One-hot groups, counts, a constant, an empty column and two continuous ones."""
+    one_hot = rng.integers(12, size=(ROWS, 3, 1)) == np.arange(12)
+    counts = rng.integers([2, 3, 5, 40, 100, 100, 7], size=(ROWS, 7))
+    odd = np.full((ROWS, 2), [1, np.nan])
+    X = np.hstack([counts, rng.normal(size=(ROWS, 2)), odd, one_hot.reshape(ROWS, -1)])
+    X[:, :9][rng.random((ROWS, 9)) < 0.1] = np.nan
+    return X
+
+
+def sparse_with_a_full_column(rng):
+    X = np.where(rng.random((9000, 290)) < 0.06, rng.normal(size=(9000, 290)), np.nan)
+    X[:, 0] = rng.integers(9, size=9000)
+    return X
+
+
+def sparse_flags(rng):
+    X = np.where(rng.random((ROWS, 60)) < np.geomspace(0.4, 1e-4, 60), 1.0, np.nan)
+    X[:, 0] *= rng.integers(9, size=ROWS)
+    return X
+
+
+def many_levels(rng):
+    return np.column_stack([rng.permutation(70_000), rng.integers([3, 4], size=(70_000, 2))])
+
+
+def is_bundled(arrays):
+    return len(arrays["lane_codes"]) < len(arrays["members"])
+
+
+CASES = {
+    "bundles": (few_valued, {"max_depth": 4}, is_bundled),
+    "sampled bundles": (few_valued, {"colsample_bytree": 0.3, "subsample": 0.6}, is_bundled),
+    "bundles of wide codes": (
+        few_valued,
+        {"max_bin": 700, "max_depth": 3},
+        lambda arrays: is_bundled(arrays) and arrays["tiles"].itemsize == 2,
+    ),
+    "sparse tiles": (
+        sparse_with_a_full_column,
+        {"max_depth": 5},
+        lambda arrays: len(arrays["row_starts"]) > 1,
+    ),
+    "sparse rows shared by threads": (
+        sparse_flags,
+        {"grow_policy": "lossguide", "max_leaves": 25, "max_depth": 0},
+        lambda arrays: len(arrays["row_starts"]) == 1,
+    ),
+    "four-byte codes": (
+        many_levels,
+        {"max_depth": 2},
+        lambda arrays: is_bundled(arrays) and arrays["tiles"].itemsize == 4,
+    ),
+}
+
+
+@pytest.mark.parametrize(("table", "params", "is_in_use"), CASES.values(), ids=CASES)
+def test_layout_gives_the_reference_model(monkeypatch, table, params, is_in_use):
+    rng = np.random.default_rng(0)
+    X = table(rng).astype(np.float32)
+    y = np.sin(np.nan_to_num(X, nan=-1)) @ rng.normal(size=X.shape[1]) + rng.normal(size=len(X))
+    types = ["c"] + ["q"] * (X.shape[1] - 1)
+    expected = refimpl.train(params, X, y, 2, feature_types=types).predict(X)
+    for isa, threads in zip(instruction_sets(), (3, 1, 2), strict=False):
+        monkeypatch.setenv(ISA_VARIABLE, isa)
+        matrix = fastimpl.DMatrix(X, y, feature_types=types)
+        booster = fastimpl.train(params | {"nthread": threads}, matrix, 2)
+        assert_array_equal(booster.predict(matrix), expected)
+        (page,) = matrix.training_pages(get_backend(), params.get("max_bin", 256), matrix.schema)
+        assert is_in_use(page.arrays)

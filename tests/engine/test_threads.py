@@ -1,0 +1,61 @@
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import fastimpl
+from fastimpl.backends.cpu import processor
+
+
+def fit():
+    X = np.random.default_rng(0).normal(size=(30_000, 8))
+    return fastimpl.train({"nthread": 2}, fastimpl.DMatrix(X, X.sum(axis=1)), 2).save_raw()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_after_training_trains_too():
+    expected = fit()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(fit).get(timeout=60) == expected
+
+
+def test_default_thread_count_follows_threadpoolctl():
+    with threadpool_limits(1, user_api="openmp"):
+        assert processor.thread_count(0) == 1
+        assert processor.thread_count(3) == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_default_thread_count_follows_affinity():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert processor.thread_count(0) == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "max 100000\n"}, processor.MAX_THREADS),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "1\n"}, processor.MAX_THREADS),
+        ({}, processor.MAX_THREADS),
+    ],
+)
+def test_container_quota(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert processor.cpu_quota(tmp_path) == cores
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv(processor.ISA_VARIABLE, "sse9")
+    with pytest.raises(ValueError, match=r"sse9.*portable"):
+        fit()
