@@ -16,12 +16,13 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector, name, obj):
-    if not isinstance(obj, Law) or obj.function.__module__ != collector.obj.__name__:
-        return [] if isinstance(obj, Law) else None
+    if not isinstance(obj, Law):
+        return None
     options = collector.config.option
 
     def check():
         impl = load_target(options.target, options.device)
+        impl.check_device()
         result = Check(obj, impl, PROFILES[options.profile], options.seed).run()
         if result.outcome == "skipped":
             pytest.skip(result.reason)

@@ -122,8 +122,9 @@ def _verify(options: argparse.Namespace, console: Console) -> int:
 def _table(report: Report) -> Table:
     title = f"{report.target} {report.environment['version']}: {report.profile}, seed {report.seed}"
     table = Table(title=title, caption="in brackets: examples that grew a tree / all examples")
-    for heading in ("Law", *report.devices):
-        table.add_column(heading, overflow="fold")
+    table.add_column("Law", no_wrap=True)
+    for device in report.devices:
+        table.add_column(device, overflow="fold")
     for name, results in report.by_law().items():
         cells = (Text.assemble((r.outcome, _COLOURS[r.outcome]), " ", r.figures()) for r in results)
         table.add_row(name, *cells)

@@ -65,7 +65,7 @@ class Law:
 
     @property
     def statement(self) -> str:
-        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+        return (inspect.getdoc(self.function) or "").partition("\n")[0].replace("`", "")
 
     def __call__(self, impl: Target, **case: Any) -> None:
         self.function(impl, **case)

@@ -40,6 +40,18 @@ class Tree:
         self.nodes["value"][~leaf] = 0
         self.nodes["threshold"][list(self.right_levels)] = 0
 
+    def leaf_values(self, X: np.ndarray) -> np.ndarray:
+        """The value that each row gets, by a plain walk of all rows a level at a time."""
+        at, rows = np.zeros(len(X), int), np.arange(len(X))
+        while ((node := self.nodes[at])["left"] >= 0).any():
+            x = X[rows, node["feature"]]
+            left = x < node["threshold"]
+            for split in self.right_levels.keys() & set(at.tolist()):
+                left[at == split] = ~np.isin(x[at == split], self.right_levels[split])
+            left = np.where(np.isnan(x), node["missing_left"], left)
+            at = np.where(node["left"] < 0, at, np.where(left, node["left"], node["right"]))
+        return node["value"]
+
     def paths(self) -> dict[int, list[int]]:
         """For each leaf, the features of the splits above it."""
         paths: dict[int, list[int]] = {}

@@ -84,11 +84,13 @@ class Report:
         return list(dict.fromkeys(result.device for result in self.results))
 
     def by_law(self) -> dict[str, list[Result]]:
-        """The rows of the table of laws by device."""
+        """The rows of the table of laws by device, with those that never ran last."""
         rows: dict[str, list[Result]] = {}
         for result in self.results:
             rows.setdefault(result.property, []).append(result)
-        return rows
+        return dict(
+            sorted(rows.items(), key=lambda row: all(r.outcome == "skipped" for r in row[1]))
+        )
 
     def skips(self) -> dict[str, list[str]]:
         """The names of the skipped laws, by reason."""

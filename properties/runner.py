@@ -73,7 +73,7 @@ class Worker:
             reason = f"the target hung: an example took over {timeout:g} s"
             self.stop()
         except (EOFError, OSError):
-            code = self.stop()
+            code = self.stop(patience=5)  # it is on its way out, with a status to tell
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             reason = f"the target crashed: {how}"
         result = Result(law.name, law.statement, device, "failed", reason, examples)
@@ -103,13 +103,13 @@ class Worker:
             )
         self.pipe.send(self.plan)
 
-    def stop(self) -> int:
+    def stop(self, patience: float = 0) -> int:
         """End the process, and return its exit status."""
         process, self.process = self.process, None
         if process is None:
             return 0
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.2)  # a process that is on its way out has a better status to tell
+            process.wait(patience)
         process.kill()
         return process.wait()
 

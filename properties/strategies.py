@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     params: dict[str, Sequence[Any]]
     max_rounds: int = 2
     missing: Sequence[float] = (0, 0, 0.02, 0.3, 0.9)
+    kinds: Sequence[str] = (*tables.ORDINARY_COLUMNS,) * 2
 
 
 _FEW_TREES: dict[str, Sequence[Any]] = {"num_parallel_tree": [None], "num_class": [2, 3]}
@@ -31,9 +32,10 @@ SHAPES = {
     "tiny": Shape(range(9), range(1, 4), {"min_child_weight": [0, 0, 1]}, 3),
     "small": Shape([12, 20, 33, 63, 64, 65, 100, 129, 257, 400], range(1, 7), {}, 3),
     "deep": Shape(
-        [20, 60, 130],
+        [20, 60, 130, 300],
         range(1, 5),
-        {"max_depth": [0, 9, 14], "min_child_weight": [0], "lambda": [0, 0.01], **_FEW_TREES},
+        {"max_depth": [0, 0, 14], "min_child_weight": [0], "lambda": [0, 0, 0.01], **_FEW_TREES}
+        | {"max_leaves": [None, None, 150], "gamma": [None], "alpha": [None], "max_bin": [None]},
     ),
     "wide": Shape([40, 300, 700], [33, 64, 65, 100], {"max_depth": [2, 3, 4], **_FEW_TREES}),
     "sparse": Shape(
@@ -48,6 +50,12 @@ SHAPES = {
         [4097, 5000, 8193, 13001], [1, 2, 3, 5, 9], {"max_depth": [2, 3, 5], **_FEW_TREES}
     ),
     "long_and_wide": Shape([4097, 6000], [33, 40, 70], {"max_depth": [2, 3], **_FEW_TREES}),
+    "few_values": Shape(
+        [16384, 20011],
+        [4, 7, 12, 36],
+        {"max_depth": [2, 3], "max_bin": [None, 3, 16, 100], **_FEW_TREES},
+        kinds=["few_values"] * 12 + ["rounded", "rounded", "normal"],
+    ),
     "very_long": Shape(
         [65537, 70001, 133000],
         range(1, 4),
@@ -195,7 +203,7 @@ def problems(
 def _table(
     draw: st.DrawFn, rng: np.random.Generator, size: Shape, hard: bool, categorical: bool | None
 ) -> tuple[np.ndarray, list[str]]:
-    kinds = [*tables.ORDINARY_COLUMNS] * 2 + ([*tables.HARD_COLUMNS, *tables.ECHOES] * hard)
+    kinds = [*size.kinds] + ([*tables.HARD_COLUMNS, *tables.ECHOES] * hard)
     levels = list(tables.CATEGORICAL_COLUMNS)
     n_rows, n_columns = _pick(draw, size.rows), _pick(draw, size.columns)
     if categorical is None:

@@ -16,8 +16,19 @@ from properties.strategies import POINTWISE, RANKING, ROW_SAMPLING, problems, se
 from properties.targets import Target
 from properties.targets.containers import CONTAINERS
 
-_MIXED = ["small", "small", "tiny", "long", "long", "wide", "sparse", "deep", "many_bins"]
-_LARGE = ["long"] * 4 + ["long_and_wide", "sparse", "wide", "very_long"]
+_MIXED = [
+    "small",
+    "small",
+    "tiny",
+    "long",
+    "long",
+    "wide",
+    "sparse",
+    "deep",
+    "many_bins",
+    "few_values",
+]
+_LARGE = ["long"] * 4 + ["long_and_wide", "sparse", "wide", "few_values", "very_long"]
 _USUAL = ["small", "small", "long"]
 
 
@@ -27,6 +38,10 @@ def _any(problem: Problem) -> bool:
 
 def _unranked(problem: Problem) -> bool:
     return problem.qid is None
+
+
+def _not_approx(problem: Problem) -> bool:
+    return problem.params.get("tree_method") != "approx"
 
 
 def _unordered(problem: Problem) -> bool:
@@ -141,7 +156,7 @@ def test_containers(impl: Target, problem: Problem, container: str) -> None:
 @law(
     examples=20,
     needs={"batches"},
-    applies_to=lambda problem: _unranked(problem) and problem.params.get("tree_method") != "approx",
+    applies_to=lambda problem: _unranked(problem) and _not_approx(problem),
     problem=problems(POINTWISE[:3], _USUAL, without={"tree_method", "feature_weights"}),
     ends=st.lists(st.integers(1, 99), min_size=1, max_size=4, unique=True),
     matrix=st.sampled_from(["QuantileDMatrix", "ExtMemQuantileDMatrix"]),
@@ -151,6 +166,18 @@ def test_batches(impl: Target, problem: Problem, ends: list[int], matrix: str) -
     rows = sorted({max(1, len(problem.X) * percent // 100) for percent in ends})
     matrix = matrix if hasattr(impl.library, matrix) else "QuantileDMatrix"
     assert_setups_agree(impl, problem, Setup(), Setup(matrix=matrix, batch_ends=tuple(rows)))
+
+
+@law(
+    examples=12,
+    needs={"batches"},
+    applies_to=_not_approx,
+    problem=problems(shape=[*_USUAL, "sparse"], without={"tree_method"}),
+)
+def test_quantile_matrix(impl: Target, problem: Problem) -> None:
+    """`QuantileDMatrix` gives the model and the test-set metrics of `DMatrix`."""
+    usual = Setup(held_out=True)
+    assert_setups_agree(impl, problem, usual, replace(usual, matrix="QuantileDMatrix"))
 
 
 @law(
@@ -180,3 +207,18 @@ def test_rows_are_predicted_alone(impl: Target, problem: Problem, seed: int) -> 
     for count in (1, 67, 2100):
         rows = rng.integers(len(X), size=count)
         assert_same_values(impl, fitted.margins(X[rows]), together[rows], "margins")
+
+
+@law(examples=12, needs={"xgboost_api", "resume"}, applies_to=_any, problem=problems())
+def test_prediction_paths(impl: Target, problem: Problem) -> None:
+    """Predicting in place, or with a model that was saved and loaded, changes no prediction."""
+    fitted, X = impl.fit(problem), problem.unseen_rows()
+    expected = fitted.margins(X)
+    boosters = [fitted.booster]
+    boosters += [
+        impl.library.Booster(model_file=fitted.booster.save_raw(f)) for f in ("json", "ubj")
+    ]
+    for booster in boosters:
+        booster.set_param({"device": impl.device, "nthread": 1, "verbosity": 0})
+        found = booster.inplace_predict(X, predict_type="margin")
+        assert_same_values(impl, found, expected, "margins")

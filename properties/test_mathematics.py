@@ -4,16 +4,18 @@ import ast
 from dataclasses import replace
 
 import numpy as np
+from hypothesis import strategies as st
 
-from properties.compare import ROUNDING, assert_same_model
+from properties.compare import ROUNDING, assert_same_model, assert_same_values
 from properties.laws import law
-from properties.problem import Problem
+from properties.problem import Problem, Setup
 from properties.strategies import (
     ROW_SAMPLING,
     interaction_constraints,
     monotone_constraints,
     problems,
     seeds,
+    setups,
 )
 from properties.targets import Target
 
@@ -99,3 +101,28 @@ def test_rows_of_zero_weight(impl: Target, problem: Problem, seed: int) -> None:
     weight[0] = 1
     problem = replace(problem, weight=weight, custom_loss=None)  # a custom loss ignores weights
     assert_same_model(impl, impl.fit(problem), impl.fit(problem.take(weight > 0)))
+
+
+@law(
+    examples=8,
+    needs={"xgboost_api"},
+    problem=problems(
+        _SQUARED_ERROR,
+        ["many_bins", "small", "wide"],
+        params={"max_depth": [3, 6, 6, 9], "max_leaves": [None], "min_child_weight": [0]},
+        without={"base_margin", "num_parallel_tree", "gamma", "tree_method"},
+    ),
+    rounds=st.sampled_from([3, 20, 40, 40]),
+    setup=setups(),
+)
+def test_margins_are_sums_of_leaves(
+    impl: Target, problem: Problem, rounds: int, setup: Setup
+) -> None:
+    """With many trees and rows, a margin is the intercept plus the leaves that the row reaches."""
+    fitted, X = impl.fit(replace(problem, rounds=rounds), setup), problem.unseen_rows()
+    expected = np.tile(fitted.model.base_score, (len(X), 1))
+    for tree in fitted.model.trees:
+        expected[:, tree.output] += tree.leaf_values(X)
+    rows = np.arange(4161) % len(X)
+    found = fitted.margins(X[rows]).reshape(len(rows), -1)
+    assert_same_values(impl, found, expected[rows], "margins")

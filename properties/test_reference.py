@@ -18,6 +18,7 @@ from properties.targets.reference import Reference, fit_reference
 
 # Another library sums float32 gradients in its own order, and may keep gains in float32.
 OTHER_ARITHMETIC = 1e-4
+_CHEAP = ["reg:squarederror", "binary:logistic"]  # for the reference to train on many rows
 
 
 def _refuse_the_reference(impl: Target) -> None:
@@ -95,9 +96,20 @@ def test_equal_models_of_long_data(impl: Target, problem: Problem, setup: Setup)
 
 
 @law(
+    examples=6,
+    needs={"exact"},
+    problem=problems(_CHEAP, "few_values", without={"eval_metric"}),
+    setup=setups(),
+)
+def test_equal_models_of_few_valued_columns(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's on 16,384 rows or more of columns with few values."""
+    assert_equals_reference(impl, problem, setup)
+
+
+@law(
     examples=3,
     needs={"exact"},
-    problem=problems(["reg:squarederror", "binary:logistic"], "very_long", without={"eval_metric"}),
+    problem=problems(_CHEAP, "very_long", without={"eval_metric"}),
     setup=setups(),
 )
 def test_equal_models_of_very_long_data(impl: Target, problem: Problem, setup: Setup) -> None:
@@ -144,6 +156,8 @@ def test_close_to_reference(impl: Target, problem: Problem) -> None:
     # With few values every library cuts between all of them. Gaps are left out, as libraries
     # differ on whether a split may set the missing values apart from all the others.
     problem = replace(problem, X=np.nan_to_num(problem.X).clip(-20, 20).round())
+    if not impl.exhaustive:  # without penalties every feature gains, so none is passed over
+        problem = problem.with_params(**{"lambda": 0, "gamma": 0})
     expected = fit_reference(problem, Setup()).predict(problem.X)
     for sign in (1, -1):  # a near tie, which rounding could decide, does not survive both nudges
         nudge = sign * 1e-5 * np.random.default_rng(0).normal(size=problem.y.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from hypothesis import assume
@@ -107,7 +108,10 @@ def test_sycl_ordinals(impl: Target, weights: int | None, margins: int | None) -
     listed = [d.device for d in list_devices() if d.device.startswith("sycl:") and not d.problem]
     assert listed, "SYCL is in use, yet no SYCL device is listed"
     for device in listed:
-        for name in DATA_SETS:
-            problem = make_problem(name, {}, 10, weights, margins)
-            assert_loss_never_rises(impl, name, problem, Setup(device=device))
-        assert get_backend(device).device == device, f"{device} did not run"
+        kind = type(get_backend(device))
+        with mock.patch.object(kind, "part", autospec=True, side_effect=kind.part) as part:
+            for name in DATA_SETS:
+                problem = make_problem(name, {}, 10, weights, margins)
+                assert_loss_never_rises(impl, name, problem, Setup(device=device))
+        ran = {call.args[0].device for call in part.call_args_list}
+        assert ran == {device}, f"{device} was asked for, but training ran on {ran}"

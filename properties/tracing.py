@@ -44,9 +44,9 @@ class ReferenceTrace:
 class _Spy:
     """Stands between the grower and a `Part` while one tree grows."""
 
-    def __init__(self, part: Any, cuts: Cuts) -> None:
-        self.part, self.cuts = part, cuts
-        self.margins_before, (self.grad, self.hess) = part.margins(), part.gradients()
+    def __init__(self, part: Any, cuts: Cuts, gradients: tuple[np.ndarray, np.ndarray]) -> None:
+        self.part, self.cuts, self.margins_before = part, cuts, part.margins()
+        self.grad, self.hess = gradients
         self.turns: dict[int, tuple[int, ...]] = {0: ()}
         self.searched: dict[tuple[int, ...], tuple[Any, ...]] = {}
         self.tree = self.margins_after = None
@@ -74,17 +74,24 @@ class _Spy:
 @contextmanager
 def engine_trace() -> Iterator[dict[tuple[int, int], _Spy]]:
     """Collects a record of each tree that the engine grows meanwhile."""
-    trace, grow = {}, Trainer._grow
+    trace: dict[tuple[int, int], _Spy] = {}
+    gradients: dict[tuple[Trainer, int], Any] = {}
+    grow, measure = Trainer._grow, Trainer._largest_gradients
+
+    def measured(trainer: Any, round: int) -> Any:
+        """The first call of a round comes before any sample can replace the gradients."""
+        gradients.setdefault((trainer, round), trainer._part.gradients())
+        return measure(trainer, round)
 
     def watched(trainer: Any, round: int, output: int, member: int, *rest: Any) -> Any:
         part, key = trainer._part, (round, output * trainer._params.num_parallel_tree + member)
-        trace[key] = spy = _Spy(part, trainer._cuts)
+        trace[key] = spy = _Spy(part, trainer._cuts, gradients[trainer, round])
         with mock.patch.object(trainer, "_part", spy):
             grown = grow(trainer, round, output, member, *rest)
         spy.tree, spy.margins_after = grown.tree, part.margins()
         return grown
 
-    with mock.patch.object(Trainer, "_grow", watched):
+    with mock.patch.multiple(Trainer, _grow=watched, _largest_gradients=measured):
         yield trace
 
 
@@ -162,23 +169,20 @@ def _in_inputs(
     spy: _Spy, facts: dict, output: int, margins: np.ndarray, problem: Problem, first: bool
 ) -> Divergence | None:
     """What a tree starts from. Later margins were right, unless resuming has predicted them."""
-    found = [spy.grad[:, output], spy.hess[:, output]]
-    expected = [facts["grad"][:, output], facts["hess"][:, output]]
-    steps, *units = facts["gradients"]
-    if problem.params.get("sampling_method") == "gradient_based":
-        # The part now holds the tree's sample, of which the reference shows only the integers.
-        found, expected = [np.rint(found[0] / units[0]) + 0.0], [steps[:, 0] + 0.0]
-        if problem.params.get("subsample", 1) == 1:
-            found, expected = [spy.grad[:, output]], [facts["grad"][:, output]]
-    stage = "gradients" if first else "prediction"
-    checks = [
-        _in_values(stage, "the starting margin of row {}", spy.margins_before[:, output], margins),
-        _in_values("gradients", "the gradient of row {}", found[0] + 0.0, expected[0] + 0.0),
-        _in_values("gradients", "the Hessian of row {}", *(v[-1] + 0.0 for v in (found, expected))),
-        in_cuts(spy.cuts, facts["data"].cuts),  # after the gradients, by which approx weights them
-        _in_values("gradients", "the gradients' unit", spy.setup.rules["grad_unit"][0], units[0]),
-        _in_values("gradients", "the Hessians' unit", spy.setup.rules["hess_unit"][0], units[1]),
-    ]
+    stage, before = "gradients" if first else "prediction", spy.margins_before[:, output]
+    checks = [_in_values(stage, "the starting margin of row {}", before, margins)]
+    for name, key in (("gradient", "grad"), ("Hessian", "hess")):
+        # Adding 0 drops the sign of a zero, which no sum keeps.
+        pair = (values[:, output] + 0.0 for values in (getattr(spy, key), facts[key]))
+        checks.append(_in_values("gradients", f"the {name} of row {{}}", *pair))
+    checks.append(in_cuts(spy.cuts, facts["data"].cuts))  # approx weights them by the Hessians
+    # A gradient-based sample has units of its own.
+    sampled = problem.params.get("sampling_method") == "gradient_based"
+    stage = "histogram" if sampled and problem.params.get("subsample", 1) < 1 else "gradients"
+    for key in ("grad_unit", "hess_unit"):
+        checks.append(
+            _in_values(stage, key, spy.setup.rules[key][0], getattr(facts["gradients"], key))
+        )
     return next(filter(None, checks), None)
 
 

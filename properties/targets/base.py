@@ -13,7 +13,7 @@ from properties.problem import Problem, Setup
 CAPABILITIES = {
     "xgboost_api": "XGBoost's Python API",
     "lockstep": "Lockstep's additions to that API",
-    "exact": "the promise to follow Lockstep's arithmetic to the bit",
+    "exact": "Lockstep's exact arithmetic",
     "threads": "a choice of thread count",
     "instruction_sets": "a choice of instruction set",
     "devices": "a choice of device",
@@ -50,6 +50,7 @@ class Target:
     capabilities: Collection[str] = ()
     objectives: Collection[str] | None = None  # None for all that the strategies know
     parameters: Collection[str] | None = None  # likewise
+    exhaustive = True  # whether every node tries every feature
     library: Any = None  # the module, if it has XGBoost's API
 
     def __init__(self, name: str, device: str = "cpu") -> None:

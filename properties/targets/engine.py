@@ -26,6 +26,9 @@ class Engine(XGBoostApi):
     def __init__(self, name: str = "fastimpl", device: str = "cpu") -> None:
         super().__init__(name, device, module="fastimpl")
 
+    def version(self) -> str:
+        return self.library.build_info()["lockstep"] or ""
+
     def devices(self) -> list[str]:
         return [status.device for status in list_devices() if not status.problem]
 

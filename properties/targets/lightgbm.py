@@ -50,6 +50,7 @@ class LightGBM(Target):
     capabilities = ("threads", "resume", "constraints")
     objectives = _OBJECTIVES
     parameters = _PARAMETERS
+    exhaustive = False  # a feature that gains nothing at a node is not tried below it
 
     def version(self) -> str:
         return lightgbm.__version__
@@ -58,6 +59,8 @@ class LightGBM(Target):
         params = {new: problem.params.get(old, value) for old, (new, value) in _PARAMETERS.items()}
         params["objective"], params["metric"] = _OBJECTIVES[problem.objective]
         params["num_leaves"] = min(2 ** (params["max_depth"] or 11), _MAX_LEAVES)
+        # With no least weight and no least row count, LightGBM fails on an empty child.
+        params["min_sum_hessian_in_leaf"] = max(params["min_sum_hessian_in_leaf"], 1e-3)
         if groups := params["interaction_constraints"]:
             params["interaction_constraints"] = json.loads(groups)
         params |= _FIXED | {"num_threads": setup.threads}

@@ -107,15 +107,16 @@ class XGBoostApi(Target):
         make = getattr(self.library, setup.matrix)
         if not setup.batch_ends:
             return make(**self._arguments(problem, setup), **options)
-        prefix = None
+        paging: dict[str, Any] = {}
         if setup.matrix == "ExtMemQuantileDMatrix":
             prefix = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "cache")
+            paging = {"cache_prefix": prefix, "min_cache_page_bytes": 1}  # a page for each batch
         ends = pairwise([0, *setup.batch_ends, len(problem.X)])
         batches = [self._arguments(problem.take(slice(*rows)), setup) for rows in ends]
-        return make(_iterator(self.library, batches, prefix), **options)
+        return make(_iterator(self.library, batches, paging), **options)
 
 
-def _iterator(library: Any, batches: list[dict[str, Any]], cache_prefix: str | None) -> Any:
+def _iterator(library: Any, batches: list[dict[str, Any]], options: dict[str, Any]) -> Any:
     class Batches(library.DataIter):
         position = 0
 
@@ -129,4 +130,4 @@ def _iterator(library: Any, batches: list[dict[str, Any]], cache_prefix: str | N
             self.position += 1
             return True
 
-    return Batches(cache_prefix=cache_prefix)
+    return Batches(**options)

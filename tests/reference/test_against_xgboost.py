@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import xgboost
 
 import refimpl
+
+xgboost = pytest.importorskip("xgboost", "3.4.1")
 
 # XGBoost keeps gradients and gains in float32, and sums them in its own order.
 FLOAT32_SUMS = 2e-5
