@@ -10,12 +10,13 @@ from fastimpl.data.arrays import FLOAT32, NUMERIC_KINDS, as_numbers, dense_block
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
 from fastimpl.data.matching import match, retype
-from fastimpl.data.scan import has_infinity
+from fastimpl.data.scan import has_infinity, narrow
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, sparse_block
 
 # Up to here pandas gathers a frame faster than a loop over its columns, even through objects.
 FEW_ROWS = 32
+FLOAT64 = np.dtype(np.float64)
 _PANDAS = ADAPTERS["pandas", "DataFrame"]
 
 
@@ -36,24 +37,28 @@ def read_block(
     """
     missing = np.nan if missing is None else missing
     if not schema.categorical_columns:
-        if type(data) is np.ndarray:
-            if (
-                data.dtype is FLOAT32
-                and missing != missing
-                and data.shape[1:] == (schema.n_features,)
-                and data.flags.carray
-                and not has_infinity(data)
-            ):
-                return data
-        elif frame_adapter(type(data)) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
-            values = data.to_numpy()
-            fits = values.dtype.kind in NUMERIC_KINDS and values.shape[1] == schema.n_features
-            if fits and schema.names in (None, pandas_names(data)):
-                return dense_block(values, missing_marker(missing))
+        values = data if type(data) is np.ndarray else _few_numeric_rows(data, schema)
+        if values is not None and values.shape[1:] == (schema.n_features,):
+            flags = values.flags
+            if missing != missing and flags.c_contiguous and flags.aligned:
+                if values.dtype is FLOAT64:
+                    values = narrow(values, np.empty(values.shape, FLOAT32))
+                if values.dtype is FLOAT32 and not has_infinity(values):
+                    return values
+            data = values
     block, source = _read(data, missing_marker(missing), copy=False, blurred=None)
     if not validate_features:
         source = source.unnamed
     return match(block, source, schema)
+
+
+def _few_numeric_rows(data: Any, schema: Schema) -> np.ndarray | None:
+    """The values of a short pandas frame of numbers, whose columns are in the schema's order."""
+    if frame_adapter(type(data)) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
+        values = data.to_numpy()
+        if values.dtype.kind in NUMERIC_KINDS and schema.names in (None, pandas_names(data)):
+            return values
+    return None
 
 
 def read_features(

@@ -1,6 +1,12 @@
 """Single passes over a buffer, at the speed of memory and with little cost per call."""
 
-from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport (
+    PyBUF_ANY_CONTIGUOUS,
+    PyBUF_SIMPLE,
+    PyBUF_WRITABLE,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
 from libc.stdint cimport uint32_t, uint64_t
 
 
@@ -16,6 +22,23 @@ def has_infinity(values):
             found |= (words[i] & 0x7FFFFFFFU) == 0x7F800000U
     PyBuffer_Release(&view)
     return found != 0
+
+
+def narrow(doubles, singles):
+    """Cast an aligned C-order float64 array into a new float32 one of the same shape.
+
+    NumPy would warn of overflow, and silencing that costs more than a row does.
+    """
+    cdef Py_buffer source, target
+    cdef Py_ssize_t i
+    PyObject_GetBuffer(doubles, &source, PyBUF_SIMPLE)
+    PyObject_GetBuffer(singles, &target, PyBUF_WRITABLE)
+    with nogil:
+        for i in range(min(source.len // 8, target.len // 4)):
+            (<float*>target.buf)[i] = <float>(<const double*>source.buf)[i]
+    PyBuffer_Release(&source)
+    PyBuffer_Release(&target)
+    return singles
 
 
 def checksum(values):

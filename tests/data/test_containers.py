@@ -179,15 +179,15 @@ def test_matrix_has_its_own_copy(matrix, container):
 
 @pytest.mark.parametrize("order", "CF")
 def test_float32_is_not_copied(order):
-    X = np.asarray(numbers(20_000, 32)[0], order=order)
-    assert read_block(X, Schema(32)) is X
+    X = np.asarray(numbers(20_000, 128)[0], order=order)
+    assert read_block(X, Schema(128)) is X
     xgb.QuantileDMatrix(X[:10])
     tracemalloc.start()
     built = xgb.QuantileDMatrix(X, nthread=1)
-    kept, _ = tracemalloc.get_traced_memory()
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert built.num_row() == len(X)
-    assert kept < 0.6 * X.nbytes
+    assert peak < 0.75 * X.nbytes
 
 
 @pytest.mark.parametrize("frame", FRAMES)
