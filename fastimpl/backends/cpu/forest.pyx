@@ -92,7 +92,7 @@ cdef class Forest:
         return Rows(n_rows, &dense[0, 0], dense.strides[0] // 4, dense.strides[1] // 4, NULL, NULL)
 
     def walk(self, block, margins, leaves, int n_threads):
-        """Add each tree to `margins`, or if that is None fill `leaves`, as CpuPredictor made them."""
+        """Add each tree to `margins`, or if that is None fill `leaves`; both in C order."""
         cdef Walk job = Walk(&self.trees, self.read(block), NULL, NULL)
         if margins is None:
             job.leaves = <int32_t*>start_of(leaves)
@@ -102,11 +102,12 @@ cdef class Forest:
             run_tasks(walk_rows, &job, (job.rows.count + 63) // 64, n_threads,
                       <double>job.rows.count * self.total_depth)
 
-    def top_splits(self):
+    def top_splits(self, float smallest_share):
         """Up to 255 splits of each tree, the most travelled first, for `plan_sweep`.
 
-        Returns each step's node, its parent and child labels, where each tree's steps start, and
-        the node that each label ends at.
+        A larger tree must be walked anyway, so it gives only those with `smallest_share` of its
+        cover. Returns each step's node, its parent and child labels, where each tree's steps
+        start, and the node that each label ends at.
         """
         cdef Py_ssize_t count = self.trees.count, size = len(self.nodes) // 2
         cdef int32_t[::1] splits = np.empty(size, np.int32)
@@ -114,17 +115,21 @@ cdef class Forest:
         cdef int32_t[::1] starts = np.zeros(count + 1, np.int32)
         cdef int32_t[::1] exits = np.empty(size + count, np.int32)
         cdef float claims[256]
+        cdef float least
         cdef int32_t* ends
         cdef Py_ssize_t tree, step = 0, label, best, last, n_coded = 0
         for tree in range(count):
             ends, last = &exits[step + tree], 0
             ends[0] = self.trees.roots[tree]
             claims[0] = claim(&self.trees, ends[0], n_coded)
+            least = 0
+            if self.trees.roots[tree + 1] - ends[0] > 2 * 255 + 1:
+                least = smallest_share * max(claims[0], 0)
             while last < 255:
                 best = 0
                 for label in range(1, last + 1):
                     best = label if claims[label] > claims[best] else best
-                if claims[best] < 0:
+                if claims[best] < least:
                     break
                 last += 1
                 splits[step], labels[0, step], labels[1, step] = ends[best], best, last

@@ -7,7 +7,7 @@ import numpy as np
 from fastimpl.backends.cpu import processor
 from fastimpl.backends.cpu.forest import Forest
 from fastimpl.backends.cpu.sweep_plan import SweepPlan, plan_sweep
-from fastimpl.data.block import Block
+from fastimpl.data.block import Block, to_host
 from fastimpl.tree.tree import Tree
 
 SMALLEST_SWEEP = 32  # rows; a sweep costs the same for any number up to 64
@@ -15,7 +15,7 @@ ROWS_THAT_REPAY_A_PLAN = 2000
 
 
 class CpuPredictor:
-    """Takes host blocks. Safe to share between threads."""
+    """Safe to share between threads."""
 
     def __init__(
         self, trees: Sequence[Tree], n_features: int, n_outputs: int, n_threads: int
@@ -41,13 +41,14 @@ class CpuPredictor:
 
     def _run(self, block: Block, margins: np.ndarray | None, leaves: np.ndarray | None) -> None:
         """Walk, until batches have brought enough rows to repay planning a sweep."""
+        block = to_host(block)
         n_rows = block.shape[0]
         if n_rows >= SMALLEST_SWEEP:
+            kernels = processor.kernels("sweep")
             self._batched_rows += n_rows
             if self._plan is None and self._batched_rows >= ROWS_THAT_REPAY_A_PLAN:
-                self._plan = plan_sweep(self._forest)
+                self._plan = plan_sweep(self._forest, kernels.SMALLEST_SHARE)
             if self._plan is not None:
-                sweep = processor.kernels("sweep").sweep
-                sweep(self._forest, self._plan, block, margins, leaves, self._n_threads)
+                kernels.sweep(self._forest, self._plan, block, margins, leaves, self._n_threads)
                 return
         self._forest.walk(block, margins, leaves, self._n_threads)

@@ -47,8 +47,8 @@ class SweepPlan(NamedTuple):
     most_levels: int
 
 
-def plan_sweep(forest: Any) -> SweepPlan:
-    splits, parents, children, step_starts, exits = forest.top_splits()
+def plan_sweep(forest: Any, smallest_share: float) -> SweepPlan:
+    splits, parents, children, step_starts, exits = forest.top_splits(smallest_share)
     steps = np.zeros(len(splits), STEP)
     steps["parent"], steps["child"] = parents, children
     nodes = forest.nodes[splits]

@@ -336,13 +336,13 @@ cdef inline void pass_down(Effect effect, Lanes agrees, Lanes turns, Lanes above
         )
 
 
-cdef inline void pass_up(Effect left, Effect right, Lanes goes_left, Lanes goes_right,
+cdef inline void pass_up(Effect left, Effect right, Lanes lefts, Lanes rights,
                          Lanes below_left, Lanes below_right, Lanes above, Lanes total, Lanes sums,
                          Py_ssize_t width) noexcept nogil:
     cdef Py_ssize_t row
     cdef double on_left, on_right
     for row in range(width & -8):
-        on_left, on_right = goes_left[row], goes_right[row]
+        on_left, on_right = lefts[row], rights[row]
         total[row] = (
             below_left[row] * by_state(on_left, on_right, left.agreeing, left.turning, left.share)
             + below_right[row]

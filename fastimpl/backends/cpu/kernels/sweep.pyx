@@ -48,6 +48,10 @@ cdef enum:
     STRIP_PITCH = TILE + 16  # keeps a strip's columns in different cache sets
 
 
+# A step costs every row; walking costs only those that reach the split, but far more for each.
+SMALLEST_SHARE = 0.4 / BYTES
+
+
 cdef struct Step:
     int32_t column, refill
     int8_t parent, child, threshold, bit
@@ -80,7 +84,7 @@ cdef struct Job:
 
 cdef struct Tile:
     Py_ssize_t first, n_rows
-    Py_ssize_t width  # n_rows rounded up to whole vectors; the extra rows are all missing or 0
+    Py_ssize_t width  # n_rows rounded up to whole vectors
     int8_t* columns  # (columns, TILE); column -1 takes what nobody reads
 
 
@@ -121,7 +125,8 @@ cdef void sweep_tile(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Py_ssize_t n_outputs = job.trees.n_outputs, tree, row, output, first_step, n_steps
     cdef Py_ssize_t first = task * TILE, n_rows = min(<Py_ssize_t>TILE, job.rows.count - first)
-    cdef Tile tile = Tile(first, n_rows, (n_rows + 63) & -64, job.scratch + thread * job.scratch_size + TILE)
+    cdef int8_t* scratch = job.scratch + thread * job.scratch_size
+    cdef Tile tile = Tile(first, n_rows, (n_rows + 63) & -64, scratch + TILE)
     cdef float* sums = <float*>(tile.columns + TILE * job.n_columns)
     cdef uint8_t* labels = <uint8_t*>(sums + TILE * n_outputs)
     cdef float* target
