@@ -1,4 +1,4 @@
-"""Held-out loss beside XGBoost's, at equal parameters. Rewrites the table in docs/accuracy.md.
+"""Held-out loss beside XGBoost's, at equal parameters. Rewrites the tables in docs/accuracy.md.
 
 Usage: python tests/benchmarks/accuracy.py [WORD ...]   (with words, only prints the matching rows)
 """
@@ -68,6 +68,7 @@ TABLES = {
     "diamonds: carat": partial(diamonds, "carat", "x", "y", "z"),
     "diamonds: cut": partial(diamonds, "cut"),
     "diamonds: depth and table": partial(diamonds, "depth table"),
+    "diamonds: depth less 62": lambda: (diamonds("depth")[0], diamonds("depth")[1] - 62),
     "flights: delay": partial(flights, lambda delay: delay),
     "flights: late": partial(flights, lambda delay: delay > 15),
     "flights: latest 1 in 1,000": partial(flights, lambda delay: delay > np.quantile(delay, 0.999)),
@@ -135,6 +136,11 @@ ROWS = [
     ("rank:pairwise", "generated grades", "1 - ndcg@10", {}),
     ("rank:map", "generated relevance", "1 - ndcg@10", {}),
 ]
+# The two libraries take different steps on these, and XGBoost's divergence would swamp the mean.
+APART = [
+    ("reg:pseudohubererror", "diamonds: price", "mphe", {}),
+    ("reg:pseudohubererror", "diamonds: depth less 62", "mphe", {}),
+]
 
 
 def held_out_losses(objective, table, loss, params):
@@ -155,11 +161,12 @@ def held_out_losses(objective, table, loss, params):
     return np.reshape(losses, (-1, 2)).mean(axis=0)
 
 
-def main(words):
+def compare(rows, words):
+    """The lines of a Markdown table, and the relative differences."""
     lines = [f"| Objective | Data | Loss | Lockstep | XGBoost {xgboost.__version__} | Difference |"]
     lines.append("|---|---|---|--:|--:|--:|")
     differences = []
-    for row in ROWS:
+    for row in rows:
         if words and not any(word in str(row) for word in words):
             continue
         objective, table, loss, params = row
@@ -169,12 +176,18 @@ def main(words):
         figures = f"{ours:.5g} | {theirs:.5g} | {differences[-1]:+.2%}"
         lines.append(f"| `{objective}`{settings} | {table} | {loss} | {figures} |")
         print(lines[-1], flush=True)
+    return lines, differences
+
+
+def main(words):
+    (lines, differences), (apart, _) = compare(ROWS, words), compare(APART, words)
+    if words:
+        return 0
     mean, worst = np.mean(differences), np.max(differences)
     lines.append(f"| **Mean; worst** | | | | | **{mean:+.2%}; {worst:+.2%}** |")
     print(lines[-1])
-    if not words:
-        table = "\n".join(lines) + "\n"
-        PAGE.write_text(re.sub(r"(?m)(^\|.*\n)+", lambda _: table, PAGE.read_text(), count=1))
+    tables = ("\n".join(table) + "\n" for table in (lines, apart))
+    PAGE.write_text(re.sub(r"(?m)(^\|.*\n)+", lambda _: next(tables), PAGE.read_text()))
     return int(not (mean <= MEAN_LIMIT and worst <= ROW_LIMIT))
 
 
