@@ -43,9 +43,7 @@ class Queries:
 
     def measure(self, name: str, scores: np.ndarray, gains: np.ndarray, top: int) -> np.ndarray:
         """One figure for each query, from the `top` rows by float32 score."""
-        return kernels("ranking").measure(
-            name, self.bounds, scores, gains, self.discounts, min(top, self.longest), self.n_threads
-        )
+        return kernels("ranking").measure(name, self, scores, gains, top)
 
     def ideal_dcg(self, gains: np.ndarray, top: int) -> np.ndarray:
         return self.measure("dcg", self.labels, gains, top)

@@ -91,7 +91,7 @@ def _offered(impl: Target, names: Any) -> list[str]:
     return [name for name in names if impl.objectives is None or name in impl.objectives]
 
 
-@law(examples=2, needs={"exact"}, each=st.tuples(*(problems([name]) for name in OBJECTIVES)))
+@law(examples=3, needs={"exact"}, each=st.tuples(*(problems([name]) for name in OBJECTIVES)))
 def test_every_objective_and_metric_equals_the_reference(impl: Target, each: Any) -> None:
     """Under every objective, the model, predictions and all its metrics are the reference's."""
     reference = load_target("refimpl")
@@ -102,7 +102,7 @@ def test_every_objective_and_metric_equals_the_reference(impl: Target, each: Any
         assert_same_values(impl, found.predict(problem.X), expected.predict(problem.X))
 
 
-@law(examples=3, needs={"exact"}, trains=False, seed=seeds, n_rows=st.sampled_from([1, 2, 7]))
+@law(examples=4, needs={"exact"}, trains=False, seed=seeds, n_rows=st.sampled_from([1, 2, 7]))
 def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int) -> None:
     """A lone leaf's gradient and Hessian are the derivatives of its objective's documented loss."""
     rng = np.random.default_rng(seed)

@@ -16,6 +16,7 @@ MEASURES = {"sum": SUM, "dcg": DCG, "precisions": PRECISIONS, "roc": ROC, "pr": 
 
 cdef enum:
     TASK_QUERIES = 32
+    SPACE_PER_ROW = 6  # of the longest query
 
 
 cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t count,
@@ -89,16 +90,41 @@ def area(curve, const float[:] scores, const int32_t[:, ::1] masses):
     return result
 
 
-cdef double _concordance(const float* scores, const double* labels,
-                         Py_ssize_t count) noexcept nogil:
+cdef inline int64_t _count_below(const int64_t* counts, Py_ssize_t level) noexcept nogil:
+    """Of a Fenwick tree, in which level n is entry n + 1."""
+    cdef int64_t total = 0
+    while level:
+        total += counts[level]
+        level &= level - 1
+    return total
+
+
+cdef double _concordance(const int64_t* tags, const float* labels, Py_ssize_t count,
+                         int64_t* space) noexcept nogil:
     """Of the pairs with different labels, the share in the right order. A tie counts half."""
-    cdef int64_t pairs = 0, halves = 0, lower
-    cdef Py_ssize_t i, j
+    cdef const int64_t* by_label = sort_rows(labels, count, space)
+    cdef int64_t* levels = space + 2 * count  # by row: how many rows have a higher label
+    cdef int64_t* seen = space + 3 * count
+    cdef int64_t pairs = 0, halves = 0
+    cdef Py_ssize_t level = 0, start, end = 0, i, entry
     for i in range(count):
-        for j in range(count):
-            lower = labels[j] < labels[i]
-            pairs += lower
-            halves += lower * ((scores[j] < scores[i]) + (scores[j] <= scores[i]))
+        if by_label[i] >> 32 != by_label[level] >> 32:
+            level = i
+        levels[row_of(by_label[i])], seen[i] = level, 0
+        pairs += level
+    # Each run of tied scores counts the better rows seen, before and after it joins them.
+    while end < count:
+        start = end
+        while end < count and tags[end] >> 32 == tags[start] >> 32:
+            halves += _count_below(seen, levels[row_of(tags[end])])
+            end += 1
+        for i in range(start, end):
+            entry = levels[row_of(tags[i])] + 1
+            while entry < count:
+                seen[entry] += 1
+                entry += entry & -entry
+        for i in range(start, end):
+            halves += _count_below(seen, levels[row_of(tags[i])])
     return halves / (2.0 * pairs) if pairs else NAN
 
 
@@ -106,19 +132,20 @@ cdef struct Job:
     Measure kind
     const int64_t* bounds
     const float* scores
+    const float* labels
     const double* gains
     const double* discounts
     double* figures
-    int64_t* space  # three times the longest query for each thread
+    int64_t* space  # for each thread
     Py_ssize_t n_queries, longest, top
 
 
 cdef double _measure_query(Job* job, Py_ssize_t first, Py_ssize_t count,
                            int64_t* space) noexcept nogil:
     cdef const double* gains = job.gains + first
-    if job.kind == ROC:
-        return _concordance(job.scores + first, gains, count)
     cdef const int64_t* tags = sort_rows(job.scores + first, count, space)
+    if job.kind == ROC:
+        return _concordance(tags, job.labels + first, count, space + 2 * count)
     if job.kind == PR:
         _fill_masses(gains, NULL, count, <int32_t*>(space + 2 * count))
         return _curve_area(PR, tags, count, <int32_t*>(space + 2 * count))
@@ -137,21 +164,23 @@ cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept
     for query in range(index * TASK_QUERIES, min((index + 1) * TASK_QUERIES, job.n_queries)):
         first = job.bounds[query]
         job.figures[query] = _measure_query(job, first, job.bounds[query + 1] - first,
-                                            job.space + 3 * job.longest * thread)
+                                            job.space + SPACE_PER_ROW * job.longest * thread)
 
 
-def measure(name, const int64_t[::1] bounds, const float[::1] scores, const double[::1] gains,
-            const double[::1] discounts, Py_ssize_t top, int n_threads):
-    """A figure for each query. There is a discount for each rank of the longest."""
+def measure(name, queries, const float[::1] scores, const double[::1] gains, Py_ssize_t top):
+    """A figure for each query."""
+    cdef const int64_t[::1] bounds = queries.bounds
+    cdef const float[::1] labels = queries.labels
+    cdef const double[::1] discounts = queries.discounts
     if scores.shape[0] != gains.shape[0]:
         raise ValueError(f"Ranking needs one score for each of the {gains.shape[0]} labels.")
     result = np.empty(bounds.shape[0] - 1)
     cdef double[::1] figures = result
     cdef Py_ssize_t n_tasks = (figures.shape[0] + TASK_QUERIES - 1) // TASK_QUERIES
-    n_threads = max(1, min(n_threads, n_tasks))
-    cdef int64_t[::1] space = np.empty(3 * discounts.shape[0] * n_threads, np.int64)
-    cdef Job job = Job(MEASURES[name], &bounds[0], &scores[0], &gains[0], &discounts[0],
-                       &figures[0], &space[0], figures.shape[0], discounts.shape[0], top)
+    cdef int n_threads = max(1, min(queries.n_threads, n_tasks))
+    cdef int64_t[::1] space = np.empty(SPACE_PER_ROW * queries.longest * n_threads, np.int64)
+    cdef Job job = Job(MEASURES[name], &bounds[0], &scores[0], &labels[0], &gains[0], &discounts[0],
+                       &figures[0], &space[0], figures.shape[0], queries.longest, top)
     with nogil:
         run_tasks(_measure_queries, &job, n_tasks, n_threads, 5.0 * scores.shape[0])
     return result
