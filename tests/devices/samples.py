@@ -1,10 +1,12 @@
 """Awkward data, and comparison by bytes."""
 
 import numpy as np
-import scipy.sparse
 
 from fastimpl.data.block import SparseBlock
 
+from ..prediction.conftest import Case
+
+as_block = Case.block
 EDGES = np.float32([0.0, -0.0, 1e-45, -1e-45, 1e-39, 3.4028235e38, -3.4028235e38])
 
 
@@ -27,14 +29,6 @@ def table(rng, n_rows, kinds, missing=0.0):
     X = np.column_stack([column(rng, kind, n_rows) for kind in kinds]).astype(np.float32)
     X[:, ::2][rng.random(X[:, ::2].shape) < missing] = np.nan
     return X, np.array([isinstance(kind, int) for kind in kinds])
-
-
-def as_block(X, layout):
-    if layout != "sparse":
-        return np.asarray(X, order=layout)
-    present = ~np.isnan(X)
-    csr = scipy.sparse.csr_array(present)
-    return SparseBlock(np.int64(csr.indptr), np.int32(csr.indices), X[present], X.shape)
 
 
 def as_dense(block):

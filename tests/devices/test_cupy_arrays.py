@@ -108,3 +108,14 @@ def test_batches_of_device_arrays(launcher, cupy, data):
     batches = ([cupy.asarray(part) for part in np.split(array, 2)] for array in (X, y))
     matrix = xgb.QuantileDMatrix(IteratorForTest(*batches, None, cache=None))
     assert train(launcher.device, matrix).save_raw() == train("cpu", xgb.DMatrix(X, y)).save_raw()
+
+
+def test_an_estimator_with_an_evaluation_set(launcher, cupy, data):
+    def fit(device, X, y, weight):
+        model = xgb.XGBClassifier(n_estimators=2, max_depth=2, device=device)
+        return model.fit(X, y, sample_weight=weight, eval_set=[(X[:50], y[:50])], verbose=False)
+
+    found, expected = fit(launcher.device, *map(cupy.asarray, data)), fit("cpu", *data)
+    assert found.evals_result() == expected.evals_result()
+    predictions = found.predict_proba(cupy.asarray(data[0]))
+    assert_same(cupy.asnumpy(predictions), expected.predict_proba(data[0]))
