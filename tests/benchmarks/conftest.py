@@ -12,6 +12,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("lockstep benchmarks")
     group.addoption("--large", action="store_true", help="add the workloads that take minutes")
     group.addoption("--scale", type=float, default=1.0, help="multiply rows and rounds by this")
+    group.addoption("--runs", type=int, default=7, help="the most runs of a contender")
     group.addoption("--threads", type=int, default=2, help="threads of every contender")
     group.addoption("--only-ours", action="store_true", help="reuse the others' recorded figures")
     group.addoption("--results", default=RESULTS, help="where figures accumulate")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from report import environment, summary
 from suite import jobs
-from suite.race import MOST_RUNS, PATIENCE, Contender, Runner, in_fresh_process
+from suite.race import PATIENCE, Contender, Runner, in_fresh_process
 from suite.workloads import WORKLOADS
 
 from fastimpl.backends.devices import list_devices
@@ -28,16 +28,16 @@ def other_contenders(workload):
     return workload.peers | workload.others | on_devices
 
 
-def race(benchmark, ours, others):
+def race(benchmark, ours, others, most_runs):
     """The others take their turns before each of ours, until they have used their time."""
 
     def let_others_run():
         for runner in others:
-            if runner.wants_more():
+            if sum(runner.seconds) < PATIENCE:
                 runner.run()
 
     ours.run()
-    rounds = max(1, min(MOST_RUNS - 1, int(PATIENCE / ours.seconds[0])))
+    rounds = max(1, min(most_runs - 1, int(PATIENCE / ours.seconds[0])))
     benchmark.pedantic(ours.run, setup=let_others_run, rounds=rounds)
 
 
@@ -69,7 +69,7 @@ def test_speed(benchmark, record_property, pytestconfig, workload):
             if "device" in contender.options:
                 runner.warm_up()
             runners[name] = runner
-        race(benchmark, runners["Lockstep"], list(runners.values())[1:])
+        race(benchmark, runners["Lockstep"], list(runners.values())[1:], option.runs)
         figures = {name: runner.figures() for name, runner in runners.items()}
 
     result = {

@@ -6,15 +6,16 @@ So no library inherits another's thread pool or freed memory, and peak memory ca
 import ctypes
 import multiprocessing
 import os
+import pickle
 import re
 import statistics
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-MOST_RUNS = 7
 PATIENCE = 3.0  # seconds of runs after which a contender is not run again
 
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -52,7 +53,10 @@ class Runner:
         self.seconds, self.peak_mb = [], None
         self._busy = contender.busy
         self._process = ProcessPoolExecutor(1, PROCESSES)
-        self._process.submit(_prepare, contender, job, data, options).result()
+        with tempfile.NamedTemporaryFile() as file:  # much quicker than the pool's pipe
+            pickle.dump(data, file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+            self._process.submit(_prepare, contender, job, file.name, options).result()
 
     def run(self):
         with _spinning(self._busy):
@@ -64,9 +68,6 @@ class Runner:
     def warm_up(self):
         """An untimed run, in which a device compiles its kernels."""
         self._process.submit(_run).result()
-
-    def wants_more(self):
-        return len(self.seconds) < MOST_RUNS and sum(self.seconds) < PATIENCE
 
     def figures(self):
         return {
@@ -106,7 +107,9 @@ def _spin(started, stop):
 _state = {}
 
 
-def _prepare(contender, job, data, options):
+def _prepare(contender, job, data_file, options):
+    with open(data_file, "rb") as file:
+        data = pickle.load(file)
     os.environ["LOCKSTEP_ISA"] = contender.isa
     _state["run"], _state["judge"] = job(contender.library, data, **options | contender.options)
 
