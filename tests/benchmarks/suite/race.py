@@ -4,6 +4,7 @@ So no library inherits another's thread pool or freed memory, and peak memory ca
 """
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import pickle
@@ -112,6 +113,7 @@ def _prepare(contender, job, data_file, options):
         data = pickle.load(file)
     os.environ["LOCKSTEP_ISA"] = contender.isa
     _state["run"], _state["judge"] = job(contender.library, data, **options | contender.options)
+    gc.freeze()  # or a full collection of the imports lands in somebody's time
 
 
 def _run():

@@ -49,7 +49,7 @@ cdef enum:
 
 
 # A step costs every row; walking costs only those that reach the split, but far more for each.
-SMALLEST_SHARE = 0.4 / BYTES
+SMALLEST_SHARE = 0.2 / BYTES
 
 
 cdef struct Step:
