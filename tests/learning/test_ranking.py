@@ -1,12 +1,12 @@
 import json
 from itertools import combinations
 
-import generators
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, ndcg_score
 
 import fastimpl as xgb
+import generators
 import refimpl.objectives
 from fastimpl.backends.base import RowData
 from fastimpl.backends.cpu.processor import ISA_VARIABLE, instruction_sets

@@ -26,7 +26,7 @@ class CpuScores:
         self._weights = None if rows.weights is None else _on_host(rows.weights)
         if self._weights is not None and self._weights.shape != (n_rows,):
             raise ValueError(f"weight has shape {self._weights.shape}; pass {n_rows} values.")
-        self._label_shape = None if labels is None else labels.shape
+        self._label_shape = None if labels is None else labels.shape[::-1]
         self._kernel = kernels("losses").Rows(self.margin, labels, self._weights, n_threads)
         self._largest: np.ndarray | None = None
         self._total_weight: list[Fraction | float] = []
@@ -81,20 +81,23 @@ class CpuScores:
         return totals
 
     def _check(self, formula: Formula, needs_gradients: bool) -> None:
-        if self.n_rows and self._label_shape not in ((1, self.n_rows), self.margin.shape):
-            found = (
-                "missing" if self._label_shape is None else f"of shape {self._label_shape[::-1]}"
-            )
-            raise ValueError(
-                f"label is {found}; pass {self.n_rows} rows for {len(self.margin)} output(s)."
-            )
-        if len(formula.arguments) != 2 * len(self.margin):
-            raise ValueError(
-                f"The objective has {len(formula.arguments) // 2} output(s) but the model has "
-                f"{len(self.margin)}; check num_class and the shape of label."
-            )
+        check_formula(formula, self.n_rows, len(self.margin), self._label_shape)
         if needs_gradients:
             _ = self._gradient_pair
+
+
+def check_formula(
+    formula: Formula, n_rows: int, n_outputs: int, label_shape: tuple[int, ...] | None
+) -> None:
+    """Refuse labels and arguments that losses.h would read past the end of."""
+    if n_rows and label_shape not in ((n_rows, 1), (n_rows, n_outputs)):
+        found = "missing" if label_shape is None else f"of shape {label_shape}"
+        raise ValueError(f"label is {found}; pass {n_rows} rows for {n_outputs} output(s).")
+    if len(formula.arguments) != 2 * n_outputs:
+        raise ValueError(
+            f"The objective has {len(formula.arguments) // 2} output(s) but the model has "
+            f"{n_outputs}; check num_class and the shape of label."
+        )
 
 
 def _on_host(array: np.ndarray) -> np.ndarray:
