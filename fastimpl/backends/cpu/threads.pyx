@@ -1,82 +1,178 @@
-"""The one place that starts threads."""
+"""The one place that starts threads.
+
+A parallel region around each job would end at a barrier, and wait there for any thread that has
+lost its core. A tree is dozens of short jobs, so one busy core would slow training several times.
+Instead a crew of helpers stays inside one OpenMP region and picks up tasks while jobs keep coming.
+The caller works too, and waits only for tasks that a helper has really begun.
+"""
 
 import os
 
 cimport openmp
-from cython.parallel cimport prange, threadid
-from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
-from posix.types cimport clockid_t
+from cython.parallel cimport prange
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_t:
+        pass
+    int pthread_create(pthread_t* thread, void* attributes, void* (*run)(void*) noexcept nogil,
+                       void* argument)
+    int pthread_detach(pthread_t thread)
+    int sched_yield()
 
 
 cdef extern from * nogil:
     """
-    #include <omp.h>
-    static int ls_instruction_set_level(void) {
+    #define ls_load(at) __atomic_load_n(at, __ATOMIC_ACQUIRE)
+    #define ls_store(at, value) __atomic_store_n(at, value, __ATOMIC_RELEASE)
     #ifdef __x86_64__
-        #define HAS __builtin_cpu_supports
+    #define ls_pause __builtin_ia32_pause
+    #define HAS __builtin_cpu_supports
+    static int ls_instruction_set_level(void) {
         if (!(HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("popcnt"))) return 0;
         return 1 + (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")
                     && HAS("avx512vbmi") && HAS("avx512vbmi2"));
-    #else
-        return 0;
-    #endif
     }
+    #else
+    #define ls_pause() ((void)0)
+    #define ls_instruction_set_level() 0
+    #endif
     """
+    int64_t load "ls_load"(int64_t* at)
+    void store "ls_store"(int64_t* at, int64_t value)
+    int64_t fetch_and_add "__sync_fetch_and_add"(int64_t* at, int64_t step)
+    bint swap_if "__sync_bool_compare_and_swap"(int64_t* at, int64_t expected, int64_t value)
+    void pause "ls_pause"()
     int ls_instruction_set_level()
-    Py_ssize_t fetch_and_add "__sync_fetch_and_add"(Py_ssize_t* counter, Py_ssize_t step)
-    int omp_pause_soft
-    int omp_pause_resource_all(int kind)
 
 
-cdef double SHORTEST_SHARED_JOB = 15e3
+cdef enum:
+    MOST_CREWS = 64  # callers beyond this many at once work alone
+    # In nanoseconds:
+    SHORTEST_SHARED_JOB = 6_000
+    WORTH_A_NEW_CREW = 100_000  # of jobs that follow each other closely
+    PATIENCE = 2_000_000  # how long a crew waits for another job
 
-# OpenMP waits for every thread, so a core that another process holds can make sharing slower
-# than working alone. The seconds that sharing saves are therefore tallied, and when it runs at a
-# loss the caller works alone for a while, longer each time. Races on these do no harm.
-cdef double MOST_CREDIT = 0.02, MOST_DEBT = 0.01, SHORTEST_PAUSE = 0.02, LONGEST_PAUSE = 0.64
-cdef double credit = 0, pause = SHORTEST_PAUSE, alone_until = 0
+
+ctypedef struct Crew:
+    int64_t n_threads  # with the caller; 0 once the helpers are gone
+    int64_t hired, leaving, last_job
+    Task task
+    void* context
+    int64_t count, unclaimed, finished
+    char padding[128]  # keeps crews off each other's cache lines
 
 
-cdef inline double seconds(clockid_t clock) noexcept nogil:
-    cdef timespec now
-    clock_gettime(clock, &now)
-    return now.tv_sec + 1e-9 * now.tv_nsec
+cdef Crew crews[MOST_CREWS]
+cdef int64_t work_done_alone = 0, last_job_alone = 0  # only steer, so races on them do no harm
+
+
+cdef inline int64_t now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec * 1_000_000_000LL + time.tv_nsec
+
+
+cdef inline void take_tasks(Crew* crew, int thread) noexcept nogil:
+    """A claim that succeeds holds the job open, so its fields can be read afterwards."""
+    cdef int64_t unclaimed
+    while load(&crew.unclaimed) > 0:
+        unclaimed = fetch_and_add(&crew.unclaimed, -1)
+        if unclaimed > 0:
+            crew.task(crew.context, crew.count - unclaimed, thread)
+            fetch_and_add(&crew.finished, 1)
+
+
+cdef inline bint idle(int64_t turn) noexcept nogil:
+    """One turn of a wait. Now and then it offers the core to others, and says so."""
+    pause()
+    if turn % 64:
+        return False
+    sched_yield()
+    return True
+
+
+cdef void serve(Crew* crew, int thread) noexcept nogil:
+    cdef int64_t turn = 0
+    while not load(&crew.leaving):
+        take_tasks(crew, thread)
+        turn += 1
+        if idle(turn) and not load(&crew.hired) and now() - load(&crew.last_job) > PATIENCE:
+            store(&crew.leaving, True)
+
+
+cdef void* host_crew(void* argument) noexcept nogil:
+    cdef Crew* crew = <Crew*>argument
+    cdef int thread, n_threads = crew.n_threads
+    for thread in prange(1, n_threads, schedule="static", num_threads=n_threads - 1):
+        serve(crew, thread)
+    store(&crew.n_threads, 0)
+    return NULL
+
+
+cdef Crew* waiting_crew(int n_threads) noexcept nogil:
+    cdef Crew* crew
+    cdef int i
+    for i in range(MOST_CREWS):
+        crew = crews + i
+        if load(&crew.n_threads) == n_threads and swap_if(&crew.hired, False, True):
+            if load(&crew.n_threads) == n_threads and not load(&crew.leaving):
+                return crew
+            store(&crew.hired, False)
+    return NULL
+
+
+cdef Crew* new_crew(int n_threads) noexcept nogil:
+    cdef Crew* crew
+    cdef pthread_t host
+    cdef int i
+    for i in range(MOST_CREWS):
+        crew = crews + i
+        if load(&crew.n_threads) == 0 and swap_if(&crew.hired, False, True):
+            if load(&crew.n_threads) == 0:
+                store(&crew.leaving, False)
+                store(&crew.n_threads, n_threads)
+                if pthread_create(&host, NULL, host_crew, crew) == 0:
+                    pthread_detach(host)
+                    return crew
+                store(&crew.n_threads, 0)
+            store(&crew.hired, False)
+    return NULL
+
+
+cdef Crew* hire(int n_threads, double work) noexcept nogil:
+    global work_done_alone, last_job_alone
+    cdef Crew* crew = waiting_crew(n_threads)
+    if crew != NULL:
+        return crew
+    if now() - last_job_alone > PATIENCE // 8:
+        work_done_alone = 0
+    work_done_alone += <int64_t>min(work, <double>WORTH_A_NEW_CREW)
+    last_job_alone = now()
+    return new_crew(n_threads) if work_done_alone >= WORTH_A_NEW_CREW else NULL
 
 
 cdef void run_tasks(Task task, void* context, Py_ssize_t count, int n_threads,
                     double work) noexcept nogil:
-    cdef Py_ssize_t index, _
-    cdef double began, worked = 0
+    cdef Crew* crew = NULL
+    cdef Py_ssize_t index, turn = 1
     if n_threads > 1 and count > 1 and work >= SHORTEST_SHARED_JOB:
-        began = seconds(CLOCK_MONOTONIC)
-        if began >= alone_until:
-            index = 0
-            for _ in prange(n_threads, schedule="static", num_threads=n_threads):
-                worked += take_tasks(task, context, &index, count, threadid())
-            tally(worked, began, seconds(CLOCK_MONOTONIC))
-            return
-    for index in range(count):
-        task(context, index, 0)
-
-
-cdef double take_tasks(Task task, void* context, Py_ssize_t* taken, Py_ssize_t count,
-                       int thread) noexcept nogil:
-    """Returns the processor time spent."""
-    cdef double began = seconds(CLOCK_THREAD_CPUTIME_ID)
-    cdef Py_ssize_t index = fetch_and_add(taken, 1)
-    while index < count:
-        task(context, index, thread)
-        index = fetch_and_add(taken, 1)
-    return seconds(CLOCK_THREAD_CPUTIME_ID) - began
-
-
-cdef void tally(double worked, double began, double ended) noexcept nogil:
-    global credit, pause, alone_until
-    credit += worked - (ended - began)
-    if credit > MOST_CREDIT:
-        credit, pause = MOST_CREDIT, SHORTEST_PAUSE
-    elif credit < -MOST_DEBT:
-        credit, alone_until, pause = 0, ended + pause, min(2 * pause, LONGEST_PAUSE)
+        crew = hire(n_threads, work)
+    if crew == NULL:
+        for index in range(count):
+            task(context, index, 0)
+        return
+    crew.task, crew.context, crew.count, crew.finished = task, context, count, 0
+    store(&crew.unclaimed, count)
+    take_tasks(crew, 0)
+    while load(&crew.finished) < count:
+        idle(turn)
+        turn += 1
+    store(&crew.last_job, now())
+    store(&crew.hired, False)
 
 
 def instruction_set_level():
@@ -88,9 +184,9 @@ def openmp_default():
     return min(openmp.omp_get_max_threads(), openmp.omp_get_num_procs())
 
 
-def _retire_threads():
-    # A forked child would wait for ever on pool threads that it has not inherited.
-    omp_pause_resource_all(omp_pause_soft)
+def _forget_crews():
+    memset(crews, 0, sizeof(crews))
 
 
-os.register_at_fork(before=_retire_threads)
+# A child inherits no helpers. No caller's own thread ever owns an OpenMP pool, so none goes stale.
+os.register_at_fork(after_in_child=_forget_crews)
