@@ -15,7 +15,7 @@ def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any])
 
     `content` is bytes, or buffers to write one after the other.
     """
-    pieces = [content] if isinstance(content, bytes | bytearray) else content
+    pieces: Any = [content] if isinstance(content, bytes | bytearray) else content
     path = os.path.expanduser(path)
     mode = os.stat(path).st_mode if os.path.exists(path) else None
     if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced

@@ -16,7 +16,7 @@ from fastimpl.model import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params
 from fastimpl.params.table import TREES
-from fastimpl.prediction import Scorer
+from fastimpl.prediction import Scorer, warn_of_foreign_bins
 from fastimpl.tree.packing import MAX_DEPTH, check_depth
 
 # A session outlives a change to these.
@@ -36,6 +36,7 @@ class Session:
         base_score: np.ndarray | None = model.base_score
         if model.rounds:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
+            warn_of_foreign_bins(model.trees, dtrain, schema)
         else:
             schema = first_schema(model.schema, dtrain.schema)
             n_outputs = count_outputs(params, dtrain.info)

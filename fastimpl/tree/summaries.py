@@ -43,7 +43,7 @@ def node_table(trees: Sequence[Tree], legend: Legend) -> Any:
     """A pandas frame with a row per node. A leaf has its value under Gain."""
     import pandas as pd
 
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for number, tree in enumerate(trees):
         for node in sorted(walk(tree, legend)):
             place = (number, tree.output, node.id, f"{number}-{node.id}")
