@@ -191,7 +191,7 @@ class Booster(BestRound, Inspection):
     def _session_for(self, dtrain: Any, custom: bool) -> Session:
         if self._session is None or not self._session.serves(dtrain):
             require_matrix(dtrain, "dtrain")
-            if self.model.rounds:
+            if self.model.schema is not NO_FEATURES:
                 self._schema_for(dtrain)
             self._session, self._scorers = None, {}
             self._session = Session(self.model, self.params, dtrain, custom)

@@ -10,7 +10,7 @@ class XGBoostError(ValueError):
     """Raised wherever XGBoost raises the class of this name."""
 
 
-class FileError(XGBoostError, OSError):
+class FileError(OSError, XGBoostError):
     """A model file could not be read or written. Handlers of either base class catch it."""
 
 

@@ -10,7 +10,6 @@ from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.backends.cpu.scores import CpuScores
 from fastimpl.boosting import Trainer
 from fastimpl.data.info import MetaInfo
-from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.model import Model, initial_score
 from fastimpl.objectives import make_objective
@@ -38,8 +37,7 @@ class Session:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
             warn_of_foreign_bins(model.trees, dtrain, schema)
         else:
-            schema = first_schema(model.schema, dtrain.schema)
-            n_outputs = count_outputs(params, dtrain.info)
+            schema, n_outputs = dtrain.schema, count_outputs(params, dtrain.info)
             is_fixed = custom or params.base_score or not params.boost_from_average
             base_score = initial_score(params, n_outputs) if is_fixed else None
         if not custom:
@@ -92,12 +90,6 @@ class Session:
                 f"{needed} on these labels; make num_class, num_target and the labels agree."
             )
         self._checked = True
-
-
-def first_schema(known: Schema, data: Schema) -> Schema:
-    """For a model without trees: the data's schema, under any names that the user gave before."""
-    keeps_names = data.names is None and known.names and known.n_features == data.n_features
-    return data.with_names(known.names) if keeps_names else data
 
 
 def count_outputs(params: Params, info: MetaInfo) -> int:

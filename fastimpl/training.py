@@ -16,7 +16,7 @@ from fastimpl.callback import (
 from fastimpl.compat import frame_if_possible, keywords_by_position
 from fastimpl.config import config_context
 from fastimpl.folds import CVPack, Folds, split_matrix
-from fastimpl.params import RawParams
+from fastimpl.params import RawParams, parse_params
 from fastimpl.progress import Progress
 
 __all__ = ["CVPack", "cv", "train"]
@@ -104,9 +104,8 @@ def cv(
     require_matrix(dtrain, "dtrain")
     pairs = list(params.items() if hasattr(params, "items") else params)
     settings = dict(pairs)
-    named = [value for name, value in pairs if name == "eval_metric"]
-    if metrics or len(named) > 1:
-        settings["eval_metric"] = metrics or named
+    if named := metrics or parse_params(p for p in pairs if p[0] == "eval_metric").eval_metric:
+        settings["eval_metric"] = named
     packs = [
         CVPack(*(fpreproc(*fold, dict(settings)) if fpreproc else (*fold, settings)))
         for fold in split_matrix(dtrain, nfold, stratified, folds, shuffle, seed)

@@ -16,13 +16,14 @@ _NUMBER = int | float | np.number | np.bool_
 def read_labels(y: Any) -> np.ndarray:
     """(rows,), or (rows, labels) for several yes-or-no labels."""
     y = y.collect() if hasattr(y, "collect") else y
-    y = y.to_numpy() if hasattr(y, "to_numpy") else y
+    y = y.to_numpy() if type(y).__module__.startswith("cudf") else y
     y = y.toarray() if sparse.issparse(y) else np.asarray(to_host(y))
+    y = y.astype(object) if y.dtype.kind == "T" else y
     if y.dtype == object and set(map(type, y.flat)) != {str}:
         kinds = set(map(type, y.flat))
         if not any(all(issubclass(kind, family) for kind in kinds) for family in (_NUMBER, str)):
             names = " and ".join(sorted(kind.__name__ for kind in kinds))
-            raise ValueError(f"Unknown label type: y holds {names}; pass strings or numbers.")
+            raise ValueError(f"Unknown label type: y holds {names}; pass all text or all numbers.")
         y = np.array(y.tolist())
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported as labels; pass strings or whole numbers.")

@@ -164,7 +164,8 @@ class XGBModel(Settings):
         self, start: Booster, zeros: str, ref: Any, data: Any, **fields: Any
     ) -> Any:
         data = features.as_table(data)
-        features.refuse_empty(data)
+        if ref is None:
+            features.refuse_empty(data)
         data, missing = features.read_as_fitted(data, zeros, self.missing)
         fields |= self._matrix_options(missing, start)
         # `approx` bins anew in each round, and earlier trees have thresholds between these cuts.

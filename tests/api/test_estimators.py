@@ -91,6 +91,16 @@ def test_any_labels_are_predicted_back_and_survive_saving(numbers, classes, tmp_
     assert_array_equal(reloaded(model, tmp_path).predict(X), model.predict(X), strict=True)
 
 
+def test_labels_come_in_any_container(numbers):
+    pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
+    X, labels = numbers[0], np.where(numbers[1] > 0, "up", "down")
+    expected = xgb.XGBClassifier(**SMALL).fit(X, labels).predict(X)
+    for wrap in (list, pd.Series, pd.Categorical, pl.Series, pa.array, lambda y: y.astype("T")):
+        assert_array_equal(xgb.XGBClassifier(**SMALL).fit(X, wrap(labels)).predict(X), expected)
+    with pytest.raises(ValueError, match="NoneType and str"):
+        xgb.XGBClassifier().fit(X, [None, *labels.tolist()[1:]])
+
+
 def test_a_resumed_classifier_keeps_its_classes(numbers):
     X, y = numbers
     labels = pd.Series(pd.cut(y, [-99, -1, 1, 99], labels=["low", "mid", "high"]))

@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import json
 import resource
 import signal
@@ -91,11 +92,12 @@ def test_a_full_disk_leaves_the_old_file(model, tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"model\.json"):
+        with pytest.raises(OSError, match=r"model\.json") as caught:
             model.save_model(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
+    assert caught.value.errno == errno.EFBIG
     assert [file.read_text() for file in tmp_path.iterdir()] == ["the old model"]
 
 
