@@ -10,7 +10,7 @@ import generators
 from properties.compare import assert_same_model, assert_same_predictions, assert_same_values
 from properties.divergence import Mismatch, Skip
 from properties.laws import law
-from properties.problem import Problem, Setup
+from properties.problem import CUSTOM_LOSSES, Problem, Setup
 from properties.strategies import CONSTRAINTS, RANKING, SAMPLING, problems, setups
 from properties.targets import Target
 from properties.targets.engine import Engine
@@ -64,6 +64,35 @@ def test_equal_models_of_few_rows(impl: Target, problem: Problem, setup: Setup) 
 def test_equal_deep_trees(impl: Target, problem: Problem, setup: Setup) -> None:
     """The model equals the reference's when trees grow until their leaves hold single rows."""
     assert_equals_reference(impl, problem, setup)
+
+
+@law(
+    examples=2,
+    needs={"exact"},
+    problem=problems(
+        ["reg:squarederror"],
+        "many_bins",
+        params={"max_depth": [10], "min_child_weight": [0], "lambda": [0], "max_bin": [None]},
+        without={"max_leaves", "gamma", "alpha", "max_delta_step", *CONSTRAINTS},
+        hard=False,
+    ),
+    setup=setups(),
+)
+def test_equal_large_trees(impl: Target, problem: Problem, setup: Setup) -> None:
+    """The model equals the reference's when a tree has hundreds of nodes."""
+    assert_equals_reference(impl, replace(problem, rounds=1), setup)
+
+
+@law(
+    examples=15,
+    needs={"exact"},
+    problem=problems(["reg:squarederror"]),
+    loss=st.sampled_from(list(CUSTOM_LOSSES)),
+    setup=setups(),
+)
+def test_equal_custom_models(impl: Target, problem: Problem, loss: str, setup: Setup) -> None:
+    """The model equals the reference's for custom losses, with zero and negative Hessians too."""
+    assert_equals_reference(impl, replace(problem, custom_loss=loss), setup)
 
 
 @law(examples=12, needs={"exact"}, problem=problems(shape="wide"), setup=setups())

@@ -30,9 +30,11 @@ FAULTS = {}
 SMALLEST_NORMAL = np.finfo(np.float32).tiny
 
 
-def fault(stage, owner, name):
+def fault(stage, owner, name, likeliest="equal_models"):
+    """The `likeliest` law is tried first, only to save time."""
+
     def register(broken):
-        FAULTS[broken.__name__] = stage, owner, name, broken
+        FAULTS[broken.__name__] = stage, likeliest, owner, name, broken
 
     return register
 
@@ -102,7 +104,7 @@ def negative_zero_kept_as_a_cut(real, self, block, *rest):
     return cuts
 
 
-@fault("cuts", CpuBackend, "cuts")
+@fault("cuts", CpuBackend, "cuts", "equal_models_of_very_long_data")
 def cuts_from_the_first_65536_rows(real, self, block, weights, *rest):
     if weights is None:
         weights = np.ones(block.shape[0], np.int32)
@@ -132,23 +134,23 @@ def stored_zeros_binned_as_missing(real, self, block, cuts):
     return real(self, block, cuts)
 
 
-@fault("cuts", fastimpl.data.matrix.Binning, "made_from")
+@fault("cuts", fastimpl.data.matrix.Binning, "made_from", "matrix_reuse")
 def stale_index_after_max_bin_changes(real, self, max_bin, *rest):
     return real(self, self.max_bin, *rest)
 
 
 @fault("cuts", Trainer, "_cut_by_hessian")
-def approx_keeps_its_first_cuts(real, self):
+def approx_keeps_its_first_cuts(real, self, **options):
     if not self._trees:
-        real(self)
+        real(self, **options)
 
 
-@fault("cuts", fastimpl.data.quantile.BinnedMatrix, "_search_cuts")
+@fault("cuts", fastimpl.data.quantile.BinnedMatrix, "_search_cuts", "batches")
 def last_batch_dropped_from_the_cuts(real, self, blocks, *rest):
     return real(self, lambda schema: [block.copy() for block in blocks(schema)][:-1], *rest)
 
 
-@fault("cuts", Stream, "blocks")
+@fault("cuts", Stream, "blocks", "batches")
 def batch_buffer_overwritten(real, self, schema):
     for block in real(self, schema):
         yield with_values(block, lambda values: np.roll(values, 1, axis=0))
@@ -171,7 +173,7 @@ def vector_loop_forgets_its_tail(real, self, formula):
     self.grad[:, tail:] = before
 
 
-@fault("gradients", CpuPart, "compute_gradients")
+@fault("gradients", CpuPart, "compute_gradients", "instruction_sets")
 def portable_code_rounds_one_gradient_otherwise(real, self, formula):
     real(self, formula)
     if os.environ.get(ISA_VARIABLE) == "portable":
@@ -184,13 +186,13 @@ def hessians_have_a_floor(real, self, formula):
     np.maximum(self.hess, np.minimum(1e-4, self.hess.max(initial=0)), out=self.hess)
 
 
-@fault("gradients", CpuPart, "set_gradients")
+@fault("gradients", CpuPart, "set_gradients", "equal_custom_models")
 def custom_gradients_weighted_again(real, self, grad, hess):
     weights = 1 if self._weights is None else np.minimum(self._weights, 1)[:, None]
     real(self, grad * weights, hess)
 
 
-@fault("gradients", CpuPart, "set_gradients")
+@fault("gradients", CpuPart, "set_gradients", "equal_custom_models")
 def negative_hessians_clipped(real, self, grad, hess):
     real(self, grad, np.maximum(hess, 0))
 
@@ -217,20 +219,20 @@ def intercept_summed_in_float32(real, self, formula):
 # Histograms
 
 
-@fault("histogram", CpuPart, "start_tree")
+@fault("histogram", CpuPart, "start_tree", "thread_count")
 def last_row_of_a_threads_share_lost(real, self, setup):
     if self._n_threads > 1 and self.n_rows > 4096:
         self.grad[setup.output, self.n_rows // self._n_threads - 1] = 0
     return real(self, setup)
 
 
-@fault("histogram", CpuPart, "start_tree")
+@fault("histogram", CpuPart, "start_tree", "equal_models_of_very_long_data")
 def row_numbers_wrap_at_16_bits(real, self, setup):
     self.grad[:, 65536:] = np.resize(self.grad[:, :65536], self.grad[:, 65536:].shape)
     return real(self, setup)
 
 
-@fault("histogram", CpuBackend, "part")
+@fault("histogram", CpuBackend, "part", "batches")
 def each_page_samples_from_row_zero(real, self, bins, rows):
     return real(self, bins, rows._replace(first_row=0))
 
@@ -240,12 +242,12 @@ def a_forest_shares_one_row_sample(real, self, round, output, member):
     return real(self, round, output, 0)
 
 
-@fault("histogram", Trainer, "_row_key")
+@fault("histogram", Trainer, "_row_key", "resuming")
 def row_sampling_restarts_on_resuming(real, self, round, *rest):
     return real(self, round - vars(self).setdefault("first_round", round), *rest)
 
 
-@fault("histogram", Parts, "histograms")
+@fault("histogram", Parts, "histograms", "batches")
 def last_page_dropped(real, self, node_ids):
     return real(self, node_ids) - self.members[-1].histograms(node_ids)
 
@@ -260,7 +262,7 @@ def sums_pass_through_float32(real, self, node_ids):
     return real(self, node_ids).astype(np.float32).astype(np.int64)
 
 
-@fault("histogram", CpuPart, "histograms")
+@fault("histogram", CpuPart, "histograms", "equal_models_of_wide_data")
 def second_tile_of_columns_skipped(real, self, node_ids):
     histograms, indptr = real(self, node_ids), self._bins.cuts.indptr
     if len(indptr) > 33:
@@ -268,7 +270,7 @@ def second_tile_of_columns_skipped(real, self, node_ids):
     return histograms
 
 
-@fault("histogram", CpuPart, "histograms")
+@fault("histogram", CpuPart, "histograms", "equal_models_with_many_bins")
 def bin_256_wraps_to_bin_0(real, self, node_ids):
     histograms, cuts = real(self, node_ids), self._bins.cuts
     for first in cuts.indptr[:-1][cuts.n_bins > 256]:
@@ -354,7 +356,7 @@ def search_ignores_decreasing_constraints(real, self, setup):
     return real(self, replace(setup, monotone=np.maximum(setup.monotone, 0)))
 
 
-@fault("split", CpuPart, "start_tree")
+@fault("split", CpuPart, "start_tree", "equal_categorical_models")
 def category_limit_off_by_one(real, self, setup):
     limit = np.maximum(setup.rules["max_cat_threshold"] - 1, 1)
     return real(self, with_rule(setup, max_cat_threshold=limit))
@@ -429,7 +431,7 @@ def last_row_keeps_its_margin(real, self, values):
     self.margin[:, -1:] = before
 
 
-@fault("leaf", CpuPart, "add_leaves")
+@fault("leaf", CpuPart, "add_leaves", "equal_large_trees")
 def node_ids_wrap_at_7_bits(real, self, values):
     real(self, np.resize(values[:128], len(values)))
 
@@ -463,7 +465,7 @@ def trees_added_in_reverse(real, self, trees, *rest):
     return real(self, list(trees)[::-1], *rest)
 
 
-@fault("prediction", CpuBackend, "predictor")
+@fault("prediction", CpuBackend, "predictor", "margins_are_sums_of_leaves")
 def trees_past_the_32nd_dropped(real, self, trees, *rest):
     return real(self, list(trees)[:32], *rest)
 
@@ -493,24 +495,25 @@ def row_after_the_last_full_block_skipped(real, self, block, start):
     return margins
 
 
-def inject(name, monkeypatch):
-    stage, owner, attribute, broken = FAULTS[name]
+def inject(monkeypatch, owner, attribute, broken):
     real, make_part = getattr(owner, attribute), CpuBackend.part
-    monkeypatch.setattr(owner, attribute, lambda *arguments: broken(real, *arguments))
+    monkeypatch.setattr(owner, attribute, lambda *given, **named: broken(real, *given, **named))
     if (owner, attribute) == (CpuPart, "histograms"):
         # A lone part searches histograms that never leave its kernels; `Parts` asks for them.
         def part(self, bins, rows):
             return Parts([make_part(self, bins, rows)], [bins.n_rows], bins.cuts, 1)
 
         monkeypatch.setattr(CpuBackend, "part", part)
-    return stage
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_quick_profile_catches_the_fault_and_names_its_stage(name, monkeypatch):
-    stage, profile = inject(name, monkeypatch), replace(PROFILES["quick"], shrink_seconds=0)
-    # Stop at the first failure, and try the likeliest laws first.
-    laws = sorted(all_laws().values(), key=lambda law: not law.name.startswith("equal_"))
+    stage, likeliest, *change = FAULTS[name]
+    inject(monkeypatch, *change)
+    profile = replace(PROFILES["quick"], shrink_seconds=0)
+    laws = sorted(
+        all_laws().values(), key=lambda law: (law.name != likeliest, "equal" not in law.name)
+    )
     results = (Check(law, load_target(), profile).run() for law in laws)
     failure = next((result for result in results if result.outcome == "failed"), None)
     assert failure, "every law held"

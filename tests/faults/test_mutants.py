@@ -16,6 +16,7 @@ LAWS = [
     "every_objective_and_metric_equals_the_reference",
     "equal_ranking_models",
     "equal_categorical_models",
+    "equal_custom_models",
     "equal_models_of_few_rows",
     "equal_deep_trees",
     "equal_models_with_many_bins",
