@@ -22,7 +22,8 @@ class GpuBins:
 
     def __init__(self, launcher: Launcher, block: Block, cuts: Cuts) -> None:
         self.launcher, self.cuts = launcher, cuts
-        self.n_rows, self.n_features = block.shape
+        self.n_rows: int = block.shape[0]
+        self.n_features: int = block.shape[1]
         self.n_cells = len(cuts.values)
         if self.n_features != len(cuts.categorical):
             raise ValueError(

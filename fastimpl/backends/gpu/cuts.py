@@ -12,7 +12,7 @@ from fastimpl.data.cuts import Cuts, bin_limit
 BATCH_VALUES = 2**24  # sorted together, at 16 to 24 bytes each; a longer column goes alone
 _DIGITS = 16
 _ABSENT = 0xFFFFFFFF
-_COLUMN = np.dtype(
+_COLUMN: np.dtype = np.dtype(
     [
         (name, "i8")
         for name in ("n_distinct", "weight", "threshold", "light_weight", "light_bins", "first_cut")
@@ -75,7 +75,7 @@ class _Batch:
         columns = np.zeros(self._n_columns, _COLUMN)
         columns["n_distinct"], columns["weight"] = n_distinct, weight
         columns["first_cut"] = np.cumsum(sizes) - sizes
-        heavy = np.zeros((2, self._n_columns), np.int64)
+        heavy: np.ndarray = np.zeros((2, self._n_columns), np.int64)
         while True:
             columns["light_bins"], columns["light_weight"] = sizes - heavy[0], weight - heavy[1]
             share = columns["light_weight"] // np.maximum(columns["light_bins"], 1)

@@ -7,7 +7,7 @@ from fastimpl.backends.gpu.launcher import Launcher
 from fastimpl.backends.gpu.source import SHARED_CELLS
 from fastimpl.tree.records import NODE
 
-JOB = np.dtype([("node", NODE), ("slot", "i4"), ("subtracts", "i4")])
+JOB: np.dtype = np.dtype([("node", NODE), ("slot", "i4"), ("subtracts", "i4")])
 POOL_BYTES = 2**30  # or an eighth of the device's memory, if that is less
 _WIDEST_SPAN = 32  # words: a warp's read of one row
 _FEWEST_ROWS = 1024  # in a slice
@@ -70,7 +70,7 @@ class HistogramPool:
         slots = np.full(len(nodes), -1)
         slots[::2] = [self._kept.pop(parent, -1) for parent in nodes["parent"][::2].tolist()]
         jobs["subtracts"][1::2] = slots[:-1:2] >= 0
-        slots[slots < 0] = self._take(np.count_nonzero(slots < 0))
+        slots[slots < 0] = self._take(int(np.count_nonzero(slots < 0)))
         jobs["slot"] = slots
         return jobs
 

@@ -170,7 +170,7 @@ class GpuPart(GpuScores):
         )
         raw = launcher.download(results, np.uint8, record_bytes + level_bytes)
         records = raw[:record_bytes].view(SPLIT)
-        chosen = raw[record_bytes:].view(np.int32).reshape(n_jobs, max_levels)
+        chosen: np.ndarray = raw[record_bytes:].view(np.int32).reshape(n_jobs, max_levels)
         if max_levels:
             listed = _listed(records, chosen)
             chosen = np.sort(np.where(listed, chosen, bins.n_cells), axis=1) * listed

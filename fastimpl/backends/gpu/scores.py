@@ -71,12 +71,12 @@ class GpuScores:
         launcher, n_terms = self._launcher, losses.term_count(formula.kind, self._shape[0])
         gradients = self._gradients if formula.kind in _GRADIENT_TERMS else (None, None)
         predictions = launcher.empty(self._nbytes) if formula.kind >> 8 else None
-        limbs = np.zeros((n_terms, exact_sum.LIMBS), np.int64)
-        totals = launcher.upload(limbs)
+        shape = n_terms, exact_sum.LIMBS
+        totals = launcher.upload(np.zeros(shape, np.int64))
         arguments = *self._rows(self._weights is not None, gradients), *self._checked(formula)
         groups = self._slices(n_terms) * n_terms
         launcher.run("sum_terms", groups, *arguments, n_terms, predictions, totals)
-        return [*map(exact_sum.value, launcher.download(totals, np.int64, limbs.shape))]
+        return [*map(exact_sum.value, launcher.download(totals, np.int64, shape))]
 
     def _slices(self, n_jobs: int) -> int:
         """Into how many slices to cut the rows, for that many jobs at once to fill the device."""

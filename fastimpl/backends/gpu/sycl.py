@@ -124,7 +124,7 @@ class SyclLauncher(Launcher):
         # SYCL frees memory at once, even under a running kernel, so queued work holds on to it.
         self._in_use: list[Any] = []
         owner = os.getpid()
-        atexit.register(lambda: os.getpid() == owner and self.wait())
+        atexit.register(lambda: self.wait() if os.getpid() == owner else None)
 
     def _allocate(self, nbytes: int) -> Buffer | None:
         for _ in range(2):
