@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def array_module(array: Any) -> Any:
     return importlib.import_module("cupy") if on_device(array) else np
 
 
-def to_host(block: Block) -> Block:
+def to_host(block: Block) -> Any:
     return array_module(block).asnumpy(block) if on_device(block) else block
 
 
@@ -105,7 +105,7 @@ def join_rows(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     if not any(isinstance(block, SparseBlock) for block in blocks):
-        return np.concatenate(blocks)
+        return np.concatenate(cast(Sequence[np.ndarray], blocks))
     parts = [to_sparse(block) for block in blocks]
     lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
     return SparseBlock(

@@ -163,7 +163,8 @@ def _are_own_codes(levels: tuple[Level, ...]) -> bool:
 def _distinct_in_float32(levels: tuple[Level, ...]) -> bool:
     """Past MAX_CODE, an unseen whole number could round to a known one."""
     values = np.array(levels, np.float64)
-    return np.abs(values).max() <= MAX_CODE and len(set(values.astype(np.float32))) == len(levels)
+    exact = float(np.abs(values).max()) <= MAX_CODE
+    return exact and len(set(values.astype(np.float32))) == len(levels)
 
 
 def _not_codes(values: Any, largest: int) -> Any:

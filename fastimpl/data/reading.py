@@ -41,9 +41,9 @@ def read_block(
         if values is not None and values.shape[1:] == (schema.n_features,):
             flags = values.flags
             if missing != missing and flags.c_contiguous and flags.aligned:
-                if values.dtype is FLOAT64:
+                if values.dtype == FLOAT64:
                     values = narrow(values, np.empty(values.shape, FLOAT32))
-                if values.dtype is FLOAT32 and not has_infinity(values):
+                if values.dtype == FLOAT32 and not has_infinity(values):
                     return values
             data = values
     block, source = _read(data, missing_marker(missing), copy=False, blurred=None)
