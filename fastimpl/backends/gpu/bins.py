@@ -93,7 +93,7 @@ class GpuBins:
             )
         shape = self.n_rows, self.row_words * 32 // self.bits
         bins = download(self._words, f"uint{self.bits}", shape)
-        block = np.empty((self.n_rows, self.n_features), np.float32, order="F")
+        block: np.ndarray = np.empty((self.n_rows, self.n_features), np.float32, order="F")
         for feature in range(self.n_features):
             values = cuts.values[cuts.indptr[feature] : cuts.indptr[feature + 1]]
             values = np.append(values, np.float32(np.nan))  # where all ones, clipped, leads

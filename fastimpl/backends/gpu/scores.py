@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.base import Formula, RowData
+from fastimpl.backends.cpu.scores import GRADIENT_TERMS, check_formula
 from fastimpl.backends.gpu.launcher import Buffer, Launcher
 from fastimpl.formulas import exact_sum, losses
-
-_GRADIENT_TERMS = losses.TERMS["grad"], losses.TERMS["hess"]
 
 
 class GpuScores:
@@ -69,7 +68,7 @@ class GpuScores:
 
     def totals(self, formula: Formula) -> list[Fraction | float]:
         launcher, n_terms = self._launcher, losses.term_count(formula.kind, self._shape[0])
-        gradients = self._gradients if formula.kind in _GRADIENT_TERMS else (None, None)
+        gradients = self._gradients if formula.kind in GRADIENT_TERMS else (None, None)
         predictions = launcher.empty(self._nbytes) if formula.kind >> 8 else None
         shape = n_terms, exact_sum.LIMBS
         totals = launcher.upload(np.zeros(shape, np.int64))
@@ -89,15 +88,7 @@ class GpuScores:
         return self._margin, *per_row, *gradients, *self._shape
 
     def _checked(self, formula: Formula) -> tuple[int, Buffer]:
-        n_outputs, n_rows = self._shape
-        if n_rows and self._label_shape not in ((n_rows, 1), (n_rows, n_outputs)):
-            found = "missing" if self._label_shape is None else f"of shape {self._label_shape}"
-            raise ValueError(f"label is {found}; pass {n_rows} rows for {n_outputs} output(s).")
-        if len(formula.arguments) != 2 * n_outputs:
-            raise ValueError(
-                f"The objective has {len(formula.arguments) // 2} output(s) but the model has "
-                f"{n_outputs}; check num_class and the shape of label."
-            )
+        check_formula(formula, self.n_rows, self._shape[0], self._label_shape)
         return formula.kind, self._launcher.upload(formula.arguments)
 
     def _upload(self, array: Any) -> Buffer:
