@@ -215,7 +215,8 @@ class PseudoHuber(Objective):
     default_metric = "mphe"
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
-        return rounded_corner(m - y, self.params.get("huber_slope", 1.0))
+        grad, c = rounded_corner(m - y, self.params.get("huber_slope", 1.0))
+        return grad, c * np.maximum(c * c, 0.5)  # the true c^3, kept from vanishing
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
         return np.array([quantile(y, data.weights, 0.5) for y in data.y.T])

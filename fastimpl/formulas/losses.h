@@ -182,11 +182,11 @@ LS_LOSS(squared_log) {
     return ls_slope(error / shifted, ls_at_least((1.0 - error) / (shifted * shifted), 1e-6));
 }
 
-/* a = the slope. The Hessian is that of the parabola that touches the loss from above: the true
- * one vanishes far from the label, where Newton's steps then diverge. */
+/* a = the slope. The true Hessian vanishes far from the label, where Newton's steps diverge. Half
+ * that of the parabola that touches the loss from above is the least that cannot raise the loss. */
 LS_LOSS(huber) {
-    double r = m - y, curvature = a / sqrt(a * a + r * r);
-    return ls_slope(r * curvature, curvature);
+    double r = m - y, c = a / sqrt(a * a + r * r);
+    return ls_slope(r * c, c * ls_at_least(c * c, 0.5));
 }
 
 LS_LOSS(hinge) {

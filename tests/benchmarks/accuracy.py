@@ -115,6 +115,7 @@ ROWS = [
     ("reg:absoluteerror", "diamonds: price, one outlier", "mae", {}),
     ("reg:pseudohubererror", "diamonds: carat", "mphe", {}),
     ("reg:pseudohubererror", "flights: share of an hour late", "mphe", {}),
+    ("reg:pseudohubererror", "diamonds: depth less 62", "mphe", {}),
     ("reg:squaredlogerror", "diamonds: carat", "rmsle", {}),
     ("reg:quantileerror", "diamonds: price", "pinball", {"quantile_alpha": LEVELS.tolist()}),
     ("reg:expectileerror", "diamonds: carat", "expectile", {"expectile_alpha": LEVELS.tolist()}),
@@ -136,10 +137,9 @@ ROWS = [
     ("rank:pairwise", "generated grades", "1 - ndcg@10", {}),
     ("rank:map", "generated relevance", "1 - ndcg@10", {}),
 ]
-# The two libraries take different steps on these, and XGBoost's divergence would swamp the mean.
+# XGBoost diverges here, which would swamp the mean in our favour.
 APART = [
     ("reg:pseudohubererror", "diamonds: price", "mphe", {}),
-    ("reg:pseudohubererror", "diamonds: depth less 62", "mphe", {}),
 ]
 
 
