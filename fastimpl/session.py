@@ -14,7 +14,7 @@ from fastimpl.errors import XGBoostError
 from fastimpl.model import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params
-from fastimpl.params.table import TREES
+from fastimpl.params.table import MAX_OUTPUTS, TREES
 from fastimpl.prediction import Scorer, warn_of_foreign_bins
 from fastimpl.tree.packing import MAX_DEPTH, check_depth
 
@@ -94,7 +94,10 @@ class Session:
 
 def count_outputs(params: Params, info: MetaInfo) -> int:
     """The outputs of a new model. Custom objectives ask for several with either parameter."""
-    return params.num_class or params.num_target or make_objective(params).n_outputs(info)
+    count = params.num_class or params.num_target or make_objective(params).n_outputs(info)
+    if count > MAX_OUTPUTS:
+        raise XGBoostError(f"{count:,} outputs are past the limit of {MAX_OUTPUTS:,}; use fewer.")
+    return count
 
 
 def host_scores(margins: np.ndarray, info: MetaInfo, params: Params) -> Scores:

@@ -1,6 +1,8 @@
 import copy
 import itertools
+import multiprocessing
 import pickle
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -152,6 +154,27 @@ def test_threads_may_train_save_and_predict_on_one_booster(numbers, dtrain):
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda call: call().tobytes(), calls * 20)) <= stages
     assert model.save_raw() == whole.save_raw()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_trains_gets_the_finished_rounds(dtrain, booster):
+    expected, inside, forked = booster.predict(dtrain), threading.Event(), threading.Event()
+
+    def slow(margins, _):
+        inside.set()
+        forked.wait()
+        return margins, np.ones_like(margins)
+
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(booster.predict(dtrain), expected), daemon=True
+    )
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(booster.update, dtrain, 6, slow)
+        assert inside.wait(30)
+        child.start()
+        forked.set()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

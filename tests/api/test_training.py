@@ -253,6 +253,8 @@ def test_bad_arguments_are_refused(numbers, dtrain):
         xgb.train({}, dtrain, -1)
     with pytest.raises(ValueError, match="label"):
         xgb.train({}, xgb.DMatrix(numbers[0]))
+    with pytest.raises(ValueError, match="65,537 outputs"):
+        xgb.train({}, xgb.DMatrix(np.ones((2, 1)), np.ones((2, 65_537))))
     with pytest.raises(ValueError, match="nfold=1"):
         xgb.cv({}, dtrain, nfold=1)
     with pytest.raises(ValueError, match="QuantileDMatrix"):
