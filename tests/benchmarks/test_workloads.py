@@ -81,7 +81,7 @@ def test_speed(benchmark, record_property, pytestconfig, workload):
         "conditions": conditions,
         "figures": (earlier["figures"] if reuse else {}) | figures,
     }
-    if "XGBoost" in figures and not workload.has_loss:
+    if figures.get("XGBoost", {}).get("value") is not None and not workload.has_loss:
         expected = pytest.approx(figures["XGBoost"]["value"], rel=SUMMATION_ORDER)
         assert figures["Lockstep"]["value"] == expected, "the contenders did not do the same job"
     file.write_text(json.dumps(results | {key: result}, indent=1))
