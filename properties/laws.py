@@ -45,7 +45,7 @@ class Profile:
     timeout: float  # seconds after which one example counts as hanging
 
 
-PROFILES = {"quick": Profile(1, 2, 60), "thorough": Profile(100, 60, 300)}
+PROFILES = {"quick": Profile(1, 2, 60), "thorough": Profile(130, 60, 300)}
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,7 @@ class Check:
     seed: int = 0
     problem: Problem | None = None  # the user's own, in place of drawn ones
     announce: Callable[[dict[str, Any]], None] = lambda case: None  # called before each example
+    announce_failure: Callable[[Result], None] = lambda result: None  # before it is located
 
     def run(self) -> Result:
         self.result = Result(self.law.name, self.law.statement, self.impl.device)
@@ -200,9 +201,10 @@ class Check:
             result.outcome, result.reason = "failed", f"{kind}{error}".strip() or "it does not hold"
             if isinstance(error, Mismatch):
                 result.divergence, result.difference = error.divergence, error.size
-            result.divergence = _locate(self.impl, attempts) or result.divergence
             script = replay_script(self.law.function, self.impl.name, self.impl.device, case)
             result.record_case(case, script)
+            self.announce_failure(result)
+            result.divergence = _locate(self.impl, attempts) or result.divergence
         elif self.law.trains and not result.examples_with_trees:
             result.outcome = "failed" if self.problem is None else "skipped"
             result.reason = "no example grew a tree with a split, so nothing was checked"

@@ -61,21 +61,27 @@ class Worker:
 
     def check(self, law: Law, device: str) -> Result:
         timeout, case, examples = self.plan.settings().timeout, None, 0
+        failure: Result | None = None  # which stands even if locating it hangs or crashes
         try:
             if self.process is None:
                 self._start()
             self.pipe.send((law.name, device))
             while self.pipe.poll(timeout if examples else max(timeout, _STARTUP_SECONDS)):
-                message = self.pipe.recv()
-                if isinstance(message, Result):
+                kind, message = self.pipe.recv()
+                if kind == "result":
                     return message
-                case, examples = message, examples + 1
+                if kind == "failure":
+                    failure = message
+                else:
+                    case, examples = message, examples + 1
             reason = f"the target hung: an example took over {timeout:g} s"
             self.stop()
         except (EOFError, OSError):
             code = self.stop(patience=5)  # it is on its way out, with a status to tell
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             reason = f"the target crashed: {how}"
+        if failure:
+            return failure
         result = Result(law.name, law.statement, device, "failed", reason, examples)
         if case is not None:
             drawn = pickle.loads(case)
@@ -121,7 +127,10 @@ def serve(descriptor: int) -> None:
     plan: Plan = pipe.recv()
 
     def announce(case: dict[str, Any]) -> None:
-        pipe.send(pickle.dumps(case))
+        pipe.send(("case", pickle.dumps(case)))
+
+    def announce_failure(result: Result) -> None:
+        pipe.send(("failure", result))
 
     with contextlib.suppress(EOFError):
         while True:
@@ -129,13 +138,19 @@ def serve(descriptor: int) -> None:
             try:
                 impl = load_target(plan.target, device)
                 result = Check(
-                    laws[name], impl, plan.settings(), plan.seed, plan.problem, announce
+                    laws[name],
+                    impl,
+                    plan.settings(),
+                    plan.seed,
+                    plan.problem,
+                    announce,
+                    announce_failure,
                 ).run()
             except Exception:
                 result = Result(
                     name, laws[name].statement, device, "failed", traceback.format_exc()
                 )
-            pipe.send(result)
+            pipe.send(("result", result))
 
 
 def run(

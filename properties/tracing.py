@@ -196,13 +196,14 @@ def _in_node(spy: _Spy, facts: dict, n_bins: np.ndarray) -> Divergence | None:
         for at, (key, name) in enumerate(zip(("grad", "hess"), _SUMS, strict=True))
     ]
     usable = np.ones(len(n_bins), bool) if spy.setup.features is None else spy.setup.features
-    for feature in np.flatnonzero(usable).tolist():
-        cells = histogram[spy.cuts.indptr[feature] : spy.cuts.indptr[feature + 1]]
-        for at, name in enumerate(_SUMS):
-            pair = cells[:, at], facts["histogram"][feature, : n_bins[feature], at]
-            checks.append(
-                _in_values("histogram", f"the {name} of bin {{}}", *pair, feature=feature, **where)
-            )
+    exists = np.arange(facts["histogram"].shape[1]) < n_bins[:, None]
+    (features, places), cells = np.nonzero(exists), facts["histogram"][exists]
+    for cell, at in np.argwhere((histogram != cells) & (usable[features, None] > 0))[:1].tolist():
+        what, pair = (
+            f"the {_SUMS[at]} of bin {places[cell]}",
+            (histogram[cell, at], cells[cell, at]),
+        )
+        checks.append(_in_values("histogram", what, *pair, feature=int(features[cell]), **where))
     if divergence := next(filter(None, checks), None):
         return divergence
 
