@@ -26,7 +26,7 @@ def _explain(
     result = np.zeros((block.shape[0], n_outputs) + (n_features + 1,) * order, np.float32)
     means = kernels.node_means(forest)
     bias = start + np.bincount(forest.outputs, means[forest.roots[:-1]], n_outputs)
-    result[(..., *[-1] * order)] = bias
+    (result if order == 1 else result[..., -1])[..., -1] = bias
 
     splits = forest.nodes["left"] > 0
     slots = np.zeros(len(splits), np.int32)
