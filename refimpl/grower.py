@@ -88,11 +88,11 @@ class Grower:
         if 0 < self.params["max_depth"] <= len(leaf.turns):
             return
         bins = self.data.bins[leaf.rows]
-        histogram = build_histogram(bins, gradients, self.data.n_bins.max(initial=1))
+        histogram = build_histogram(bins, gradients, int(self.data.n_bins.max(initial=1)))
         split = self.splitter.best_split(histogram, total, leaf.bounds, self._features(leaf))
         self.observe("node", leaf=leaf, total=total, histogram=histogram, split=split)
         if split:
-            gain = split.score - self.scorer.score(total, weight)
+            gain = float(split.score - self.scorer.score(total, weight))
             if gain >= self.params["gamma"] and gain > NOISE * abs(split.score):
                 self.candidates.append(Candidate(leaf, split, gain))
 
