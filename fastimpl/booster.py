@@ -234,7 +234,9 @@ class Booster(BestRound, Inspection):
                     value = metrics.evaluate(name, objective, scores, matrix.info)
                     results.append((label, name, value))
             self._session = session
-        for matrix, label in evals if feval else ():
+        if feval is None:
+            return results
+        for matrix, label in evals:
             custom = feval(self.predict(matrix, output_margin=output_margin), matrix)
             pairs = custom if isinstance(custom, list) else [custom]
             results += [(label, name, float(value)) for name, value in pairs]

@@ -31,8 +31,9 @@ def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any])
             if mode is not None:
                 os.chmod(draft, stat.S_IMODE(mode))
             file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
+            if mode is not None:  # after a power cut, the rename must not outlive the content
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, target)
     finally:
         with suppress(FileNotFoundError):

@@ -94,7 +94,8 @@ def arrow_column(chunked: Any, label: str) -> Column:
 
 def _dictionary_codes(chunked: Any) -> tuple[np.ndarray, list[Any], bool]:
     """Codes into the chunks' dictionaries laid end to end, and whether those are all the same."""
-    codes, levels = [np.empty(0, np.int64)], []
+    codes = [np.empty(0, np.int64)]
+    levels: list[Any] = []
     previous, start = None, 0
     for chunk in chunked.chunks:
         if previous is None or not chunk.dictionary.equals(previous):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastimpl.data import tallies
+from fastimpl.data import tallies  # type: ignore[attr-defined]
 from fastimpl.data.block import MAX_CODE, Block, to_host
 from fastimpl.data.cuts import Cuts, bin_limit, levels_in_order
 from fastimpl.data.schema import Schema
@@ -69,7 +69,7 @@ def summarise(
     for block, weights in parts:
         tallies.tally(request, to_host(block), weights, buckets, n_threads)
         weight += block.shape[0] if weights is None else int(weights.sum(dtype=np.int64))
-        n_rows += block.shape[0] if weights is None else np.count_nonzero(weights)
+        n_rows += block.shape[0] if weights is None else int(np.count_nonzero(weights))
     return Summary(buckets, weight, int(n_rows))
 
 

@@ -62,11 +62,8 @@ def _record(head: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Iterator[
     listed = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     text = json.dumps({**head, "arrays": listed}).encode()
     crc = 0
-    for piece in (
-        _LENGTH.pack(len(text)),
-        text,
-        *(array.ravel().data for array in arrays.values()),
-    ):
+    buffers: list[Any] = [array.ravel().data for array in arrays.values()]
+    for piece in (_LENGTH.pack(len(text)), text, *buffers):
         yield piece
         crc = zlib.crc32(piece, crc)
     yield _CRC.pack(crc)

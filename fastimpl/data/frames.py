@@ -84,8 +84,12 @@ ADAPTERS: dict[tuple[str, str], Callable[[Any], Frame]] = {
 }
 
 
+def frame_adapter(data: Any) -> Callable[[Any], Frame] | None:
+    return _adapter_of(data.__class__)
+
+
 @cache
-def frame_adapter(container: type) -> Callable[[Any], Frame] | None:
+def _adapter_of(container: type) -> Callable[[Any], Frame] | None:
     """What opens this type, if it is a frame. Others' frames come by Arrow's stream protocol."""
     for base in container.__mro__:
         if adapter := ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):

@@ -19,7 +19,7 @@ FIELDS = (*ARGUMENTS, "group_ptr")
 
 def host_numbers(data: Any, field: str) -> np.ndarray:
     """Any container of numbers as a NumPy array, which may share its memory."""
-    if adapter := frame_adapter(type(data)):
+    if adapter := frame_adapter(data):
         data = frame_values(adapter(data), field)
     elif hasattr(data, "toarray"):
         data = data.toarray()

@@ -71,7 +71,8 @@ class Stream:
 
     def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
         """What all the batches add up to. `keep` collects copies of them."""
-        schema, infos, n_rows = None, [], 0
+        schema, n_rows = None, 0
+        infos: list[MetaInfo] = []
         for batch in self._batches(first=True, copy=keep is not None):
             block = batch.block
             try:

@@ -121,7 +121,7 @@ class DMatrix(Accessors):
         contents.info.update(**fields)
         return contents
 
-    def _backend(self, block: Block = None) -> Backend:
+    def _backend(self, block: Any = None) -> Backend:
         """The back end that is nearest to the block."""
         device = f"cuda:{block.device.id}" if on_device(block) else "cpu"
         return get_backend(device, self._threads())

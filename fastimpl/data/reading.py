@@ -54,7 +54,7 @@ def read_block(
 
 def _few_numeric_rows(data: Any, schema: Schema) -> np.ndarray | None:
     """The values of a short pandas frame of numbers, whose columns are in the schema's order."""
-    if frame_adapter(type(data)) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
+    if frame_adapter(data) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
         values = data.to_numpy()
         if values.dtype.kind in NUMERIC_KINDS and schema.names in (None, pandas_names(data)):
             return values
@@ -90,7 +90,7 @@ def read_features(
 def _read(
     data: Any, missing: float, copy: bool, blurred: list[int] | None, names: Any = None
 ) -> tuple[Block, Schema]:
-    if adapter := frame_adapter(type(data)):
+    if adapter := frame_adapter(data):
         frame = adapter(data)
         block, schema = read_frame(frame, missing, copy, blurred)
         names = frame.names if names is None else names

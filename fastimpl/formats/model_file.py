@@ -12,7 +12,7 @@ import numpy as np
 from fastimpl.data.schema import Schema
 from fastimpl.errors import FileError, XGBoostError, warn
 from fastimpl.files import PathLike, write_atomically
-from fastimpl.formats import configuration, ubjson
+from fastimpl.formats import configuration, ubjson  # type: ignore[attr-defined]
 from fastimpl.formats.levels import is_storable, read_levels, write_levels
 from fastimpl.model import Model, initial_score
 from fastimpl.objectives import make_objective

@@ -24,8 +24,8 @@ class _Forest(XGBModel):
             "with `n_estimators=1` on the boosting estimator instead.",
             FutureWarning,
         )
-        sampling = {"subsample": subsample, "colsample_bynode": colsample_bynode}
-        super().__init__(learning_rate=learning_rate, reg_lambda=reg_lambda, **sampling, **kwargs)
+        kwargs |= {"subsample": subsample, "colsample_bynode": colsample_bynode}
+        super().__init__(learning_rate=learning_rate, reg_lambda=reg_lambda, **kwargs)
 
     def get_xgb_params(self) -> dict[str, Any]:
         return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}

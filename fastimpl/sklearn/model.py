@@ -42,6 +42,7 @@ class XGBModel(Settings):
     - `importance_type`, for `feature_importances_`: "gain" by default.
     """
 
+    missing: Any
     _score_custom = staticmethod(custom.score_rows)
 
     def __sklearn_tags__(self) -> Any:
@@ -141,8 +142,9 @@ class XGBModel(Settings):
     def _reading_notes(self, zeros: str | None) -> dict[str, Any]:
         """Nothing in the usual case, so that the model has the bytes that `train` would give."""
         notes: dict[str, Any] = {"zeros": zeros} if zeros == features.MISSING else {}
-        is_nan = self.missing is None or self.missing != self.missing
-        return notes if is_nan else notes | {"missing": float(self.missing)}
+        if self.missing is None or self.missing != self.missing:
+            return notes
+        return notes | {"missing": float(self.missing)}
 
     def _matrices(
         self, sets: list[dict[str, Any]], start: Booster, zeros: str, feature_weights: Any
@@ -183,7 +185,7 @@ class XGBModel(Settings):
 
     def _adopt(self, booster: Booster, zeros: str | None, history: dict[str, Any]) -> None:
         self._Booster, self._zeros = booster, zeros
-        vars(self).pop("evals_result_", None)
+        self.__dict__.pop("evals_result_", None)
         if history:
             self.evals_result_ = history
 

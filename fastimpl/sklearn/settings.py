@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -77,7 +77,7 @@ class Settings(BaseEstimator):
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
-        return _parameter_names(cls)
+        return _parameter_names(cast(type, cls))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The named parameters, and any others that were passed."""

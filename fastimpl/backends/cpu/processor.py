@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fastimpl.backends.cpu import threads
+from fastimpl.backends.cpu.threads import instruction_set_level, openmp_default
 
 ISA_VARIABLE = "LOCKSTEP_ISA"
 MAX_THREADS = 256
@@ -16,7 +16,7 @@ MAX_THREADS = 256
 @cache
 def instruction_sets() -> tuple[str, ...]:
     """Those that run here, the fastest last."""
-    return ("portable", "avx2", "avx512")[: threads.instruction_set_level() + 1]
+    return ("portable", "avx2", "avx512")[: instruction_set_level() + 1]
 
 
 def instruction_set() -> str:
@@ -43,7 +43,7 @@ def thread_count(nthread: int) -> int:
     """`nthread` if positive; else what CPU affinity, OpenMP's limit and the CPU quota allow."""
     if nthread > 0:
         return min(nthread, MAX_THREADS)
-    return min(threads.openmp_default(), cpu_quota(Path("/sys/fs/cgroup")))
+    return min(openmp_default(), cpu_quota(Path("/sys/fs/cgroup")))
 
 
 @cache
