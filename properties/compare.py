@@ -92,14 +92,14 @@ def history_difference(found: dict[str, list], expected: dict[str, list]) -> Div
 def first_difference(found: Model, expected: Model, *, tolerance: float = 0) -> Divergence | None:
     """The first tree and node at which two models differ. With a tolerance, ids do not count."""
     if _differ(found.base_score, expected.base_score, tolerance):
-        scores = (" ".join(map(str, model.base_score)) for model in (found, expected))
-        return Divergence("gradients", "the intercept", *scores)
+        ours, theirs = (" ".join(map(str, model.base_score)) for model in (found, expected))
+        return Divergence("gradients", "the intercept", ours, theirs)
     for at, (a, b) in enumerate(zip(found.trees, expected.trees, strict=False)):
         if divergence := tree_difference(a, b, at, tolerance):
             return divergence
     if len(found.trees) != len(expected.trees):
         return Divergence(
-            "split", "the tree count", *(str(len(m.trees)) for m in (found, expected))
+            "split", "the tree count", str(len(found.trees)), str(len(expected.trees))
         )
     return None
 

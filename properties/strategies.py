@@ -34,8 +34,16 @@ SHAPES = {
     "deep": Shape(
         [20, 60, 130, 300],
         range(1, 5),
-        {"max_depth": [0, 0, 14], "min_child_weight": [0], "lambda": [0, 0, 0.01], **_FEW_TREES}
-        | {"max_leaves": [None, None, 150], "gamma": [None], "alpha": [None], "max_bin": [None]},
+        {
+            "max_depth": [0, 0, 14],
+            "min_child_weight": [0],
+            "lambda": [0, 0, 0.01],
+            **_FEW_TREES,
+            "max_leaves": [None, None, 150],
+            "gamma": [None],
+            "alpha": [None],
+            "max_bin": [None],
+        },
     ),
     "wide": Shape([40, 300, 700], [33, 64, 65, 100], {"max_depth": [2, 3, 4], **_FEW_TREES}),
     "sparse": Shape(
@@ -127,12 +135,14 @@ OBJECTIVES = {
     "count:poisson": Objective("count", ("poisson-nloglik", "rmse")),
     "reg:gamma": Objective("positive", ("gamma-nloglik", "gamma-deviance")),
     "reg:tweedie": Objective(
-        "count", ("tweedie-nloglik@1.2",), {"tweedie_variance_power": [None, 1.2]}
+        "count",
+        ("tweedie-nloglik@1.2", "tweedie-nloglik@1"),
+        {"tweedie_variance_power": [None, 1.2]},
     ),
     "rank:ndcg": Objective(
         "grade", ("ndcg", "ndcg@3", "ndcg@2-"), {**_PAIRS, "ndcg_exp_gain": [None, False]}
     ),
-    "rank:map": Objective("binary", ("map", "map@3", "pre@2"), _PAIRS),
+    "rank:map": Objective("binary", ("map", "map@3", "pre@2", "pre", "aucpr"), _PAIRS),
     "rank:pairwise": Objective("grade", ("ndcg", "auc"), _PAIRS),
 }
 RANKING = tuple(name for name in OBJECTIVES if name.startswith("rank:"))
@@ -259,7 +269,7 @@ def _rows(
     name, n_rows = params["objective"], len(X)
     domain, fields = OBJECTIVES[name].domain, dict[str, Any]()
     n_targets = 2 if hard and name == "reg:squarederror" and sometimes("targets", 6) else 1
-    signal = np.column_stack([tables.make_signal(rng, X) for _ in range(n_targets)])
+    signal: Any = np.column_stack([tables.make_signal(rng, X) for _ in range(n_targets)])
     if hard:
         signal = _pick(draw, [np.asarray] * 4 + [np.round, np.sign])(signal)
     if hard and domain == "real":
@@ -285,7 +295,7 @@ def _rows(
         margins = rng.normal(0, _pick(draw, [0.5, 12] if hard else [0.5]), (n_rows, n_outputs))
         fields["base_margin"] = (margins if n_outputs > 1 else margins[:, 0]).astype(np.float32)
     if sometimes("feature_weights", 3):
-        weights = rng.choice([0, 0.1, 1, 5], X.shape[1])
+        weights = np.array(rng.choice([0, 0.1, 1, 5], X.shape[1]))
         weights[rng.integers(X.shape[1])] = 1
         fields["feature_weights"] = weights.astype(np.float32)
     if name == "reg:squarederror" and sometimes("custom_loss", 5):

@@ -2,6 +2,7 @@
 
 import json
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def fixed_problems() -> dict[str, Problem]:
     y = 3 * X[:, 0] * X[:, 1] + (X[:, 2] > 0.7) + X[:, 5]
     X[:, 2] = np.floor(X[:, 2] * 12)
     X[X[:, 5] < 0.2, 0] = np.nan
-    mixed = {"X": X, "rounds": 4, "feature_types": list("qqcqqq")}
+    mixed: dict[str, Any] = {"X": X, "rounds": 4, "feature_types": list("qqcqqq")}
     sampled = {"subsample": 0.8, "colsample_bynode": 0.7, "seed": 7}
     leafwise = {"grow_policy": "lossguide", "max_leaves": 12, "monotone_constraints": (1, 1)}
     digits = {"objective": "multi:softprob", "num_class": 10, "max_depth": 3}

@@ -34,7 +34,7 @@ DATA_SETS: dict[str, tuple[Callable[[], Any], dict[str, Any]]] = {
     "empty": (lambda: (np.empty((0, 100)), np.empty(0)), _SQUARED),
 }
 
-_tree_parameters = st.fixed_dictionaries(
+_any_parameters: st.SearchStrategy[Any] = st.fixed_dictionaries(
     {
         "max_depth": st.integers(0, 11),
         "max_leaves": st.integers(0, 256),
@@ -46,7 +46,10 @@ _tree_parameters = st.fixed_dictionaries(
         "seed": st.integers(0, 10),
         "single_precision_histogram": st.booleans(),
     }
-).filter(lambda p: p["max_depth"] > 0 or (p["grow_policy"] == "lossguide" and p["max_leaves"] > 0))
+)
+_tree_parameters = _any_parameters.filter(
+    lambda p: p["max_depth"] > 0 or (p["grow_policy"] == "lossguide" and p["max_leaves"] > 0)
+)
 
 
 def make_problem(

@@ -74,7 +74,7 @@ class Engine(XGBoostApi):
         with tracing.engine_trace() as trace, suppress(Exception):  # it may fail after diverging
             found = self.build(problem, setup)
         return tracing.in_trees(trace, wanted, expected) or (
-            found and tracing.in_results(found, expected)
+            tracing.in_results(found, expected) if found else None
         )
 
 

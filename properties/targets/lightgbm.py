@@ -64,7 +64,8 @@ class LightGBM(Target):
         if groups := params["interaction_constraints"]:
             params["interaction_constraints"] = json.loads(groups)
         params |= _FIXED | {"num_threads": setup.threads}
-        booster, losses = None, []
+        booster: Any = None
+        losses: list[float] = []
         for rounds in filter(None, (setup.resume_after, problem.rounds - setup.resume_after)):
             start = booster and lightgbm.Booster(model_str=booster.model_to_string())
             data = lightgbm.Dataset(
@@ -76,7 +77,6 @@ class LightGBM(Target):
                 params, data, rounds, [data], ["train"], init_model=start, callbacks=callbacks
             )
             losses += result["train"][params["metric"]]
-        assert booster is not None
         dump = booster.dump_model()
         outputs = dump["num_tree_per_iteration"]
         trees = [_tree(t["tree_structure"], t["tree_index"] % outputs) for t in dump["tree_info"]]
@@ -91,7 +91,7 @@ class LightGBM(Target):
 
 
 def _tree(root: dict[str, Any], output: int) -> Tree:
-    queue, rows = [root], []
+    queue, rows = [root], list[tuple]()
     for node in queue:  # breadth first: the list grows as it is read
         if "left_child" not in node:
             rows.append((-1, -1, 0, 0, 0, node["leaf_value"], 0, 0, node.get("leaf_weight", 0)))

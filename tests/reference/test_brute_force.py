@@ -181,3 +181,13 @@ def test_bad_input_is_refused(params, X, y, text):
 def test_gradients_that_are_not_numbers_are_refused():
     with pytest.raises(ValueError, match="gradients of round 0"):
         refimpl.train({}, [[1]], [0], 1, obj=lambda margins: (margins * np.nan, margins))
+
+
+def test_labels_weights_and_margins_are_read_as_float32():
+    X, *_ = table(0)
+    wide = np.random.default_rng(0).uniform(0.5, 2, (3, len(X)))
+    found, expected = (
+        refimpl.train({}, X, y, 2, weight=weight, base_margin=margin)
+        for y, weight, margin in (wide, wide.astype(np.float32))
+    )
+    assert (found.trees, found.history) == (expected.trees, expected.history)
