@@ -309,7 +309,7 @@ class Booster(BestRound, Inspection):
         *,
         iteration_range: Sequence[int] = (0, 0),
         predict_type: str = "value",
-        missing: float = np.nan,
+        missing: float | None = np.nan,
         validate_features: bool = True,
         base_margin: Any = None,
         strict_shape: bool = False,

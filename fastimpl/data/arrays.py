@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.data.block import Block, array_module, check_shape, on_device
+from fastimpl.data.block import Block, DeferredBlock, array_module, check_shape, on_device
 from fastimpl.data.scan import has_infinity
 from fastimpl.errors import XGBoostError
 
@@ -79,12 +79,15 @@ def without_marker(values: Any, missing: float) -> Any:
     return values
 
 
-def dense_block(array: Any, missing: float, copy: bool = False) -> Block:
-    """From the result of `as_numbers`."""
+def dense_block(array: Any, missing: float, copy: bool = False, defer: bool = False) -> Block:
+    """From the result of `as_numbers`. With `defer`, a conversion is left for later."""
     if array.ndim != 2:
         raise ValueError(
             f"Please reshape the input data into 2-dimensional matrix: it has shape {array.shape}, "
             "not (rows, columns)."
         )
     check_shape(array.shape)
+    is_ready = array.dtype == FLOAT32 and array.flags.forc and missing != missing
+    if defer and not is_ready and not on_device(array):
+        return DeferredBlock(array.shape, lambda *place: dense_block(array[place], missing))
     return without_marker(as_float32(array, copy), missing)

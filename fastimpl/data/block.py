@@ -1,7 +1,7 @@
 """Features as they are behind the boundary, whatever container they came in."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -19,6 +19,22 @@ class SparseBlock:
 
     def copy(self) -> "SparseBlock":
         return SparseBlock(self.indptr.copy(), self.indices.copy(), self.values.copy(), self.shape)
+
+
+@dataclass(frozen=True)
+class DeferredBlock:
+    """A dense block that is converted a piece at a time, so that no whole copy is ever held.
+
+    Only the CPU's cuts and bins take one.
+    """
+
+    shape: tuple[int, int]
+    convert: Callable[[slice, slice], Any]  # rows and columns to a dense block
+
+    def __getitem__(self, place: slice | tuple[slice, slice]) -> np.ndarray:
+        return (
+            self.convert(*place) if isinstance(place, tuple) else self.convert(place, slice(None))
+        )
 
 
 # A dense block is an aligned, native float32 (rows, columns) array in C or Fortran order, from

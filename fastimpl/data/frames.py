@@ -8,7 +8,7 @@ import numpy as np
 
 from fastimpl.data import precision
 from fastimpl.data.arrays import FLOAT32, NUMERIC_KINDS, as_float32, dense_block, without_marker
-from fastimpl.data.block import Block, check_shape
+from fastimpl.data.block import Block, DeferredBlock, check_shape
 from fastimpl.data.columns import (
     FEATURE_TYPE,
     TEXT,
@@ -98,7 +98,7 @@ def _adapter_of(container: type) -> Callable[[Any], Frame] | None:
 
 
 def read_frame(
-    frame: Frame, missing: float, copy: bool, blurred: list[int] | None
+    frame: Frame, missing: float, copy: bool, blurred: list[int] | None, defer: bool
 ) -> tuple[Block, Schema]:
     """One float32 block and its unnamed schema. `blurred` collects columns that lose precision."""
     shape = (frame.n_rows, len(frame.columns))
@@ -107,29 +107,26 @@ def read_frame(
         if blurred is not None and precision.may_lose_precision(frame.whole.dtype):
             blurred += precision.blurred_columns(precision.sample_rows(frame.whole)).tolist()
         types = (FEATURE_TYPE[frame.whole.dtype.kind],) * shape[1]
-        return dense_block(frame.whole, missing, copy), Schema(shape[1], None, types)
+        return dense_block(frame.whole, missing, copy, defer), Schema(shape[1], None, types)
 
-    block = np.empty(shape, FLOAT32, order="F")
     kinds, levels, dtypes = [], {}, {}
+    columns: list[tuple[np.ndarray, np.ndarray | None]] = []
     samples: dict[np.dtype, dict[int, np.ndarray]] = {}
-    marker = as_float32(np.array([missing]))[0] if missing == missing else None
-    with np.errstate(over="ignore"):
-        for position, (name, native) in enumerate(zip(frame.names, frame.columns, strict=True)):
-            label, out = f"column {name!r}", block[:, position]
-            values, kind, found, level_dtype = frame.read(native, label)
-            kinds.append(kind)
-            if found is None:
-                out[:] = values
-                if marker is not None:
-                    out[out == marker] = np.nan
-                if blurred is not None and precision.may_lose_precision(values.dtype):
-                    sample = precision.sample_rows(values).copy()
-                    samples.setdefault(values.dtype, {})[position] = sample
-            else:
-                levels[position] = checked_levels(found, label)
-                if found and type(found[0]) is int and str(level_dtype) in INTEGER_DTYPES:
-                    dtypes[position] = str(level_dtype)
-                _codes_as_floats(levels[position], missing).take(values, out=out, mode="wrap")
+    for position, (name, native) in enumerate(zip(frame.names, frame.columns, strict=True)):
+        label = f"column {name!r}"
+        values, kind, found, level_dtype = frame.read(native, label)
+        kinds.append(kind)
+        if found is None:
+            if blurred is not None and precision.may_lose_precision(values.dtype):
+                sample = precision.sample_rows(values).copy()
+                samples.setdefault(values.dtype, {})[position] = sample
+            is_wide_copy = values.base is None and values is not native and values.itemsize > 4
+            columns.append((as_float32(values) if is_wide_copy else values, None))
+        else:
+            levels[position] = checked_levels(found, label)
+            if found and type(found[0]) is int and str(level_dtype) in INTEGER_DTYPES:
+                dtypes[position] = str(level_dtype)
+            columns.append((values, _codes_as_floats(levels[position], missing)))
     if blurred is not None:
         for sampled in samples.values():
             among = precision.blurred_columns(np.stack(list(sampled.values())).T)
@@ -137,7 +134,28 @@ def read_frame(
     types = tuple(CATEGORICAL if f in levels else kind for f, kind in enumerate(kinds))
     plain_text = frozenset(f for f in levels if kinds[f] == TEXT)
     schema = Schema(shape[1], None, types or None, levels, dtypes, plain_text)
-    return without_marker(block, np.nan), schema
+    block = DeferredBlock(
+        shape, lambda rows, chosen: _stack(columns[chosen], range(shape[0])[rows], missing)
+    )
+    return block if defer else block[:], schema
+
+
+def _stack(
+    columns: Sequence[tuple[np.ndarray, np.ndarray | None]], rows: range, missing: float
+) -> np.ndarray:
+    """A block from columns of numbers, or of codes with their `_codes_as_floats`."""
+    block = np.empty((len(rows), len(columns)), FLOAT32, order="F")
+    marker = as_float32(np.array([missing]))[0] if missing == missing else None
+    chosen = slice(rows.start, rows.stop, rows.step)
+    with np.errstate(over="ignore"):
+        for out, (values, table) in zip(block.T, columns, strict=True):
+            if table is not None:
+                table.take(values[chosen], out=out, mode="wrap")
+                continue
+            out[:] = values[chosen]
+            if marker is not None:
+                out[out == marker] = np.nan
+    return without_marker(block, np.nan)
 
 
 def _codes_as_floats(levels: tuple[Any, ...], missing: float) -> np.ndarray:

@@ -115,6 +115,7 @@ class DMatrix(Accessors):
                 missing=self.missing,
                 enable_categorical=enable_categorical,
                 copy=copy,
+                defer=not copy,
                 **columns,
             )
             contents = Contents(block, schema, MetaInfo(block.shape[0]))

@@ -69,15 +69,19 @@ def read_features(
     feature_types: Any = None,
     enable_categorical: bool = True,
     copy: bool = False,
+    defer: bool = False,
     check_precision: bool = True,
 ) -> tuple[Block, Schema]:
     """A block, and the schema that the data and the arguments give it.
 
-    With `copy`, the block shares no memory with `data`. The caller refuses numerals, once it has
-    the schema of the whole data set.
+    With `copy`, the block shares no memory with `data`. With `defer`, it may be a `DeferredBlock`.
+    The caller refuses numerals, once it has the schema of the whole data set.
     """
     blurred: list[int] = []
-    block, schema = _read(data, missing, copy, blurred if check_precision else None, feature_names)
+    defer = defer and feature_types is None
+    block, schema = _read(
+        data, missing, copy, blurred if check_precision else None, feature_names, defer
+    )
     if schema.levels and not enable_categorical:
         raise ValueError(
             f"{schema.label(min(schema.levels))} is categorical, so `enable_categorical` must be "
@@ -88,11 +92,16 @@ def read_features(
 
 
 def _read(
-    data: Any, missing: float, copy: bool, blurred: list[int] | None, names: Any = None
+    data: Any,
+    missing: float,
+    copy: bool,
+    blurred: list[int] | None,
+    names: Any = None,
+    defer: bool = False,
 ) -> tuple[Block, Schema]:
     if adapter := frame_adapter(data):
         frame = adapter(data)
-        block, schema = read_frame(frame, missing, copy, blurred)
+        block, schema = read_frame(frame, missing, copy, blurred, defer)
         names = frame.names if names is None else names
     elif hasattr(data, "tocsr"):
         csr = canonical_csr(data)
@@ -101,7 +110,7 @@ def _read(
             blurred += precision.blurred_sparse_columns(csr.indices, csr.data).tolist()
     else:
         array = as_numbers(data, "data")
-        block, schema = dense_block(array, missing, copy), Schema(array.shape[1])
+        block, schema = dense_block(array, missing, copy, defer), Schema(array.shape[1])
         if blurred is not None and precision.may_lose_precision(array.dtype):
             blurred += precision.blurred_columns(to_host(precision.sample_rows(array))).tolist()
     return block, schema if names is None else schema.with_names(names)

@@ -124,7 +124,7 @@ class Objective:
         return getattr(self.params, self.spec.parameter) if self.spec.parameter else 0.0
 
     def transform(self, margins: np.ndarray) -> np.ndarray:
-        """Predictions from C-ordered float32 (rows, outputs) margins."""
+        """Predictions from C-ordered float32 (rows, outputs) margins, which it may overwrite."""
         return self._predict(self._link, margins, self.n_threads) if self._link else margins
 
     linked = transform  # what metrics see, whatever a subclass makes of it

@@ -16,12 +16,13 @@ import numpy as np
 from fastimpl.backends.cpu.processor import kernels
 from fastimpl.backends.cpu.tiles import dense_tiles, sparse_tiles
 from fastimpl.backends.cpu.transpose import by_columns
-from fastimpl.data.block import SparseBlock, from_csr, to_sparse
+from fastimpl.data.block import Block, DeferredBlock, SparseBlock, from_csr, join_rows, to_sparse
 from fastimpl.data.cuts import Cuts
 
 # Below this share of values present, the sparse layout is the faster one.
 SPARSE_DENSITY = 0.15
-VALUES_PER_STRIPE = 1 << 22
+# Blocks that need converting are binned in stripes of rows.
+VALUES_PER_STRIPE, FEWEST_STRIPE_ROWS = 1 << 19, 2048
 
 
 @dataclass(eq=False)
@@ -61,16 +62,18 @@ class CpuBins:
         return values
 
 
-def bin_block(block: np.ndarray | SparseBlock, cuts: Cuts, n_threads: int) -> CpuBins:
+def bin_block(block: Block, cuts: Cuts, n_threads: int) -> CpuBins:
     """In the layout that suits the data, whatever the kind of block."""
     if _density(block) < SPARSE_DENSITY:
+        if isinstance(block, DeferredBlock):
+            block = join_rows([to_sparse(values) for _, values in _dense_stripes(block)])
         arrays = _sparse_columns(to_sparse(block), cuts, n_threads)
     else:
         arrays = {"columns": dense_columns(block, cuts, n_threads)}
     return CpuBins(cuts, block.shape[0], arrays)
 
 
-def _density(block: np.ndarray | SparseBlock) -> float:
+def _density(block: Block) -> float:
     n_rows, n_columns = block.shape
     if n_rows * n_columns == 0:
         return 1.0
@@ -80,13 +83,16 @@ def _density(block: np.ndarray | SparseBlock) -> float:
     return np.count_nonzero(sample == sample) / sample.size
 
 
-def _dense_stripes(block: np.ndarray | SparseBlock) -> Iterator[tuple[int, np.ndarray]]:
-    if not isinstance(block, SparseBlock):
+def _dense_stripes(block: Block) -> Iterator[tuple[int, np.ndarray]]:
+    if isinstance(block, np.ndarray):
         yield 0, block
         return
     n_rows, n_columns = block.shape
-    step = max(VALUES_PER_STRIPE // max(n_columns, 1), 1)
-    for begin, end in pairwise([*range(0, n_rows, step), n_rows]):
+    step = max(VALUES_PER_STRIPE // max(n_columns, 1), FEWEST_STRIPE_ROWS)
+    for begin, end in pairwise([*range(0, max(n_rows, 1), step), n_rows]):
+        if isinstance(block, DeferredBlock):
+            yield begin, block[begin:end]
+            continue
         values = np.full((end - begin, n_columns), np.nan, np.float32)
         rows = np.repeat(np.arange(end - begin), np.diff(block.indptr[begin : end + 1]))
         entries = slice(block.indptr[begin], block.indptr[end])
@@ -94,7 +100,7 @@ def _dense_stripes(block: np.ndarray | SparseBlock) -> Iterator[tuple[int, np.nd
         yield begin, values
 
 
-def dense_columns(block: np.ndarray | SparseBlock, cuts: Cuts, n_threads: int) -> np.ndarray:
+def dense_columns(block: Block, cuts: Cuts, n_threads: int) -> np.ndarray:
     most_bins = int(cuts.n_bins.max(initial=1))
     # Rows that did not shape the cuts may need the one code more that stands for missing.
     for largest_code in (most_bins - 1, most_bins):

@@ -199,7 +199,7 @@ cdef void _predict_tile(Job* job, Tile tile, Py_ssize_t first, int thread) noexc
     cdef const float* margins = tile.margin + first * width
     cdef float* predictions = tile.prediction + first * width
     cdef float* scratch = job.scratch + thread * job.scratch_size
-    cdef bint turn = width > 1 and count > 1
+    cdef bint turn = job.scratch != NULL
     tile.stride = tile.prediction_stride = count
     tile.margin, tile.prediction = margins, predictions
     if turn:
@@ -214,9 +214,11 @@ cdef void _predict_tile(Job* job, Tile tile, Py_ssize_t first, int thread) noexc
                 predictions[i * width + k] = tile.prediction[k * count + i]
 
 
-def predict(int link, const float[:, ::1] margins not None, int n_threads):
-    """The link of (rows, outputs) margins."""
-    result = np.empty((margins.shape[0], margins.shape[1]), np.float32)
+def predict(int link, result, int n_threads):
+    """The link of (rows, outputs) margins, in their place unless there is just one row."""
+    cdef const float[:, ::1] margins = result
+    if margins.shape[0] == 1:  # which skips the scratch space
+        result = np.empty((1, margins.shape[1]), np.float32)
     if margins.shape[1] == 0:
         return result
     cdef float[:, ::1] predictions = result
