@@ -24,6 +24,50 @@ from fastimpl.tree.tree import Tree
 Gradients = tuple[np.ndarray, np.ndarray]
 
 
+class Site:
+    """Where the rows are binned and scored: here, unless the training matrix names a `site`."""
+
+    def __init__(self, device: str, nthread: int, schema: Schema, n_outputs: int) -> None:
+        self.backend = get_backend(device, nthread)
+        self._nthread, self._schema, self._n_outputs = nthread, schema, n_outputs
+
+    def training_pages(self, matrix: Any, max_bin: int, hessian: np.ndarray | None) -> list[Bins]:
+        return matrix.training_pages(self.backend, max_bin, self._schema, hessian=hessian)
+
+    def evaluation_pages(self, matrix: Any, cuts: Cuts) -> list[Bins]:
+        return matrix.evaluation_pages(self.backend, cuts, self._schema)
+
+    def part(self, matrix: Any, pages: Sequence[Bins], first_rows: Sequence[int] = ()) -> Part:
+        """`first_rows` are the pages' global row numbers, where the matrix is a share of more."""
+        labels, weights = matrix.info.labels, matrix.info.row_weights
+        members, end = [], 0
+        for number, page in enumerate(pages):
+            start, end = end, end + page.n_rows
+            own = (None if array is None else array[start:end] for array in (labels, weights))
+            first_row = first_rows[number] if first_rows else start
+            members.append(self.backend.part(page, RowData(*own, self._n_outputs, first_row)))
+        if len(members) == 1:
+            return members[0]
+        return Parts(members, [page.n_rows for page in pages], pages[0].cuts, self._nthread)
+
+    def rebin(self, part: Part, pages: Sequence[Bins]) -> None:
+        part.rebin(pages if isinstance(part, Parts) else pages[0])
+
+    def start_margins(
+        self, matrix: Any, part: Part, intercept: np.ndarray, trees: Sequence[Tree]
+    ) -> None:
+        start = start_margins(matrix.info, intercept)
+        part.set_margins(self._predict(matrix, trees, start) if trees else start)
+
+    def add_unbinned(self, matrix: Any, part: Part, trees: Sequence[Tree]) -> None:
+        """Add trees to the part's margins by the matrix's own values."""
+        part.set_margins(self._predict(matrix, trees, part.margins()))
+
+    def _predict(self, matrix: Any, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:
+        predictor = self.backend.predictor(trees, self._schema.n_features, self._n_outputs)
+        return matrix_margins(predictor, matrix, self._schema, start)
+
+
 class Trainer:
     """Grows trees on one training matrix, and keeps its margins and those of evaluation sets."""
 
@@ -40,7 +84,8 @@ class Trainer:
     ) -> None:
         self._params, self._objective, self._dtrain = params, objective, dtrain
         self._schema, self._n_outputs, self._trees = schema, n_outputs, list(trees)
-        self._backend = get_backend(params.device, params.nthread)
+        site = getattr(dtrain, "site", Site)
+        self._site: Site = site(params.device, params.nthread, schema, n_outputs)
         self._evaluated: weakref.WeakKeyDictionary[Any, tuple[int, Part]]
         self._evaluated = weakref.WeakKeyDictionary()
         self._approx = params.tree_method == "approx"
@@ -48,9 +93,9 @@ class Trainer:
         if self._approx:
             pages = self._pages_without_bins(dtrain)
         else:
-            pages = dtrain.training_pages(self._backend, params.max_bin, schema)
+            pages = self._site.training_pages(dtrain, params.max_bin, None)
         self._cuts = pages[0].cuts
-        self._part = self._make_part(dtrain, pages)
+        self._part = self._site.part(dtrain, pages)
         self._adopt(params)
         if base_score is None:
             base_score = objective.estimate_base_score(self._part, dtrain.info)
@@ -81,7 +126,7 @@ class Trainer:
         trees = [one.tree for one in grown]
         for matrix, (_, part) in self._evaluated.items():
             if self._approx:
-                part.set_margins(self._predict(matrix, trees, part.margins()))
+                self._site.add_unbinned(matrix, part, trees)
             else:
                 for tree, batches, values in grown:
                     part.add_tree(tree.output, batches, values)
@@ -99,8 +144,8 @@ class Trainer:
             if self._approx:
                 pages = self._pages_without_bins(matrix)
             else:
-                pages = matrix.evaluation_pages(self._backend, self._cuts, self._schema)
-            part = self._make_part(matrix, pages)
+                pages = self._site.evaluation_pages(matrix, self._cuts)
+            part = self._site.part(matrix, pages)
             self._start_margins(matrix, part)
             self._evaluated[matrix] = matrix.info.version, part
         return part
@@ -135,27 +180,10 @@ class Trainer:
         """For approx, whose cuts need gradients first, and which scores other sets unbinned."""
         indptr = np.zeros(self._schema.n_features + 1, np.int64)
         cuts = Cuts(indptr, np.empty(0, np.float32), self._schema.categorical)
-        return matrix.evaluation_pages(self._backend, cuts, self._schema)
-
-    def _make_part(self, matrix: Any, pages: Sequence[Bins]) -> Part:
-        labels, weights = matrix.info.labels, matrix.info.row_weights
-        members, first_row = [], 0
-        for page in pages:
-            rows = slice(first_row, first_row + page.n_rows)
-            own = (None if array is None else array[rows] for array in (labels, weights))
-            members.append(self._backend.part(page, RowData(*own, self._n_outputs, first_row)))
-            first_row = rows.stop
-        if len(members) == 1:
-            return members[0]
-        return Parts(members, [page.n_rows for page in pages], pages[0].cuts, self._params.nthread)
+        return self._site.evaluation_pages(matrix, cuts)
 
     def _start_margins(self, matrix: Any, part: Part) -> None:
-        start = start_margins(matrix.info, self._objective.link(self.base_score))
-        part.set_margins(self._predict(matrix, self._trees, start) if self._trees else start)
-
-    def _predict(self, matrix: Any, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:
-        predictor = self._backend.predictor(trees, self._schema.n_features, self._n_outputs)
-        return matrix_margins(predictor, matrix, self._schema, start)
+        self._site.start_margins(matrix, part, self._objective.link(self.base_score), self._trees)
 
     def _largest_gradients(self, round: int) -> list[list[float]]:
         largest = self._part.largest_gradients()
@@ -174,10 +202,8 @@ class Trainer:
             weights = saturate(np.maximum(sum(self._part.gradients()[1].T), 0.0))
         elif (weights := self._dtrain.info.row_weights) is None:
             weights = np.ones(self._part.n_rows, np.float32)
-        pages = self._dtrain.training_pages(
-            self._backend, self._params.max_bin, self._schema, hessian=weights
-        )
-        self._part.rebin(pages if isinstance(self._part, Parts) else pages[0])
+        pages = self._site.training_pages(self._dtrain, self._params.max_bin, weights)
+        self._site.rebin(self._part, pages)
         self._cuts = pages[0].cuts
         self._adopt(self._params)
 

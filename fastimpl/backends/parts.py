@@ -6,7 +6,6 @@ Integer histograms add exactly, so the tree is the one that the joined rows woul
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
-from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from fastimpl.data.cuts import Cuts
 from fastimpl.tree.records import Splits, TreeSetup
 
 # The histograms asked for at once take at most this, and so do those kept for subtraction.
-HISTOGRAM_BYTES = 1 << 26
+HISTOGRAM_BYTES = 1 << 25
 
 
 class Parts:
@@ -48,12 +47,16 @@ class Parts:
     def _by_rows(self, *arrays: np.ndarray) -> list[tuple]:
         return list(zip(*(np.split(array, self._borders) for array in arrays), strict=True))
 
+    def _joined(self, shares: Iterable[np.ndarray]) -> np.ndarray:
+        """The inverse of `_by_rows`, for one array."""
+        return np.concatenate(list(shares))
+
     def _use_cuts(self, cuts: Cuts) -> None:
         self._scanner = kernels("splits").Scanner(cuts, self._n_threads)
         self._most_histograms = max(HISTOGRAM_BYTES // max(16 * len(cuts.values), 1), 2)
 
     def margins(self) -> np.ndarray:
-        return np.concatenate(list(self._ask("margins", self._same())))
+        return self._joined(self._ask("margins", self._same()))
 
     def set_margins(self, margins: np.ndarray) -> None:
         shares = self._same(margins) if margins.ndim == 1 else self._by_rows(margins)
@@ -67,7 +70,7 @@ class Parts:
 
     def gradients(self) -> tuple[np.ndarray, np.ndarray]:
         grad, hess = zip(*self._ask("gradients", self._same()), strict=True)
-        return np.concatenate(grad), np.concatenate(hess)
+        return self._joined(grad), self._joined(hess)
 
     def largest_gradients(self) -> np.ndarray:
         return reduce(np.maximum, self._ask("largest_gradients", self._same()))
@@ -86,7 +89,12 @@ class Parts:
         return sum(grad), sum(hess)
 
     def histograms(self, node_ids: np.ndarray) -> np.ndarray:
-        return reduce(iadd, self._ask("histograms", self._same(node_ids)))
+        answers = iter(self._ask("histograms", self._same(node_ids)))
+        total = next(answers)
+        for answer in answers:
+            total += answer
+            del answer  # before the next one is built
+        return total
 
     def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
         step = self._most_histograms // 2 * 2

@@ -1,7 +1,7 @@
 """The labels that an objective or a metric can take."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,11 @@ class Domain(NamedTuple):
     words: str
     holds: Callable[[np.ndarray], np.ndarray]
 
-    def check(self, labels: np.ndarray | None, user: str) -> None:
-        if labels is None or (inside := self.holds(labels)).all():
+    def check(self, labels: Any, user: str) -> None:
+        """Labels that lie on a cluster are checked there, and fetched only to name a bad one."""
+        if labels is None or (hasattr(labels, "satisfy") and labels.satisfy(self.holds)):
+            return
+        if (inside := self.holds(np.asarray(labels))).all():
             return
         row, column = np.unravel_index(np.argmin(inside), labels.shape)
         raise XGBoostError(

@@ -44,6 +44,7 @@ class XGBModel(Settings):
 
     missing: Any
     _score_custom = staticmethod(custom.score_rows)
+    _meaning_of_zeros = staticmethod(features.meaning_of_zeros)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,7 +105,7 @@ class XGBModel(Settings):
         sets = [fields, *_evaluation_fields(fields, eval_set, eval_fields)]
         with config_context(verbosity=self.verbosity):
             start, zeros = _resume(xgb_model)
-            zeros = zeros or features.meaning_of_zeros(fields["data"])
+            zeros = zeros or self._meaning_of_zeros(fields["data"])
             params = self.get_xgb_params()
             params["eval_metric"], metric = custom.split_metrics(
                 self.eval_metric, self._score_custom
@@ -155,12 +156,16 @@ class XGBModel(Settings):
                 raise ValueError("2 different `feature_weights` are provided; pass only one.")
         weights = self.feature_weights if feature_weights is None else feature_weights
         dtrain = self._create_dmatrix(start, zeros, None, **sets[0], feature_weights=weights)
-        if dtrain.info.weights is not None and not dtrain.info.weights.any():
+        if self._weighs_nothing(dtrain):
             raise ValueError("Every sample_weight is zero; give some rows a positive weight.")
         return [
             dtrain if fields is sets[0] else self._create_dmatrix(start, zeros, dtrain, **fields)
             for fields in sets
         ]
+
+    @staticmethod
+    def _weighs_nothing(matrix: Any) -> bool:
+        return matrix.info.weights is not None and not matrix.info.weights.any()
 
     def _create_dmatrix(
         self, start: Booster, zeros: str, ref: Any, data: Any, **fields: Any

@@ -60,7 +60,7 @@ class XGBRanker(XGBModel):
         if not str(self.objective).startswith("rank:"):
             raise ValueError(f"objective={self.objective!r} is not for a ranking task; use rank:*.")
         for fields in sets:
-            fields["data"], column = _split_qid(fields["data"])
+            fields["data"], column = self._split_qid(fields["data"])
             if column is not None and fields["qid"] is not None:
                 raise ValueError("Found both the special column `qid` in `X` and `qid`; drop one.")
             fields["qid"] = fields["qid"] if column is None else column
@@ -69,11 +69,11 @@ class XGBRanker(XGBModel):
         return {}
 
     def _checked(self, X: Any) -> Any:
-        return super()._checked(_split_qid(X)[0])
+        return super()._checked(self._split_qid(X)[0])
 
     def score(self, X: Any, y: Any) -> float:
         """The last `eval_metric` of the model that `predict` uses. `X` needs a column `qid`."""
-        X, qid = _split_qid(X)
+        X, qid = self._split_qid(X)
         if qid is None:
             raise ValueError("The special column `qid` is required in `X` for ranking task.")
         matrix = self._prediction_matrix(X, label=y, qid=qid)
@@ -82,9 +82,9 @@ class XGBRanker(XGBModel):
         scorer = Booster({"eval_metric": names}, model_file=booster)
         return scorer.evaluate([(matrix, "eval")], metric)[-1][-1]
 
-
-def _split_qid(X: Any) -> tuple[Any, Any]:
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame) or "qid" not in frame.columns:
-        return X, None
-    return frame.drop("qid").to_native(), frame["qid"].to_native()
+    @staticmethod
+    def _split_qid(X: Any) -> tuple[Any, Any]:
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame) or "qid" not in frame.columns:
+            return X, None
+        return frame.drop("qid").to_native(), frame["qid"].to_native()

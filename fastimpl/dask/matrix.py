@@ -1,0 +1,138 @@
+"""The matrices that users make. They hold partitions; `train` reads and bins them."""
+
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from distributed import Client
+
+from fastimpl.compat import keywords_by_position
+from fastimpl.dask.cluster import blocking, client_or_default
+from fastimpl.dask.partitions import Partitions, Pieces, compute_together, fetch, require_table
+from fastimpl.data.block import check_shape
+from fastimpl.data.info import ARGUMENTS, PER_ROW, MetaInfo
+from fastimpl.data.matrix import check_max_bin
+from fastimpl.data.reading import missing_marker
+from fastimpl.data.schema import Categories
+from fastimpl.errors import XGBoostError
+from fastimpl.params import parse_params
+
+
+class DaskDMatrix:
+    """A `DMatrix` of a Dask array or data frame, which is computed at once and stays where it is.
+
+    `label`, `weight`, `base_margin` and `qid` are Dask collections too, partitioned in any way.
+    With `qid` or `group`, `weight` has a value for each query, or repeats it in each of its rows.
+    """
+
+    max_bin: int | None = None
+    ref: "DaskDMatrix | None" = None
+    convert: Callable[[Any], Any] | None = None  # what a worker first does to each partition
+
+    @keywords_by_position
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | Categories | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+    ) -> None:
+        arguments = locals()
+        client = client_or_default(client)
+        require_table(data)
+        self.feature_names, self.feature_types = feature_names, feature_types
+        self.missing, self.enable_categorical = missing_marker(missing), enable_categorical
+        fields = {name: arguments[name] for name in ARGUMENTS if arguments[name] is not None}
+        self._computing = blocking(client, partial(self._compute, client, data, fields))
+
+    def _compute(self, client: Client, data: Any, fields: dict[str, Any]) -> None:
+        self.data: Partitions
+        self.data, *values = compute_together(client, [data, *fields.values()])
+        fields = dict(zip(fields, values, strict=True))
+        check_shape((self.num_row(), self.num_col()))
+
+        # What spans partitions is kept here: the queries, their weights, the columns' weights.
+        self.info = MetaInfo(self.num_row())
+        whole = ("feature_weights", "group", "qid")
+        self.info.update(**{name: fetch(client, fields.pop(name, None), name) for name in whole})
+        if self.info.group_ptr is not None and "weight" in fields:
+            self._set_query_weights(fetch(client, fields.pop("weight"), "weight"))
+
+        self.fields: dict[str, list[Pieces]] = {}
+        for name in fields.keys() & {*PER_ROW, "weight"}:
+            if not isinstance(fields[name], Partitions):
+                raise TypeError(
+                    f"{name} is a {type(fields[name]).__name__}; pass a Dask array, series or data "
+                    "frame, such as dask.array.from_array gives."
+                )
+            self.fields[name] = fields[name].aligned(self.data.sizes, name)
+        self.given: dict[str, Partitions] = fields
+
+    def _set_query_weights(self, weights: Any) -> None:
+        self.info.set("weight", weights)
+        weights, bounds = self.info.weights, self.info.fields["group_ptr"]
+        if weights is not None and len(bounds) - 1 != len(weights) == self.num_row():
+            self.info.set("weight", weights[np.minimum(bounds[:-1], len(weights) - 1)])
+            if (differs := self.info.row_weights != weights).any():
+                raise XGBoostError(
+                    f"weight changes within a query, at row {differs.argmax()}; give each query "
+                    "one weight."
+                )
+
+    def __await__(self) -> Generator[Any, None, "DaskDMatrix"]:
+        computing, self._computing = self._computing, None
+        if computing is not None:
+            yield from computing.__await__()
+        return self
+
+    @property
+    def reading_options(self) -> dict[str, Any]:
+        names = ("missing", "feature_names", "feature_types", "enable_categorical")
+        return {name: getattr(self, name) for name in names}
+
+    def num_row(self) -> int:
+        return sum(self.data.sizes)
+
+    def num_col(self) -> int:
+        return int(self.data.source.shape[1])
+
+
+class DaskQuantileDMatrix(DaskDMatrix):
+    """A `DaskDMatrix` that insists on `max_bin`, if given, and trains with the cuts of `ref`.
+
+    Workers keep no copy of the raw values in either class, and cuts are exact, so this one saves
+    no memory and `max_quantile_batches` has no effect.
+    """
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        max_bin: int | None = None,
+        ref: DaskDMatrix | None = None,
+        max_quantile_batches: int | None = None,
+        **arguments: Any,
+    ) -> None:
+        if ref is not None and not isinstance(ref, DaskDMatrix):
+            raise TypeError(f"ref is a {type(ref).__name__}; pass the training matrix itself.")
+        self.max_bin = None if max_bin is None else parse_params({"max_bin": max_bin}).max_bin
+        self.ref = ref
+        if ref is not None and ref.max_bin is not None:
+            check_max_bin(self.max_bin or ref.max_bin, ref.max_bin)
+            self.max_bin = ref.max_bin
+        super().__init__(client, data, label, **arguments)

@@ -1,0 +1,177 @@
+"""Lazy predictions, a partition at a time."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client, Future
+
+from fastimpl.booster import Booster, booster_of
+from fastimpl.compat import keywords_by_position
+from fastimpl.dask.cluster import blocking, client_or_default
+from fastimpl.dask.matrix import DaskDMatrix
+from fastimpl.dask.partitions import by_rows, join_pieces, require_table
+from fastimpl.dask.shard import device_of_worker
+from fastimpl.data.block import to_host
+from fastimpl.data.matrix import DMatrix
+
+# Of a booster, a partition and its base margin or None.
+Scoring = Callable[[Booster, Any, Any], Any]
+
+
+@keywords_by_position
+def predict(
+    client: Client | None,
+    model: Any,
+    data: Any,
+    *,
+    output_margin: bool = False,
+    missing: float = np.nan,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    approx_contribs: bool = False,
+    pred_interactions: bool = False,
+    validate_features: bool = True,
+    iteration_range: Sequence[int] = (0, 0),
+    strict_shape: bool = False,
+) -> Any:
+    """`Booster.predict` for a `DaskDMatrix`, a Dask array or a Dask data frame.
+
+    `model` is a booster, a future of one, or what `train` returned. A data frame gives a series or
+    a data frame with its index, where the result has at most two axes; all else gives an array.
+    """
+    options = locals()
+    options = {k: v for k, v in options.items() if k not in ("client", "model", "data", "missing")}
+    client = client_or_default(client)
+    reading = data.reading_options if isinstance(data, DaskDMatrix) else {"missing": missing}
+
+    def work() -> Any:
+        booster = _booster(model)
+        sample = _sample(booster, partial(_predict, {}, options | {"validate_features": False}))
+        return map_rows(client, booster, partial(_predict, reading, options), sample, data)
+
+    return blocking(client, work)
+
+
+@keywords_by_position
+def inplace_predict(
+    client: Client | None,
+    model: Any,
+    data: Any,
+    *,
+    iteration_range: Sequence[int] = (0, 0),
+    predict_type: str = "value",
+    missing: float = np.nan,
+    validate_features: bool = True,
+    base_margin: Any = None,
+    strict_shape: bool = False,
+) -> Any:
+    """`Booster.inplace_predict` for a Dask array or data frame. See `predict`."""
+    options = locals()
+    skipped = ("client", "model", "data", "base_margin")
+    score = partial(_inplace_predict, {k: v for k, v in options.items() if k not in skipped})
+    client = client_or_default(client)
+    require_table(data)
+
+    def work() -> Any:
+        booster = _booster(model)
+        return map_rows(client, booster, score, _sample(booster, score), data, base_margin)
+
+    return blocking(client, work)
+
+
+def map_estimator(
+    client: Client, estimator: Any, method: Callable, data: Any, base_margin: Any, **options: Any
+) -> Any:
+    """A method of an estimator for one machine, on each partition, as a Dask array."""
+    require_table(data)
+    booster, bare = estimator.get_booster(), copy.copy(estimator)
+    bare._Booster = bare.callbacks = None
+    score = partial(_call_estimator, bare, method, options)
+    return map_rows(client, booster, score, _sample(booster, score), data, base_margin, False)
+
+
+def map_rows(
+    client: Client,
+    booster: Booster,
+    score: Scoring,
+    sample: np.ndarray,
+    data: Any,
+    base_margin: Any = None,
+    keeps_index: bool = True,
+) -> Any:
+    """A collection of each partition's scores, which have the type and the width of `sample`."""
+    source = data
+    if base_margin is not None:
+        data = DaskDMatrix(client, data, base_margin=base_margin)
+    elif isinstance(data, DaskDMatrix):
+        keeps_index = False
+    if isinstance(data, DaskDMatrix):
+        parts, sizes = data.data.futures, data.data.sizes
+        margins = data.fields.get("base_margin", [None] * len(parts))
+    else:
+        require_table(data)
+        parts = by_rows(data)
+        sizes = data.chunks[0] if isinstance(data, da.Array) else [np.nan] * len(parts)
+        margins = [None] * len(parts)
+
+    is_frame = keeps_index and isinstance(source, dd.DataFrame) and sample.ndim <= 2
+    shared = dask.delayed((booster.copy(), score, sample[:0]), traverse=False)
+    scores = [
+        dask.delayed(_score_partition)(shared, part, margin, is_frame)
+        for part, margin in zip(parts, margins, strict=True)
+    ]
+    if is_frame:
+        meta = _indexed(sample[:0], source._meta.index)
+        return dd.from_delayed(scores, meta, source.divisions, verify_meta=False)
+    shapes = ((size, *sample.shape[1:]) for size in sizes)
+    return da.concatenate([*map(partial(da.from_delayed, meta=sample[:0]), scores, shapes)])
+
+
+def _booster(model: Any) -> Booster:
+    model = model.result() if isinstance(model, Future) else model
+    return booster_of(model["booster"] if isinstance(model, dict) else model)
+
+
+def _sample(booster: Booster, score: Scoring) -> np.ndarray:
+    """The scores of one row. Bad options fail here, and not when the result is computed."""
+    local = Booster({"device": "cpu", "nthread": 1}, model_file=booster)
+    return score(local, np.full((1, booster.num_features()), np.nan, np.float32), None)
+
+
+def _score_partition(shared: tuple, partition: Any, margin: Any, is_frame: bool) -> Any:
+    booster, score, values = shared
+    if partition.shape[0]:
+        # A worker runs a task on each of its threads.
+        device, nthread = device_of_worker(booster.params.device), booster.params.nthread or 1
+        booster = Booster({"device": device, "nthread": nthread}, model_file=booster)
+        values = to_host(score(booster, partition, margin and join_pieces(margin, "base_margin")))
+    return _indexed(values, partition.index) if is_frame else values
+
+
+def _indexed(values: np.ndarray, index: Any) -> Any:
+    return pd.Series(values, index) if values.ndim == 1 else pd.DataFrame(values, index)
+
+
+def _predict(reading: dict, options: dict, booster: Booster, data: Any, margin: Any) -> Any:
+    matrix = DMatrix(data, base_margin=margin, nthread=booster.params.nthread, **reading)
+    return booster.predict(matrix, **options)
+
+
+def _inplace_predict(options: dict, booster: Booster, data: Any, margin: Any) -> Any:
+    return booster.inplace_predict(data, base_margin=margin, **options)
+
+
+def _call_estimator(
+    bare: Any, method: Callable, options: dict, booster: Booster, data: Any, margin: Any
+) -> Any:
+    estimator = copy.copy(bare)
+    estimator._Booster = booster
+    margins = {} if margin is None else {"base_margin": margin}
+    return method(estimator, data, **options, **margins)

@@ -1,0 +1,145 @@
+"""A worker's share of a matrix: the actor that does all the work on rows."""
+
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from distributed import get_worker
+
+from fastimpl.backends.base import Bins
+from fastimpl.boosting import Site
+from fastimpl.dask.cluster import Member
+from fastimpl.dask.partitions import Pieces, join_pieces
+from fastimpl.data.block import Block, SparseBlock, count_entries, join_rows, to_host
+from fastimpl.data.cut_search import Request, Summary, summarise
+from fastimpl.data.cuts import Cuts, fixed_point_weights
+from fastimpl.data.info import MetaInfo, join_infos
+from fastimpl.data.matching import match
+from fastimpl.data.pages import bin_in_pages
+from fastimpl.data.reading import read_features
+from fastimpl.data.scan import checksum
+from fastimpl.data.schema import Schema
+from fastimpl.tree.tree import Tree
+
+
+class Survey(NamedTuple):
+    """What a worker finds in its partitions."""
+
+    schema: Schema
+    widths: dict[str, tuple[int, ...]]  # each field's shape, less the rows
+    fingerprints: list[int]  # one for each partition
+
+
+def device_of_worker(asked: str) -> str:
+    """A worker's own Dask configuration comes before the parameter."""
+    return dask.config.get("lockstep.device", None) or asked
+
+
+class Shard(Member):
+    def __init__(self, partitions: list[tuple[Any, dict[str, Pieces]]], starts: list[int]) -> None:
+        """Features and fields of each partition, and the global number of its first row."""
+        self._partitions, self._starts = partitions, starts
+        self._worker_threads = get_worker().state.nthreads
+
+    # Reading
+
+    def survey(self, convert: Callable[[Any], Any] | None, options: dict[str, Any]) -> Survey:
+        self._blocks: list[Block] = []
+        self._schemas, infos, fingerprints = [], [], []
+        for (data, fields), start in zip(self._partitions, self._starts, strict=True):
+            try:
+                block, schema = read_features(convert(data) if convert else data, **options)
+                info = MetaInfo(block.shape[0])
+                info.update(**{name: join_pieces(own, name) for name, own in fields.items()})
+            except ValueError as error:
+                error.add_note(f"This is in the partition that starts at row {start}.")
+                raise
+            self._blocks.append(to_host(block))
+            self._schemas.append(schema)
+            infos.append(info)
+            fingerprints.append(_fingerprint(self._blocks[-1], schema, info))
+        del self._partitions
+        self.info = join_infos(infos)
+        widths = {name: values.shape[1:] for name, values in self.info.fields.items()}
+        return Survey(reduce(Schema.merge, self._schemas), widths, fingerprints)
+
+    def adopt(self, schema: Schema) -> int:
+        """Take the schema of the whole matrix; return how many values are not missing."""
+        for at, own in enumerate(self._schemas):
+            self._blocks[at] = match(self._blocks[at], own, schema, merged=True)
+        self._schema, self._entries = schema, list(map(count_entries, self._blocks))
+        return sum(self._entries)
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        self.info.set("weight", weights)
+
+    def blocks(self, schema: Schema, chosen: Sequence[int] = ()) -> Iterator[Block]:
+        for at in chosen or range(len(self._blocks)):
+            yield match(self._blocks[at], self._schema, schema)
+
+    def reduce_field(self, name: str, function: Callable[[np.ndarray], Any]) -> Any:
+        return function(self.info.fields[name])
+
+    # Cuts
+
+    def weigh_cuts(self, hessian: np.ndarray | None) -> float:
+        """Cut by these weights, or else the rows' own; return the largest."""
+        self._cut_weights = self.info.row_weights if hessian is None else hessian
+        return 0.0 if self._cut_weights is None else float(self._cut_weights.max(initial=0))
+
+    def summarise(self, request: Request, schema: Schema, largest: float, nthread: int) -> Summary:
+        weights: list[Any] = [None] * len(self._blocks)
+        if self._cut_weights is not None:
+            borders = np.cumsum([block.shape[0] for block in self._blocks])[:-1]
+            weights = np.split(fixed_point_weights(self._cut_weights, largest), borders)
+        parts = zip(self.blocks(schema), weights, strict=True)
+        return summarise(request, parts, nthread or self._worker_threads)
+
+    # Training
+
+    def make_part(
+        self, device: str, nthread: int, schema: Schema, n_outputs: int, cuts: Cuts, numbered: bool
+    ) -> None:
+        """A part numbers its rows without gaps. So where `numbered` rows matter, which is for
+        sampling, each run of adjacent partitions is a part; otherwise all are one, which is faster.
+        """
+        self._threads, self._model_schema = nthread or self._worker_threads, schema
+        self._site = Site(device_of_worker(device), self._threads, schema, n_outputs)
+        sizes = [block.shape[0] for block in self._blocks]
+        gaps = np.subtract(self._starts, np.cumsum([0, *sizes[:-1]])) * numbered
+        self._runs = [list(run) for _, run in groupby(range(len(sizes)), gaps.__getitem__)]
+        pages = [self._bin(run, cuts) for run in self._runs]
+        self._part = self._site.part(self, pages, [self._starts[run[0]] for run in self._runs])
+
+    def rebin(self, cuts: Cuts) -> None:
+        self._site.rebin(self._part, [self._bin(run, cuts) for run in self._runs])
+
+    def _bin(self, run: list[int], cuts: Cuts) -> Bins:
+        blocks, backend = self.blocks(self._model_schema, run), self._site.backend
+        if backend.device != "cpu" or len(run) == 1:
+            return backend.bins(join_rows(list(blocks)), cuts)
+        n_rows = sum(self._blocks[at].shape[0] for at in run)
+        n_entries = sum(self._entries[at] for at in run)
+        return next(bin_in_pages(blocks, cuts, n_rows, n_entries, sys.maxsize, self._threads))
+
+    def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
+        self._site.start_margins(self, self._part, intercept, trees)
+
+    def add_unbinned(self, trees: Sequence[Tree]) -> None:
+        self._site.add_unbinned(self, self._part, trees)
+
+    def on_part(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._part, method)(*arguments)
+
+
+def _fingerprint(block: Block, schema: Schema, info: MetaInfo) -> int:
+    """The same in every process."""
+    is_sparse = isinstance(block, SparseBlock)
+    arrays = [block.indptr, block.indices, block.values] if is_sparse else [block]
+    sums = [checksum(array) for array in (*arrays, *map(info.fields.get, sorted(info.fields)))]
+    return zlib.crc32(repr((block.shape, schema.levels, sums)).encode())

@@ -1,0 +1,256 @@
+"""A `DaskDMatrix` while it trains: shards on the workers, which look like one matrix from here."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
+from operator import add
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from distributed import Client
+
+from fastimpl.backends.parts import Parts
+from fastimpl.dask.cluster import Crew, DataLostError, locate
+from fastimpl.dask.matrix import DaskDMatrix
+from fastimpl.dask.shard import Shard
+from fastimpl.data.accessors import Accessors
+from fastimpl.data.cut_search import CutSearch
+from fastimpl.data.cuts import Cuts
+from fastimpl.data.info import MetaInfo
+from fastimpl.data.matrix import check_max_bin
+from fastimpl.data.schema import Schema
+from fastimpl.errors import XGBoostError
+from fastimpl.tree.tree import Tree
+
+# Every worker sends a summary in each pass, so they are kept smaller than one machine's.
+MOST_ENTRIES_TO_PLAN_FOR = 2**16
+
+
+class Page(NamedTuple):
+    """Stands for the workers' bins, which they make along with their parts."""
+
+    cuts: Cuts
+
+
+class RemoteSite:
+    """`boosting.Site` for a `Spread`. This process needs no device."""
+
+    def __init__(self, device: str, nthread: int, schema: Schema, n_outputs: int) -> None:
+        self._nthread, self._schema = nthread, schema
+        self._settings = device, nthread, schema, n_outputs
+
+    def training_pages(self, matrix: "Spread", max_bin: int, hessian: Any) -> list[Page]:
+        return [Page(matrix.cuts(max_bin, self._schema, hessian, self._nthread))]
+
+    def evaluation_pages(self, matrix: "Spread", cuts: Cuts) -> list[Page]:
+        return [Page(cuts)]
+
+    def part(self, matrix: "Spread", pages: Sequence[Page]) -> "RemoteParts":
+        matrix.crew.tell_all("make_part", *self._settings, pages[0].cuts, matrix.is_sampled)
+        return RemoteParts(matrix, pages[0].cuts)
+
+    def rebin(self, part: "RemoteParts", pages: Sequence[Page]) -> None:
+        part.rebin(pages)
+
+    def start_margins(
+        self, matrix: "Spread", part: Any, intercept: np.ndarray, trees: Sequence[Tree]
+    ) -> None:
+        matrix.crew.tell_all("start_margins", intercept, list(trees))
+
+    def add_unbinned(self, matrix: "Spread", part: Any, trees: Sequence[Tree]) -> None:
+        matrix.crew.tell_all("add_unbinned", list(trees))
+
+
+class RemoteParts(Parts):
+    """The part of each shard."""
+
+    def __init__(self, matrix: "Spread", cuts: Cuts) -> None:
+        self._crew, self._layout = matrix.crew, matrix.layout
+        # More threads would spin between levels, on cores that workers may share.
+        super().__init__(range(len(self._crew)), self._layout.sizes, cuts, nthread=1)
+
+    def _ask(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        return self._crew.ask("on_part", [(method, *own) for own in arguments])
+
+    def _tell(self, method: str, arguments: Sequence[tuple]) -> None:
+        self._crew.tell("on_part", [(method, *own) for own in arguments])
+
+    def _by_rows(self, *arrays: np.ndarray) -> list[tuple]:
+        return self._layout.split(*arrays)
+
+    def _joined(self, shares: Iterable[np.ndarray]) -> np.ndarray:
+        return self._layout.join(shares)
+
+    def rebin(self, bins: Sequence[Page]) -> None:
+        self._crew.tell_all("rebin", bins[0].cuts)
+        self._use_cuts(bins[0].cuts)
+
+
+class Layout:
+    """Which rows each shard has."""
+
+    def __init__(self, spans: list[list[slice]]) -> None:
+        self._spans = spans
+        self.sizes = [sum(span.stop - span.start for span in own) for own in spans]
+
+    def split(self, *arrays: np.ndarray) -> list[tuple]:
+        """For each shard, its rows of each array."""
+        return [
+            tuple(np.concatenate([array[span] for span in own]) for array in arrays)
+            for own in self._spans
+        ]
+
+    def join(self, shares: Iterable[np.ndarray]) -> np.ndarray:
+        pieces = {}
+        for share, own in zip(shares, self._spans, strict=True):
+            borders = np.cumsum([span.stop - span.start for span in own])[:-1]
+            pieces.update(zip((span.start for span in own), np.split(share, borders), strict=True))
+        return np.concatenate([pieces[start] for start in sorted(pieces)])
+
+
+class RemoteField:
+    """An array with a value for each row, which is fetched only if its shape is not enough."""
+
+    def __init__(self, matrix: "Spread", name: str, width: tuple[int, ...]) -> None:
+        self._matrix, self._name = matrix, name
+        self.shape = (matrix.num_row(), *width)
+
+    def _on_shards(self, function: Callable[[np.ndarray], Any]) -> list[Any]:
+        return self._matrix.crew.ask_all("reduce_field", self._name, function)
+
+    def satisfy(self, condition: Callable[[np.ndarray], np.ndarray]) -> bool:
+        return all(self._on_shards(lambda values: condition(values).all()))
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._matrix.layout.join(self._on_shards(np.asarray))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._values, dtype, copy=copy)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._values[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._values, name)
+
+
+class Spread(Accessors):
+    """What `train`, custom objectives and custom metrics get in place of a `DaskDMatrix`."""
+
+    site = RemoteSite
+    training_pages = None  # marks a matrix; its `site` makes the pages
+
+    def __init__(self, client: Client, source: DaskDMatrix, ref: "Spread | None" = None) -> None:
+        self._client, self._source, self._ref = client, source, ref
+        self.is_sampled = False
+        self.info = MetaInfo(source.num_row())
+        self.info.fields = dict(source.info.fields)
+        self._crew: Crew | None = None
+        self._fingerprints: dict[int, int] = {}
+        self._cuts: tuple[int, Schema, Cuts] | None = None
+
+    @property
+    def crew(self) -> Crew:
+        self.open()
+        assert self._crew is not None
+        return self._crew
+
+    def open(self) -> None:
+        """Put a shard on each worker that holds rows, unless that is done."""
+        if self._crew is not None:
+            return
+        source, shares = self._source, self._share_out()
+        bounds = pairwise([0, *accumulate(source.data.sizes)])
+        spans = [slice(*pair) for pair in bounds]
+        self.layout = Layout([[spans[at] for at in own] for own in shares.values()])
+
+        def partition(at: int) -> tuple:
+            return source.data.futures[at], {k: pieces[at] for k, pieces in source.fields.items()}
+
+        arguments = {
+            address: ([partition(at) for at in own], [spans[at].start for at in own])
+            for address, own in shares.items()
+        }
+        self._crew = Crew(self._client, Shard, arguments)
+        self._crew.assemble()
+        self._read(self._crew, shares.values())
+
+    def close(self) -> None:
+        if self._crew is not None:
+            self._crew.release()
+            self._crew = None
+
+    def _share_out(self) -> dict[str, list[int]]:
+        """The partitions of each worker: those that it holds, with replicas spread evenly."""
+        data, fields = self._source.data, self._source.fields.values()
+        filled = [at for at, size in enumerate(data.sizes) if size] or [0]
+        others = {piece[0] for field in fields for at in filled for piece in field[at]}
+        holders = locate(self._client, [*(data.futures[at] for at in filled), *others])
+        shares: dict[str, list[int]] = {}
+        load: Counter[str] = Counter()
+        for at in filled:
+            address = min(holders[data.futures[at].key], key=load.__getitem__)
+            shares.setdefault(address, []).append(at)
+            load[address] += data.sizes[at]
+        return shares
+
+    def _read(self, crew: Crew, shares: Iterable[list[int]]) -> None:
+        surveys = crew.ask_all("survey", self._source.convert, self._source.reading_options)
+        for own, survey in zip(shares, surveys, strict=True):
+            for at, found in zip(own, survey.fingerprints, strict=True):
+                if self._fingerprints.setdefault(at, found) != found:
+                    raise DataLostError(
+                        f"Partition {at} was lost with its worker, and came out different when "
+                        "Dask computed it again; seed any randomness in it, or save the data "
+                        "first. This error's `booster` has the finished rounds."
+                    )
+        if not hasattr(self, "schema"):
+            schema = reduce(Schema.merge, (survey.schema for survey in surveys))
+            schema.refuse_numerals()
+            for name, width in surveys[0].widths.items():
+                if any(survey.widths[name] != width for survey in surveys):
+                    raise ValueError(f"Partitions differ in the columns of their {name}.")
+                self.info.fields[name] = RemoteField(self, name, width)  # type: ignore[assignment]
+            self._own_schema, self.schema = schema, self._ref.schema if self._ref else schema
+            self.schema.positions_in(schema)
+        if (weights := self._source.info.row_weights) is not None:
+            crew.tell("set_weights", self.layout.split(weights))
+        self._n_entries = sum(crew.ask_all("adopt", self._own_schema))
+
+    def cuts(self, max_bin: int, schema: Schema, hessian: Any, nthread: int) -> Cuts:
+        """The cuts of all the rows, weighted by `hessian` or else by the rows' weights."""
+        check_max_bin(max_bin, self._source.max_bin or max_bin)
+        if hessian is not None:
+            return self._search(max_bin, schema, np.asarray(hessian), nthread)
+        if self._cuts is None or self._cuts[:2] != (max_bin, schema):
+            self._cuts = (
+                max_bin,
+                schema,
+                (self._ref or self)._search(max_bin, schema, None, nthread),
+            )
+        return self._cuts[2]
+
+    def _search(self, max_bin: int, schema: Schema, hessian: Any, nthread: int) -> Cuts:
+        crew = self.crew
+        shares = [(None,)] * len(crew) if hessian is None else self.layout.split(hessian)
+        largest = max(crew.ask("weigh_cuts", shares))
+        search = CutSearch(schema, max_bin, min(self._n_entries, MOST_ENTRIES_TO_PLAN_FOR))
+        while search.request is not None:
+            summaries = crew.ask_all("summarise", search.request, schema, largest, nthread)
+            search.advance(reduce(add, summaries))
+        return search.cuts()
+
+    def check_reference(self, dtrain: "Spread") -> None:
+        """Any matrix can be an evaluation set, as its raw values are at hand."""
+
+    def _rename(self, schema: Any) -> NoReturn:
+        raise XGBoostError("The columns cannot change during training; describe them beforehand.")
+
+    _retype = _rename
