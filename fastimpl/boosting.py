@@ -265,7 +265,7 @@ class Trainer:
             mean = float(weights.mean(dtype=np.float64))
             if cover >= 2 * least * mean > 0:
                 warn(
-                    f"No tree can split: the sample weights average {mean:.3g}, so the Hessians sum "
-                    f"to {cover:.3g}, under twice min_child_weight={least:g}. Scale the weights to "
-                    "average 1, or lower min_child_weight and reg_lambda."
+                    f"No tree can split: the sample weights average {mean:.3g}, so the Hessians "
+                    f"sum to {cover:.3g}, under twice min_child_weight={least:g}. Scale the "
+                    "weights to average 1, or lower min_child_weight and reg_lambda."
                 )

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, Future, LocalCluster, get_client, wait
+from distributed import Client, Future, LocalCluster, get_client
 from distributed.protocol import to_serialize
 
 from fastimpl.booster import Booster
@@ -43,7 +43,8 @@ def locate(client: Client, futures: Sequence[Future]) -> dict[Any, Sequence[str]
     patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     pause, last_busy = 0.01, time.monotonic()
     while True:
-        holders = client.who_has(futures)
+        # Not `client.who_has`, which refuses futures that are cancelled.
+        holders = client.sync(client.scheduler.who_has, keys=[future.key for future in futures])
         absent = [future for future in futures if not holders.get(future.key)]
         if not absent:
             return holders
@@ -106,11 +107,9 @@ class Crew:
         for future in self._actors.values():
             while not future.done():
                 try:
-                    wait([future], CHECK_SECONDS)
+                    future.exception(CHECK_SECONDS)
                 except TimeoutError:
                     self._client.sync(self._check_alive)
-                except Exception as error:  # cancelled, as an argument is lost
-                    raise WorkerLost(repr(error)) from error
             if future.status != "finished":
                 raise WorkerLost(f"the task {future.key} has the status {future.status!r}")
 

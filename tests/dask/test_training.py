@@ -1,0 +1,196 @@
+"""`fastimpl.dask.train` beside `fastimpl.train`."""
+
+import asyncio
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, futures_of
+
+import fastimpl as xgb
+import fastimpl.dask as dxgb
+from fastimpl.dask.cluster import Crew
+from properties.clusters import placed
+
+PARAMS = {"objective": "binary:logistic", "max_depth": 3}
+
+
+def spread(client, X, y, kind=dxgb.DaskDMatrix, **fields):
+    """Uneven partitions on all workers, one of them empty, with labels cut elsewhere."""
+    data = placed(client, X, [7, 7, len(X) // 2, len(X) - 50], [0, 1, 2, 0, 1])
+    return kind(client, data, da.from_array(y, 170), **fields)
+
+
+def assert_same(result, booster):
+    assert type(result["booster"]) is xgb.Booster
+    assert result["booster"].save_raw() == booster.save_raw()
+
+
+@pytest.fixture
+def exchanges(monkeypatch):
+    """For each round trip: the workers, the last call's name, and the replies' size in bytes."""
+    log, ask = [], Crew.ask
+
+    def logged(crew, method, arguments):
+        answers = ask(crew, method, arguments)
+        name = arguments[0][0] if method == "on_part" else method
+        log.append((len(crew), name, len(pickle.dumps(answers))))
+        return answers
+
+    monkeypatch.setattr(Crew, "ask", logged)
+    return log
+
+
+def test_early_stopping_on_auc_gives_the_one_machine_values(client, table):
+    X, y = table
+    params = PARAMS | {"eval_metric": ["logloss", "auc"], "eta": 1, "subsample": 0.7}
+    options = {"early_stopping_rounds": 2, "verbose_eval": False}
+    history, evals = {}, [(xgb.DMatrix(X[900:], y[900:]), "valid")]
+    dtrain = xgb.DMatrix(X[:900], y[:900])
+    expected = xgb.train(params, dtrain, 40, evals=evals, evals_result=history, **options)
+    dtrain = spread(client, X[:900], y[:900], dxgb.DaskQuantileDMatrix)
+    valid = dxgb.DaskDMatrix(client, placed(client, X[900:], [], [1]), da.from_array(y[900:]))
+    result = dxgb.train(client, params, dtrain, 40, evals=[(valid, "valid")], **options)
+    assert_same(result, expected)
+    assert result["history"] == history
+    assert result["booster"].best_iteration == expected.best_iteration < 30
+
+
+def test_a_tree_takes_a_message_a_level_and_rows_stay_put(client, table, exchanges):
+    X, y = (np.concatenate([values] * 100) for values in table)
+    dtrain = spread(client, X, y, weight=da.ones(len(y), chunks=50_000))
+    dxgb.train(client, PARAMS | {"max_bin": 16}, dtrain, 2)
+    names = [name for _, name, _ in exchanges]
+    tree = ["largest_gradients", "start_tree", *["histograms"] * PARAMS["max_depth"]]
+    assert names[names.index(tree[0]) :] == tree * 2
+    assert {workers for workers, _, _ in exchanges} == {3}
+    assert max(size for _, name, size in exchanges if name != "summarise") < len(y) // 10
+
+
+def test_persisted_partitions_are_used_as_they_are(client, table):
+    X = client.persist(da.from_array(table[0], (500, -1)) + 1)
+    keys = {future.key for future in dxgb.DaskDMatrix(client, X).data.futures}
+    assert keys == {future.key for future in futures_of(X)}
+
+
+def test_categories_merge_by_value(client):
+    rng = np.random.default_rng(1)
+    city = np.sort(rng.choice(list("abcdefgh"), 600))[::-1]
+    frame = pd.DataFrame({"city": pd.Categorical(city), "x": rng.random(600)})
+    y = pd.Series(np.isin(city, list("adg")) + frame.x)
+    # Each partition knows only its own levels, so one code means different cities.
+    X = dd.from_pandas(frame.astype({"city": str}), 4).astype({"city": "category"})
+    result = dxgb.train(client, {}, dxgb.DaskDMatrix(client, X, dd.from_pandas(y, 3)), 2)
+    assert_same(result, xgb.train({}, xgb.DMatrix(frame, y), 2))
+    found = dxgb.predict(client, result, X).compute()
+    assert found.index.equals(frame.index)
+    np.testing.assert_array_equal(found, result["booster"].inplace_predict(frame))
+
+
+def test_features_and_labels_of_one_random_frame_stay_together(client):
+    frame = dd.from_pandas(pd.DataFrame({"x": np.arange(300) % 2, "y": np.arange(300) % 2}), 3)
+    frame = frame.map_partitions(lambda part: part.sample(frac=1), meta=frame._meta)
+    dtrain = dxgb.DaskDMatrix(client, frame[["x"]], frame["y"])
+    params = {"eta": 1, "lambda": 0}
+    result = dxgb.train(client, params, dtrain, 1, evals=[(dtrain, "own")], verbose_eval=False)
+    assert result["history"]["own"]["rmse"] == [0]
+
+
+def test_weights_of_queries_that_span_partitions(client, table):
+    X, y = table
+    qid, weight = np.arange(len(y)) // 40, np.linspace(0.5, 2, 30)
+    params = {"objective": "rank:ndcg", "max_depth": 2}
+    expected = xgb.train(params, xgb.DMatrix(X, y, qid=qid, weight=weight), 2)
+    by_row = {"qid": da.from_array(qid, 333), "weight": da.from_array(weight[qid], 500)}
+    for fields in (by_row, {"group": [40] * 30, "weight": weight}):
+        assert_same(dxgb.train(client, params, spread(client, X, y, **fields), 2), expected)
+    with pytest.raises(ValueError, match="weight changes within a query, at row 1"):
+        spread(client, X, y, **by_row | {"weight": da.arange(len(y))})
+
+
+def test_callbacks_custom_functions_and_resuming(client, table, tmp_path):
+    class StartSampling(xgb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            model.set_param("subsample", 0.5)
+
+    X, y = table
+    options = {
+        "xgb_model": xgb.train({}, xgb.DMatrix(X[:300], y[:300]), 2),
+        "obj": lambda margins, data: (margins - data.get_label(), np.ones(data.num_row())),
+        "custom_metric": lambda p, data: ("worst", np.abs(p - data.get_label()).max()),
+        "verbose_eval": False,
+    }
+    history, evals = {}, [(xgb.DMatrix(X[:500], y[:500]), "part")]
+    options["callbacks"] = [StartSampling()]
+    expected = xgb.train({}, xgb.DMatrix(X, y), 3, evals=evals, evals_result=history, **options)
+    options["callbacks"].append(xgb.callback.TrainingCheckPoint(tmp_path, "m", True, 2))
+    evals = [(spread(client, X[:500], y[:500]), "part")]
+    result = dxgb.train(client, {}, spread(client, X, y), 3, evals=evals, **options)
+    assert_same(result, expected)
+    assert result["history"] == history
+    assert_same({"booster": pickle.loads((tmp_path / "m_4.pkl").read_bytes())}, expected)
+
+
+def test_a_quantile_matrix_keeps_its_max_bin_and_the_cuts_of_ref(client, table):
+    X, y = table
+    ref = spread(client, X[:200], y[:200], dxgb.DaskQuantileDMatrix, max_bin=8)
+    dtrain = spread(client, X, y, dxgb.DaskQuantileDMatrix, ref=ref)
+    local = xgb.QuantileDMatrix(X, y, ref=xgb.QuantileDMatrix(X[:200], max_bin=8))
+    assert_same(dxgb.train(client, {"max_bin": 8}, dtrain, 1), xgb.train({"max_bin": 8}, local, 1))
+    with pytest.raises(ValueError, match="Inconsistent `max_bin`"):
+        dxgb.train(client, {}, dtrain, 1)
+
+
+def test_a_worker_may_have_a_device_of_its_own(client, table, device):
+    def choose(name):
+        import dask
+
+        dask.config.set({"lockstep.device": name})
+
+    dtrain, worker = spread(client, *table), [min(client.nthreads())]
+    try:
+        client.run(choose, "abacus", workers=worker)
+        with pytest.raises(ValueError, match="abacus"):
+            dxgb.train(client, PARAMS, dtrain, 2)
+        client.run(choose, device, workers=worker)
+        assert_same(
+            dxgb.train(client, PARAMS, dtrain, 2), xgb.train(PARAMS, xgb.DMatrix(*table), 2)
+        )
+    finally:
+        client.run(choose, None)
+
+
+def test_an_asynchronous_client_that_reaches_only_the_scheduler(client, table):
+    async def fit():
+        options = {"asynchronous": True, "direct_to_workers": False, "set_as_default": False}
+        async with Client(client.scheduler.address, **options) as other:
+            dtrain = await dxgb.DaskDMatrix(other, *(da.from_array(v, 400) for v in table))
+            result = await dxgb.train(other, PARAMS, dtrain, 2)
+            return result, await other.compute(await dxgb.predict(other, result, dtrain))
+
+    result, predictions = asyncio.run(fit())
+    expected = xgb.train(PARAMS, xgb.DMatrix(*table), 2)
+    assert_same(result, expected)
+    np.testing.assert_array_equal(predictions, expected.inplace_predict(table[0]))
+
+
+def test_bad_input_is_named(client, table):
+    X, y = table
+    lazy = da.from_array(X, 400)
+    with pytest.raises(TypeError, match="data is a ndarray"):
+        dxgb.DaskDMatrix(client, X, y)
+    with pytest.raises(TypeError, match="label is a ndarray"):
+        dxgb.DaskDMatrix(client, lazy, y)
+    with pytest.raises(ValueError, match="`label`: it has 1199 rows; pass 1200"):
+        dxgb.DaskDMatrix(client, lazy, da.from_array(y[1:]))
+    with pytest.raises(ValueError, match="`qid` must be sorted"):
+        dxgb.DaskDMatrix(client, lazy, qid=da.from_array(y))
+    with pytest.raises(TypeError, match="wrap Dask collections in a DaskDMatrix"):
+        dxgb.train(client, {}, xgb.DMatrix(X, y))
+    with pytest.raises(ValueError, match="but row 777 has 2"):
+        dxgb.train(client, PARAMS, spread(client, X, np.where(np.arange(len(y)) == 777, 2, y)))
+    with pytest.raises(ValueError, match=r"(?s)inf.*partition that starts at row"):
+        dxgb.train(client, PARAMS, spread(client, np.nan_to_num(X, nan=np.inf), y))
