@@ -43,9 +43,9 @@ class Site:
         members, end = [], 0
         for number, page in enumerate(pages):
             start, end = end, end + page.n_rows
-            own = (None if array is None else array[start:end] for array in (labels, weights))
+            y, w = (None if array is None else array[start:end] for array in (labels, weights))
             first_row = first_rows[number] if first_rows else start
-            members.append(self.backend.part(page, RowData(*own, self._n_outputs, first_row)))
+            members.append(self.backend.part(page, RowData(y, w, self._n_outputs, first_row)))
         if len(members) == 1:
             return members[0]
         return Parts(members, [page.n_rows for page in pages], pages[0].cuts, self._nthread)

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -99,6 +100,7 @@ def _verify(options: argparse.Namespace, console: Console) -> int:
         if not path.parent.is_dir():
             raise ValueError(f"cannot write {str(path)!r}; create its folder first.")
     plan = Plan(options.target, options.profile, options.seed, options.timeout, options.effort)
+    plan = replace(plan, skips_slow_laws=options.profile == "quick" and not options.law)
     chosen, devices = [laws[name] for name in options.law or laws], plan.devices(options.device)
 
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()

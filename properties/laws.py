@@ -58,6 +58,7 @@ class Law:
     needs: frozenset[str]
     trains: bool
     applies_to: Callable[[Problem], bool] | None
+    slow: bool = False
 
     @property
     def name(self) -> str:
@@ -77,16 +78,18 @@ def law(
     needs: Collection[str] = (),
     trains: bool = True,
     applies_to: Callable[[Problem], bool] | None = None,
+    slow: bool = False,
     **strategies: st.SearchStrategy,
 ) -> Callable[[Callable[..., None]], Law]:
     """Make a law of a function. Each further keyword is the strategy of one of its arguments.
 
     `examples` is the count in the quick profile, and `needs` the capabilities that a target must
     have. A law that `trains` fails unless some example grows a tree with a split. `applies_to`
-    says which of a user's own problems can stand in for the argument `problem`.
+    says which of a user's own problems can stand in for the argument `problem`. The command's
+    quick profile skips a `slow` law unless it is named.
     """
     return lambda function: Law(
-        function, strategies, examples, frozenset(needs), trains, applies_to
+        function, strategies, examples, frozenset(needs), trains, applies_to, slow
     )
 
 

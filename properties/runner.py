@@ -39,6 +39,7 @@ class Plan:
     timeout: float | None = None  # seconds for one example; by default, the profile's
     effort: float | None = None  # by default, the profile's
     problem: Problem | None = None
+    skips_slow_laws: bool = False
 
     def settings(self) -> Profile:
         usual = PROFILES[self.profile]
@@ -60,6 +61,9 @@ class Worker:
         self.process: subprocess.Popen | None = None
 
     def check(self, law: Law, device: str) -> Result:
+        if law.slow and self.plan.skips_slow_laws:
+            reason = f"too slow for this profile; pass --law {law.name}"
+            return Result(law.name, law.statement, device, "skipped", reason)
         timeout, case, examples = self.plan.settings().timeout, None, 0
         failure: Result | None = None  # which stands even if locating it hangs or crashes
         try:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
 from properties.compare import assert_same_model, assert_same_values
 from properties.divergence import Skip

@@ -54,7 +54,7 @@ class DaskScikitLearnBase(XGBModel):
         ignored = ("coll_cfg", "allow_group_split")
         return {k: v for k, v in super().get_xgb_params().items() if k not in ignored}
 
-    def _fit(self, fields: dict[str, Any], *arguments: Any) -> Self:  # type: ignore[override]
+    def _fit(self, fields: dict[str, Any], *arguments: Any) -> Self:
         require_table(fields["data"])
         return blocking(self.client, partial(super()._fit, fields, *arguments))
 
@@ -80,7 +80,7 @@ class DaskScikitLearnBase(XGBModel):
             return super()._weighs_nothing(matrix)
         return not any(matrix.given["weight"].reduce(self.client, _any_weight))
 
-    def _train(self, *arguments: Any, **options: Any) -> Booster:  # type: ignore[override]
+    def _train(self, *arguments: Any, **options: Any) -> Booster:
         return Fit(self.client).run(*arguments, **options)
 
     def _lazily(self, method: Any, X: Any, base_margin: Any = None, **options: Any) -> Any:

@@ -107,6 +107,7 @@ def map_rows(
     keeps_index: bool = True,
 ) -> Any:
     """A collection of each partition's scores, which have the type and the width of `sample`."""
+    sizes: Sequence[float]
     source = data
     if base_margin is not None:
         data = DaskDMatrix(client, data, base_margin=base_margin)

@@ -15,14 +15,14 @@ from fastimpl.backends.base import Bins
 from fastimpl.boosting import Site
 from fastimpl.dask.cluster import Member
 from fastimpl.dask.partitions import Pieces, join_pieces
-from fastimpl.data.block import Block, SparseBlock, count_entries, join_rows, to_host
+from fastimpl.data.block import Block, count_entries, join_rows, to_host
 from fastimpl.data.cut_search import Request, Summary, summarise
 from fastimpl.data.cuts import Cuts, fixed_point_weights
 from fastimpl.data.info import MetaInfo, join_infos
+from fastimpl.data.iterator import Batch
 from fastimpl.data.matching import match
 from fastimpl.data.pages import bin_in_pages
 from fastimpl.data.reading import read_features
-from fastimpl.data.scan import checksum
 from fastimpl.data.schema import Schema
 from fastimpl.tree.tree import Tree
 
@@ -62,7 +62,8 @@ class Shard(Member):
             self._blocks.append(to_host(block))
             self._schemas.append(schema)
             infos.append(info)
-            fingerprints.append(_fingerprint(self._blocks[-1], schema, info))
+            content = schema.levels, Batch(self._blocks[-1], schema, info).checksums()
+            fingerprints.append(zlib.crc32(repr(content).encode()))  # `hash` varies by process
         del self._partitions
         self.info = join_infos(infos)
         widths = {name: values.shape[1:] for name, values in self.info.fields.items()}
@@ -135,11 +136,3 @@ class Shard(Member):
 
     def on_part(self, method: str, *arguments: Any) -> Any:
         return getattr(self._part, method)(*arguments)
-
-
-def _fingerprint(block: Block, schema: Schema, info: MetaInfo) -> int:
-    """The same in every process."""
-    is_sparse = isinstance(block, SparseBlock)
-    arrays = [block.indptr, block.indices, block.values] if is_sparse else [block]
-    sums = [checksum(array) for array in (*arrays, *map(info.fields.get, sorted(info.fields)))]
-    return zlib.crc32(repr((block.shape, schema.levels, sums)).encode())

@@ -102,7 +102,7 @@ class Layout:
         ]
 
     def join(self, shares: Iterable[np.ndarray]) -> np.ndarray:
-        pieces = {}
+        pieces: dict[int, np.ndarray] = {}
         for share, own in zip(shares, self._spans, strict=True):
             borders = np.cumsum([span.stop - span.start for span in own])[:-1]
             pieces.update(zip((span.start for span in own), np.split(share, borders), strict=True))
@@ -253,4 +253,5 @@ class Spread(Accessors):
     def _rename(self, schema: Any) -> NoReturn:
         raise XGBoostError("The columns cannot change during training; describe them beforehand.")
 
-    _retype = _rename
+    def _retype(self, feature_types: Any) -> NoReturn:
+        self._rename(self.schema)

@@ -150,7 +150,7 @@ class _ClusterBooster(Booster):
 
         return self._fit.persist(step, self.reset)
 
-    def predict(self, data: Any, **options: Any) -> np.ndarray:  # type: ignore[override]
+    def predict(self, data: Any, **options: Any) -> np.ndarray:
         if not isinstance(data, Spread):
             return super().predict(data, **options)
         session = self._session_for(self._fit.dtrain, custom=True)

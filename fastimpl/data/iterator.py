@@ -47,15 +47,17 @@ class Batch(NamedTuple):
     schema: Schema
     info: MetaInfo
 
-    def fingerprint(self) -> int:
+    def checksums(self) -> list[int]:
         block = self.block
         arrays = (
             [block.indptr, block.indices, block.values]
             if isinstance(block, SparseBlock)
             else [block]
         )
-        sums = [checksum(array) for array in (*arrays, *self.info.fields.values())]
-        return hash((block.shape, self.schema.names, *self.schema.levels.items(), *sums))
+        return [*block.shape, *map(checksum, (*arrays, *self.info.fields.values()))]
+
+    def fingerprint(self) -> int:
+        return hash((self.schema.names, *self.schema.levels.items(), *self.checksums()))
 
 
 class Stream:

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from properties import clusters
+
 
 @pytest.fixture
 def client():
-    clusters = pytest.importorskip("properties.clusters")
     client = clusters.shared_client()
     client.wait_for_workers(clusters.N_WORKERS, timeout=60)  # a killed one is restarted
     with client.as_current():
