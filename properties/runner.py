@@ -113,6 +113,12 @@ class Worker:
             )
         self.pipe.send(self.plan)
 
+    def dismiss(self) -> None:
+        """Let an idle process end by itself, and so close what its laws have started."""
+        if self.process is not None:
+            self.pipe.close()
+            self.stop(patience=5)
+
     def stop(self, patience: float = 0) -> int:
         """End the process, and return its exit status."""
         process, self.process = self.process, None
@@ -192,6 +198,7 @@ def run(
         pool = ThreadPoolExecutor(len(workers))
         try:
             results = list(pool.map(check, tasks))
+            list(pool.map(Worker.dismiss, workers))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             for worker in workers:

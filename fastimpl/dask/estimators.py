@@ -1,6 +1,6 @@
 """The scikit-learn estimators, with Dask collections in and out."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -46,6 +46,11 @@ class DaskScikitLearnBase(XGBModel):
     @client.setter
     def client(self, client: Client | None) -> None:
         self._client = client
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Programs with an asynchronous client await a new estimator."""
+        yield from ()
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_client"}

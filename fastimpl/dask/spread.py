@@ -15,7 +15,7 @@ from fastimpl.dask.cluster import Crew, DataLostError, locate
 from fastimpl.dask.matrix import DaskDMatrix
 from fastimpl.dask.shard import Shard
 from fastimpl.data.accessors import Accessors
-from fastimpl.data.cut_search import CutSearch
+from fastimpl.data.cut_search import BUCKETS_PER_ENTRY, CutSearch
 from fastimpl.data.cuts import Cuts
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.matrix import check_max_bin
@@ -23,8 +23,8 @@ from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.tree.tree import Tree
 
-# Every worker sends a summary in each pass, so they are kept smaller than one machine's.
-MOST_ENTRIES_TO_PLAN_FOR = 2**16
+# Larger summaries mean fewer passes for the cuts, but those of all workers arrive here at once.
+BUCKETS_IN_FLIGHT = 2**22
 
 
 class Page(NamedTuple):
@@ -124,7 +124,8 @@ class RemoteField:
 
     @cached_property
     def _values(self) -> np.ndarray:
-        return self._matrix.layout.join(self._on_shards(np.asarray))
+        shares = self._on_shards(np.asarray)  # first, as new shards bring a new layout
+        return self._matrix.layout.join(shares)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -141,6 +142,13 @@ class RemoteField:
         return getattr(self._values, name)
 
 
+class FixedInfo(MetaInfo):
+    """A change made here would not reach the workers."""
+
+    def set(self, field: str, data: Any) -> NoReturn:
+        raise XGBoostError(f"{field} cannot change during training; give it to the DaskDMatrix.")
+
+
 class Spread(Accessors):
     """What `train`, custom objectives and custom metrics get in place of a `DaskDMatrix`."""
 
@@ -150,7 +158,7 @@ class Spread(Accessors):
     def __init__(self, client: Client, source: DaskDMatrix, ref: "Spread | None" = None) -> None:
         self._client, self._source, self._ref = client, source, ref
         self.is_sampled = False
-        self.info = MetaInfo(source.num_row())
+        self.info = FixedInfo(source.num_row())
         self.info.fields = dict(source.info.fields)
         self._crew: Crew | None = None
         self._fingerprints: dict[int, int] = {}
@@ -241,7 +249,8 @@ class Spread(Accessors):
         crew = self.crew
         shares = [(None,)] * len(crew) if hessian is None else self.layout.split(hessian)
         largest = max(crew.ask("weigh_cuts", shares))
-        search = CutSearch(schema, max_bin, min(self._n_entries, MOST_ENTRIES_TO_PLAN_FOR))
+        affordable = BUCKETS_IN_FLIGHT // (len(crew) * BUCKETS_PER_ENTRY)
+        search = CutSearch(schema, max_bin, min(self._n_entries, affordable))
         while search.request is not None:
             summaries = crew.ask_all("summarise", search.request, schema, largest, nthread)
             search.advance(reduce(add, summaries))

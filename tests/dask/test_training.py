@@ -192,5 +192,7 @@ def test_bad_input_is_named(client, table):
         dxgb.train(client, {}, xgb.DMatrix(X, y))
     with pytest.raises(ValueError, match="but row 777 has 2"):
         dxgb.train(client, PARAMS, spread(client, X, np.where(np.arange(len(y)) == 777, 2, y)))
+    with pytest.raises(ValueError, match="weight cannot change during training"):
+        dxgb.train(client, {}, spread(client, X, y), obj=lambda _, data: data.set_weight(y))
     with pytest.raises(ValueError, match=r"(?s)inf.*partition that starts at row"):
         dxgb.train(client, PARAMS, spread(client, np.nan_to_num(X, nan=np.inf), y))
