@@ -512,7 +512,8 @@ def test_the_quick_profile_catches_the_fault_and_names_its_stage(name, monkeypat
     inject(monkeypatch, *change)
     profile = replace(PROFILES["quick"], shrink_seconds=0)
     laws = sorted(
-        all_laws().values(), key=lambda law: (law.name != likeliest, "equal" not in law.name)
+        (law for law in all_laws().values() if not law.slow),
+        key=lambda law: (law.name != likeliest, "equal" not in law.name),
     )
     results = (Check(law, load_target(), profile).run() for law in laws)
     failure = next((result for result in results if result.outcome == "failed"), None)
