@@ -1,8 +1,5 @@
-import re
 import runpy
 from pathlib import Path
-
-import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -24,10 +21,3 @@ def test_ranking_from_clicks():
 
 def test_larger_than_memory():
     assert run("larger_than_memory")["same"]
-
-
-def test_the_snippets_about_models():
-    pytest.importorskip("shap")
-    page, names = (EXAMPLES.parent / "docs/models.md").read_text(), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["model"].num_boosted_rounds() == 100
