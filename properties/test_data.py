@@ -93,7 +93,7 @@ def test_bins_read_back(impl: Target, rows: int, columns: int, sparsity: float) 
     indptr, edges = data.get_quantile_cut()
     for column in range(columns):
         own, entries = edges[indptr[column] : indptr[column + 1]], X.indices == column
-        values = np.float32([found.data[entries], X.data[entries]])
+        values = np.array([found.data[entries], X.data[entries]], np.float32)
         assert np.array_equal(*np.searchsorted(own, values, "right")), "a value left its bin"
     booster = impl.train({"max_depth": 3}, data, 2)
     assert_same_values(impl, booster.predict(library.DMatrix(found)), booster.predict(data))

@@ -97,7 +97,7 @@ def test_tree_limits(impl: Target, problem: Problem) -> None:
 @law(examples=20, problem=problems(without={*ROW_SAMPLING, "weight"}), seed=seeds)
 def test_rows_of_zero_weight(impl: Target, problem: Problem, seed: int) -> None:
     """A row of zero weight counts as little as a row that is not there."""
-    weight = np.random.default_rng(seed).choice(np.float32([0, 1, 2.5]), len(problem.X))
+    weight = np.random.default_rng(seed).choice([0, 1, 2.5], len(problem.X)).astype(np.float32)
     weight[0] = 1
     problem = replace(problem, weight=weight, custom_loss=None)  # a custom loss ignores weights
     assert_same_model(impl, impl.fit(problem), impl.fit(problem.take(weight > 0)))

@@ -4,7 +4,6 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import scipy.sparse
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 import generators as gen
@@ -75,12 +74,12 @@ def test_a_fold_is_clicked_by_position():
     assert_allclose(clicked.click.reshape(2, -1).mean(axis=1), [0.61, 0.68], atol=0.015)
 
 
-def test_each_fold_keeps_its_own_scores(fold):
+def test_each_fold_keeps_its_own_scores(fold, library):
     """G-4, G-22, G-24"""
     train, test = ([part[rows] for part in fold] for rows in (slice(600), slice(600, None)))
-    scores = gen.init_rank_score(*fold, library=xgboost)
+    scores = gen.init_rank_score(*fold, library=library)
     assert np.corrcoef(scores, fold[1])[0, 1] > 0.5
-    clicked = gen.simulate_clicks(gen.RelDataCV(train, test, 4), library=xgboost)
+    clicked = gen.simulate_clicks(gen.RelDataCV(train, test, 4), library=library)
     assert [part.score.tolist() for part in clicked] == [list(scores[:600]), list(scores[600:])]
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 import generators as gen
@@ -233,23 +232,23 @@ def test_ltr(n_queries):
     assert qid.tolist() == sorted(unsorted) != unsorted.tolist()
 
 
-def test_iterator_feeds_a_library():
+def test_iterator_feeds_a_library(library):
     """G-18"""
     X, y, w = gen.make_batches(5, 2, 2)
-    iterator = gen.IteratorForTest(X, y, w, cache=None, library=xgboost)
-    assert isinstance(iterator, xgboost.DataIter)
-    matrix = xgboost.QuantileDMatrix(iterator)
+    iterator = gen.IteratorForTest(X, y, w, cache=None, library=library)
+    assert isinstance(iterator, library.DataIter)
+    matrix = library.QuantileDMatrix(iterator)
     joined = iterator.as_arrays()
     assert_array_equal(joined[0], np.vstack(X))
     assert_array_equal([matrix.get_label(), matrix.get_weight()], np.float32(joined[1:]))
     with pytest.raises(ValueError, match="w has 1 batches"):
-        gen.IteratorForTest(X, y, w[:1], cache=None, library=xgboost)
+        gen.IteratorForTest(X, y, w[:1], cache=None, library=library)
 
 
-def test_iterator_frees_its_copies_and_rewinds():
+def test_iterator_frees_its_copies_and_rewinds(library):
     """G-4, G-18"""
     X, y = [scipy.sparse.csr_matrix(np.eye(2))] * 2, [np.ones(2)] * 2
-    iterator = gen.IteratorForTest(X, y, None, cache="prefix", library="xgboost")
+    iterator = gen.IteratorForTest(X, y, None, cache="prefix", library=library.__name__)
     passed = []
 
     def spoil(*, data, label, weight):
@@ -269,8 +268,8 @@ def test_iterator_frees_its_copies_and_rewinds():
     assert iterator.cache_prefix == "prefix"
 
 
-def test_joining_mixed_batches_keeps_absent_entries_missing():
+def test_joining_mixed_batches_keeps_absent_entries_missing(library):
     """G-18"""
     X, y = [np.zeros((1, 2)), scipy.sparse.csr_matrix([[0, 3]])], [np.ones(1)] * 2
-    iterator = gen.IteratorForTest(X, y, None, cache=None, library=xgboost)
+    iterator = gen.IteratorForTest(X, y, None, cache=None, library=library)
     assert_array_equal(iterator.as_arrays()[0], [[0, 0], [np.nan, 3]])
