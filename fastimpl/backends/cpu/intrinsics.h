@@ -24,10 +24,18 @@ LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
 
 /* Add a pair to up to 32 cells, given as offsets in half cells, which an address can scale. */
 LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WidePair pair) {
-#define LS_ONE(j) case j + 1: ls_add((Cell *)((i64 *)cells + offsets[j]), pair);
-#define LS_FOUR(j) LS_ONE(j + 3) LS_ONE(j + 2) LS_ONE(j + 1) LS_ONE(j)
-    switch (count) {
-        LS_FOUR(28) LS_FOUR(24) LS_FOUR(20) LS_FOUR(16) LS_FOUR(12) LS_FOUR(8) LS_FOUR(4) LS_FOUR(0)
+#define LS_ONE(offset) ls_add((Cell *)((i64 *)cells + (uint16_t)(offset)), pair);
+#define LS_FOUR(j) /* one load for four offsets */ \
+    case j: memcpy(&word, offsets + 4 * (j - 1), 8); \
+        LS_ONE(word) LS_ONE(word >> 16) LS_ONE(word >> 32) LS_ONE(word >> 48)
+    u64 word;
+    switch (count / 4) {
+        LS_FOUR(8) LS_FOUR(7) LS_FOUR(6) LS_FOUR(5) LS_FOUR(4) LS_FOUR(3) LS_FOUR(2) LS_FOUR(1)
+    }
+    switch (count % 4) {
+        case 3: LS_ONE(offsets[count - 3])
+        case 2: LS_ONE(offsets[count - 2])
+        case 1: LS_ONE(offsets[count - 1])
     }
 }
 

@@ -37,8 +37,7 @@ def settings(library, table, options):
         params.pop(name, None)
     matched = {"num_leaves": 2 ** params["max_depth"], "min_child_samples": 1, "verbosity": -1}
     if "subsample" in params:
-        # With leaves of one row, its quantized mode aborts on sampled rows; 20 is its default.
-        matched |= {"subsample_freq": 1, "min_child_samples": 20}
+        matched["subsample_freq"] = 1
     return matched | params | {"objective": LIGHTGBM_OBJECTIVES[table.objective]}
 
 

@@ -1,7 +1,7 @@
 """The one table of workloads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from fastimpl.backends.cpu.processor import instruction_sets
@@ -10,10 +10,8 @@ from suite.race import Contender
 
 OURS = Contender("fastimpl")
 XGBOOST = {"XGBoost": Contender("xgboost")}
-PEERS = XGBOOST | {
-    "LightGBM": Contender("lightgbm"),
-    "LightGBM quantized": Contender("lightgbm", {"quantized": True}),
-}
+LIGHTGBM = {"LightGBM": Contender("lightgbm")}
+PEERS = XGBOOST | LIGHTGBM | {"LightGBM quantized": Contender("lightgbm", {"quantized": True})}
 REFERENCE = {"refimpl": Contender("refimpl")}
 ONE_THREAD = {"one thread": Contender("fastimpl", {"n_jobs": 1})}
 AVX2 = {"AVX2": Contender("fastimpl", isa="avx2")} if "avx512" in instruction_sets() else {}
@@ -108,10 +106,10 @@ WORKLOADS = [
     fit("small5000", "Small {rows:,} x 28", tables.dense, 5000, rounds=300),
     fit("ranking", "Ranking {rows:,} x 40", tables.ranking, 100_000, rounds=50),
     fit("categorical", "Frame {rows:,} x 28, 10 categorical", tables.categorical, 200_000),
-    fit("sampling", "Row and column sampling, {rows:,} x 28", tables.dense, 300_000,
-        subsample=0.7, colsample_bytree=0.7),
-    fit("approx", "`approx`, {rows:,} x 28", tables.dense, 100_000, rounds=30,
-        tree_method="approx"),
+    replace(fit("sampling", "Row and column sampling, {rows:,} x 28", tables.dense, 300_000,
+                subsample=0.7, colsample_bytree=0.7), peers=XGBOOST | LIGHTGBM),
+    replace(fit("approx", "`approx`, {rows:,} x 28", tables.dense, 100_000, rounds=30,
+                tree_method="approx"), peers=XGBOOST, others=AVX2 | LIGHTGBM),
     fit("cv", "`cv`, 3 folds of {rows:,} x 28", tables.dense, 100_000, job=jobs.cross_validate,
         rounds=50),
     fit("classifier", "`XGBClassifier`, pandas {rows:,} x 28, early stopping", tables.frame,

@@ -86,7 +86,8 @@ cdef class SplitFinder(Scanner):
         # Saving a cell and reading it back costs a few additions, more once out of cache.
         cost = 2 if self.n_cells < 1 << 15 else 6
         self.keeping_rows = cost * n_codes.sum() / self.entries_per_row
-        ends = np.concatenate([[0], np.cumsum(n_codes)])
+        # Odd sizes, or the missing cells of 256-code lanes would all compete for one cache set.
+        ends = np.concatenate([[0], np.cumsum(n_codes | 1)])
         tile_firsts = np.repeat(starts[:self.n_tiles], np.diff(starts))
         self.first_cells = ends[:len(n_codes)] - ends[tile_firsts]
         return np.diff(ends[starts]).max()
