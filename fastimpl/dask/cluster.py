@@ -1,15 +1,18 @@
 """Talking to Dask: where data lie, and calls to actors that end even if a worker does."""
 
 import asyncio
+import pickle
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import dask
+import numpy as np
 from dask.utils import parse_timedelta
 from distributed import Client, Future, LocalCluster, get_client
 from distributed.protocol import to_serialize
+from distributed.protocol.pickle import dumps
 
 from fastimpl.booster import Booster
 
@@ -72,6 +75,17 @@ class Parcel:
     """Dask pickles this whole, where it would take a list or a tuple apart."""
 
     content: Any
+
+    def __reduce__(self) -> tuple:
+        buffers: list[pickle.PickleBuffer] = []
+        stream = dumps(self.content, buffer_callback=buffers.append)
+        return _unpack, (stream, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
+
+
+def _unpack(stream: bytes, buffers: list[np.ndarray]) -> Parcel:
+    """Dask leaves arrays at any offset of a message, and the kernels need them aligned."""
+    aligned = [buffer.copy() if buffer.ctypes.data % 8 else buffer for buffer in buffers]
+    return Parcel(pickle.loads(stream, buffers=aligned))
 
 
 class Member:
