@@ -19,10 +19,6 @@ python -m pip install --quiet --upgrade --target "$site" --only-binary :all: --p
   hypothesis jinja2 narwhals orjson pandas platformdirs rich scikit-learn tqdm
 cp -r "$source"/{fastimpl,refimpl,generators,properties} "$site"
 cmake --install arm-build --prefix "$site"
-# CMake names modules after the interpreter that ran Cython.
-for module in $(find "$site/fastimpl" -name '*-x86_64-linux-gnu.so'); do
-  mv "$module" "${module%.cpython-*}.so"
-done
 
 PYTHONPATH=$site qemu-aarch64 -L "$root" "$root/usr/bin/python3.11" - "${@:-fingerprints}" <<'END'
 import platform, sys
