@@ -10,6 +10,7 @@ from fastimpl.backends import get_backend
 from fastimpl.backends.base import Bins, Part, RowData, Scores
 from fastimpl.backends.parts import Parts
 from fastimpl.data.cuts import Cuts, fixed_point_unit
+from fastimpl.data.quantile import rows_for
 from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError, warn
 from fastimpl.formulas.functions import random_key
@@ -22,6 +23,7 @@ from fastimpl.tree.sampling import ColumnChoice, Purpose, sample_by_gradient, sa
 from fastimpl.tree.tree import Tree
 
 Gradients = tuple[np.ndarray, np.ndarray]
+TINY_HESSIAN = 1e-3  # of a row; with larger ones, it is plain that there are too few rows to split
 
 
 class Site:
@@ -65,7 +67,7 @@ class Site:
 
     def _predict(self, matrix: Any, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:
         predictor = self.backend.predictor(trees, self._schema.n_features, self._n_outputs)
-        return matrix_margins(predictor, matrix, self._schema, start)
+        return matrix_margins(predictor, rows_for(trees, matrix, self._schema), self._schema, start)
 
 
 class Trainer:
@@ -84,6 +86,7 @@ class Trainer:
     ) -> None:
         self._params, self._objective, self._dtrain = params, objective, dtrain
         self._schema, self._n_outputs, self._trees = schema, n_outputs, list(trees)
+        self._n_earlier = len(trees)
         site = getattr(dtrain, "site", Site)
         self._site: Site = site(params.device, params.nthread, schema, n_outputs)
         self._evaluated: weakref.WeakKeyDictionary[Any, tuple[int, Part]]
@@ -130,7 +133,7 @@ class Trainer:
             else:
                 for tree, batches, values in grown:
                     part.add_tree(tree.output, batches, values)
-        if not self._trees:
+        if len(self._trees) == self._n_earlier:
             self._warn_if_too_light(trees)
         self._trees += trees
         return trees
@@ -170,6 +173,7 @@ class Trainer:
                 f"feature_weights has {len(weights)} values for {n_features} columns; "
                 "give one for each column."
             )
+        self._feature_weights = self._dtrain.info.weights_of(self._schema, self._dtrain.schema)
         most_levels = self._cuts.n_bins[self._cuts.categorical].max(initial=0)
         self._max_levels = min(
             max(params.max_cat_threshold, params.max_cat_to_onehot), int(most_levels)
@@ -218,7 +222,7 @@ class Trainer:
         columns = ColumnChoice(
             params,
             self._schema.n_features,
-            self._dtrain.info.feature_weights,
+            self._feature_weights,
             self._groups,
             (round, output * params.num_parallel_tree + member),
         )
@@ -258,14 +262,19 @@ class Trainer:
         return sorted(grown, key=lambda one: one.tree.output)
 
     def _warn_if_too_light(self, trees: Sequence[Tree]) -> None:
-        """Weights on a small scale, such as ones that sum to 1, can rule out every split."""
+        """Weights or labels on an unusual scale can rule out every split."""
         weights, least = self._dtrain.info.row_weights, self._params.min_child_weight
         cover = max(tree.nodes["cover"][0] for tree in trees)
-        if weights is not None and len(weights) and cover < 2 * least:
-            mean = float(weights.mean(dtype=np.float64))
-            if cover >= 2 * least * mean > 0:
-                warn(
-                    f"No tree can split: the sample weights average {mean:.3g}, so the Hessians "
-                    f"sum to {cover:.3g}, under twice min_child_weight={least:g}. Scale the "
-                    "weights to average 1, or lower min_child_weight and reg_lambda."
-                )
+        if cover >= 2 * least or not self._part.n_rows:
+            return
+        mean = 1.0 if weights is None else float(weights.mean(dtype=np.float64))
+        if cover >= 2 * least * mean > 0:
+            cause, fix = f"the sample weights average {mean:.3g}", "the weights to average 1"
+        elif mean > 0 and cover < TINY_HESSIAN * mean * self._part.n_rows and not self._n_earlier:
+            cause, fix = f"{self._objective.name} is nearly flat at these labels", "the labels"
+        else:
+            return
+        warn(
+            f"No tree can split: {cause}, so the Hessians sum to {cover:.3g}, under twice "
+            f"min_child_weight={least:g}. Scale {fix}, or lower min_child_weight and reg_lambda."
+        )

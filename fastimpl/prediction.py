@@ -11,16 +11,14 @@ from fastimpl.backends.base import Backend, Predictor
 from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.data.block import Block, array_module, on_device, to_host
 from fastimpl.data.info import MetaInfo
-from fastimpl.data.quantile import BinnedMatrix
+from fastimpl.data.quantile import rows_for
 from fastimpl.data.schema import Schema
-from fastimpl.errors import XGBoostError, warn
+from fastimpl.errors import XGBoostError
 from fastimpl.formulas import losses
 from fastimpl.margins import by_block, matrix_margins, start_margins
 from fastimpl.model import Model
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params
-from fastimpl.tree.packing import join_nodes
-from fastimpl.tree.tree import Tree
 
 
 class Scorer:
@@ -69,17 +67,16 @@ class Scorer:
 
     def margins(self, matrix: Any, schema: Schema, start: np.ndarray | None = None) -> np.ndarray:
         """float32 (rows, outputs), with the matrix read as `schema` says."""
-        warn_of_foreign_bins(self.trees, matrix, schema)
         start = start_margins(matrix.info, self.intercept) if start is None else start
-        return matrix_margins(self.predictor, matrix, schema, start)
+        return matrix_margins(self.predictor, rows_for(self.trees, matrix, schema), schema, start)
 
     def leaves(self, matrix: Any, schema: Schema, strict_shape: bool) -> np.ndarray:
         from fastimpl.backends.cpu.predictor import CpuPredictor
 
-        warn_of_foreign_bins(self.trees, matrix, schema)
+        rows = rows_for(self.trees, matrix, schema)
         threads = thread_count(self.params.nthread)
         host = CpuPredictor(self.trees, schema.n_features, self.n_outputs, threads)
-        leaves = by_block(lambda b, _: host.leaves(to_host(b)), matrix, schema, self.intercept)
+        leaves = by_block(lambda b, _: host.leaves(to_host(b)), rows, schema, self.intercept)
         leaves = leaves.astype(np.float32)
         if not strict_shape:
             return leaves.ravel() if len(self.trees) == 1 else leaves
@@ -95,14 +92,19 @@ class Scorer:
         """SHAP values of features or of their `pairs`; the last feature is the bias."""
         from fastimpl.backends.cpu.explain import contributions, interactions
 
-        warn_of_foreign_bins(self.trees, matrix, schema)
+        if not isinstance(schema.positions_in(matrix.schema), range):
+            raise ValueError(
+                "feature_names mismatch: the columns are not in the model's order, so SHAP values "
+                "could be taken for the wrong ones; pass X[booster.feature_names]."
+            )
+        rows = rows_for(self.trees, matrix, schema)
         explain = interactions if pairs else contributions
         sizes = schema.n_features, self.n_outputs, thread_count(self.params.nthread)
 
         def values_of(block: Block, start: np.ndarray) -> np.ndarray:
             return explain(self.trees, to_host(block), start, *sizes, approximate=approximate)
 
-        values = by_block(values_of, matrix, schema, start_margins(matrix.info, self.intercept))
+        values = by_block(values_of, rows, schema, start_margins(matrix.info, self.intercept))
         return values if strict_shape or self.n_outputs > 1 else values[:, 0]
 
 
@@ -110,25 +112,3 @@ def shaped(margins: np.ndarray, objective: Any, strict_shape: bool) -> np.ndarra
     """The objective's predictions, which may overwrite the margins; for None, the margins."""
     values = margins if objective is None else objective.transform(margins)
     return values if strict_shape or values.shape[1] != 1 else values.ravel()
-
-
-def warn_of_foreign_bins(trees: Sequence[Tree], matrix: Any, schema: Schema) -> None:
-    """A matrix that keeps bins only cannot tell the sides of a threshold inside one of them."""
-    if not isinstance(matrix, BinnedMatrix) or matrix.schema.open_width:
-        return
-    binning, (nodes, _) = matrix.reference_binning(None), join_nodes(trees)
-    cuts, is_numeric = binning.cuts, (nodes["left"] >= 0) & (nodes["categories_end"] == 0)
-    nodes = nodes[is_numeric & (nodes["value"] > np.finfo(np.float32).min)]
-    columns = np.asarray(schema.positions_in(matrix.schema), np.int64)[nodes["feature"]]
-    # A column that fills few of its own bins has one for each value, and so has lost nothing.
-    is_lossy = (2 * cuts.n_bins[columns] > binning.max_bin) | (matrix.ref is not None)
-
-    def keys(column: np.ndarray, value: np.ndarray) -> np.ndarray:
-        return column << 32 | (value + np.float32(0)).view(np.uint32)
-
-    edges = keys(np.repeat(np.arange(len(cuts.n_bins)), cuts.n_bins), cuts.values)
-    if not np.isin(keys(columns, nodes["value"])[is_lossy], edges).all():
-        warn(
-            f"The model has thresholds inside this {type(matrix).__name__}'s bins, so rows may "
-            "go the wrong way. Build it with `ref=` the matrix trained on, or use a DMatrix."
-        )

@@ -15,7 +15,7 @@ from fastimpl.model import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params
 from fastimpl.params.table import MAX_OUTPUTS, TREES
-from fastimpl.prediction import Scorer, warn_of_foreign_bins
+from fastimpl.prediction import Scorer
 from fastimpl.tree.packing import MAX_DEPTH, check_depth
 
 # A session outlives a change to these.
@@ -35,7 +35,6 @@ class Session:
         base_score: np.ndarray | None = model.base_score
         if model.rounds:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
-            warn_of_foreign_bins(model.trees, dtrain, schema)
         else:
             schema, n_outputs = dtrain.schema, count_outputs(params, dtrain.info)
             is_fixed = custom or params.base_score or not params.boost_from_average

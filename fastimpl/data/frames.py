@@ -60,6 +60,8 @@ def _arrow(data: Any) -> Frame:
     import pyarrow as pa
 
     table = pa.table({"0": data} if isinstance(data, pa.Array | pa.ChunkedArray) else data)
+    # pandas stores an unnamed index, which is no feature, as a column of this name.
+    table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
     return Frame(table.num_rows, table.column_names, table.columns, arrow_column)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from fastimpl.data.arrays import as_float32, as_numbers
 from fastimpl.data.block import to_host
 from fastimpl.data.frames import frame_adapter, frame_values
+from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError
 
 BOUNDS = ("label_lower_bound", "label_upper_bound")
@@ -60,6 +61,13 @@ class MetaInfo:
     @property
     def feature_weights(self) -> np.ndarray | None:
         return self.fields.get("feature_weights")
+
+    def weights_of(self, target: Schema, own: Schema) -> np.ndarray | None:
+        """`feature_weights`, given for the columns of `own`, in the order of `target`."""
+        weights = self.feature_weights
+        if weights is None or not len(weights) == own.n_features == target.n_features:
+            return weights
+        return weights[np.asarray(target.positions_in(own), np.int64)]
 
     @property
     def row_weights(self) -> np.ndarray | None:

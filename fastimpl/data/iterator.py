@@ -86,6 +86,7 @@ class Stream:
             infos.append(batch.info)
             self.n_entries += count_entries(block)
             self._fingerprints.append(batch.fingerprint())
+            batch.info.update(feature_weights=batch.info.weights_of(schema, batch.schema))
             if keep is not None:
                 keep.append(batch)
         if schema is None:

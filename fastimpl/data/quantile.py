@@ -13,7 +13,7 @@ from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.compat import keywords_by_position
 from fastimpl.data.block import MAX_CODE, Block, DeferredBlock, join_rows, take_rows, to_sparse
 from fastimpl.data.cut_search import CutSearch, summarise
-from fastimpl.data.cuts import Cuts, fixed_point_weights
+from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights, same_cuts
 from fastimpl.data.iterator import DataIter, Stream, refuse_arguments_beside_iterator
 from fastimpl.data.matching import match
 from fastimpl.data.matrix import (
@@ -32,15 +32,19 @@ from fastimpl.data.pages import (
     decode_in_stripes,
     is_sparse,
 )
+from fastimpl.data.rounding import Questions, Rounding
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.params import parse_params
+from fastimpl.tree.tree import Tree
 
 
 class BinnedMatrix(DMatrix):
     """A matrix whose cuts are fixed when it is built. Each value reads as its bin's smallest."""
 
     _binning: Binning
+    _rounding: Rounding | None = None  # the latest
+    _stream: Stream | None = None  # where the raw values can be read again
 
     def _set_binning_options(self, max_bin: int | None, ref: DMatrix | None) -> None:
         if ref is not None and not isinstance(ref, DMatrix):
@@ -58,6 +62,7 @@ class BinnedMatrix(DMatrix):
             )
         self._binning = ref.reference_binning(self.max_bin)
         self.schema = ref.schema
+        self.info.update(feature_weights=self.info.weights_of(ref.schema, own))
         if ref.schema.names is None and own.names and not own.open_width:
             self.schema = replace(ref.schema, names=own.names)
         self._binning = replace(self._binning, schema=self.schema, weights=None)
@@ -120,6 +125,11 @@ class BinnedMatrix(DMatrix):
         self._pages = self._hold(device, pages)
         self._indexes[device] = self._binning, self._pages
         self._index_builds = 1
+        # A column with bins to spare has one for each value, if all these rows shaped its cuts.
+        cuts, weights = self._binning.cuts, self.info.weights
+        is_full = cuts.n_bins >= bin_limit(self._binning.max_bin, has_missing=True)
+        self._rounded = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
+        self._rounded |= self.ref is not None or (weights is not None and not weights.all())
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
         return list(pages)
@@ -139,6 +149,7 @@ class BinnedMatrix(DMatrix):
 
     def _rename(self, schema: Schema) -> None:
         self.schema, self._binning = schema, replace(self._binning, schema=schema)
+        self._stream = None  # its batches have the old description
         self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
 
     def _fixed_max_bin(self) -> int:
@@ -157,6 +168,31 @@ class BinnedMatrix(DMatrix):
         for page in self._pages:
             for block in decode_in_stripes(page):
                 yield match(block, self.schema, schema)
+
+    def rows_for(self, questions: Questions, schema: Schema) -> "BinnedMatrix | Stream":
+        """Something whose `blocks` answer the questions as the raw values would."""
+        known = self._rounding
+        if known is None or known.source is not self.schema or known.target != schema:
+            known = Rounding(self._binning.cuts, self._rounded, self.schema, schema)
+            self._rounding = known
+        if (column := known.first_unanswered(questions)) is None:
+            return self
+        if self._stream is None:
+            raise XGBoostError(
+                f"The model splits {schema.label(column)} inside a bin of this "
+                f"{type(self).__name__}, which has no raw values to tell the sides apart. Pass a "
+                "DMatrix, or build this one with `ref=` the matrix that the model was trained on "
+                "with tree_method='hist', and with the same `max_bin`."
+            )
+        return self._stream
+
+    def evaluation_pages(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
+        if not (same_cuts(cuts, self._binning.cuts) and schema.codes_alike(self.schema)):
+            rows = self.rows_for(Questions.of_cuts(cuts), schema)
+            if rows is not self:
+                pages = (backend.bins(block.copy(), cuts) for block in rows.blocks(schema))
+                return self._hold(backend.device, pages)
+        return super().evaluation_pages(backend, cuts, schema)
 
     def check_reference(self, dtrain: DMatrix) -> None:
         if self is not dtrain and (self.ref is None or self.ref() is not dtrain):
@@ -256,7 +292,8 @@ class QuantileDMatrix(BinnedMatrix):
 class ExtMemQuantileDMatrix(BinnedMatrix):
     """A `QuantileDMatrix` whose bins are in a file that starts with the iterator's `cache_prefix`.
 
-    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory.
+    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory, and
+    so does the iterator, which is read again for a model that splits inside these bins.
     `max_quantile_batches` and `cache_host_ratio` have no effect.
     """
 
@@ -282,8 +319,15 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
         stream = Stream(data, self.missing, enable_categorical)
         self.schema, self.info = stream.survey()
         self._bin_stream(stream, ref, page_bytes)
+        self._stream = stream
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
         if device != "cpu":
             return list(pages)
         return PageFile(*self._place, thread_count(self._threads())).store(pages)
+
+
+def rows_for(trees: Sequence[Tree], matrix: Any, schema: Schema) -> Any:
+    """Any matrix, or what stands in for it, with `blocks` that go the right way in these trees."""
+    is_binned = isinstance(matrix, BinnedMatrix)
+    return matrix.rows_for(Questions.of_trees(trees), schema) if is_binned else matrix

@@ -3,7 +3,6 @@ import itertools
 import multiprocessing
 import pickle
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,6 +97,8 @@ def test_columns_are_matched_by_name_unless_told_otherwise(frame):
     assert_array_equal(model.predict(renamed, validate_features=False), expected)
     with pytest.raises(ValueError, match="feature_names mismatch"):
         model.predict(renamed)
+    with pytest.raises(ValueError, match=r"SHAP.*X\[booster.feature_names\]"):
+        xgb.interpret.shap_values(model, table[["count", "x"]])
     with pytest.raises(ValueError, match="data did not contain feature names"):
         model.predict(xgb.DMatrix(table.to_numpy()))
     model.feature_names = ["new_x", "new_count"]
@@ -118,21 +119,6 @@ def test_a_copy_is_equal_and_independent(dtrain, booster, clone):
     other.set_attr(note=2)
     assert booster.save_raw() == before
     assert clone(xgb.Booster({"eta": 0.1})).params.learning_rate == 0.1
-
-
-def test_a_matrix_binned_apart_from_the_model_is_flagged():
-    X, other = np.random.default_rng(0).normal(size=(2, 600, 2)).astype(np.float32)
-    training = xgb.QuantileDMatrix(X, X[:, 0])
-    model, apart = xgb.train({}, training, 3), xgb.QuantileDMatrix(other, other[:, 0])
-    with pytest.warns(UserWarning, match="thresholds inside.*ref="):
-        assert not np.array_equal(model.predict(apart), model.inplace_predict(other))
-    with pytest.warns(UserWarning, match="thresholds inside"):
-        xgb.train({}, apart, 1, xgb_model=model)
-    with warnings.catch_warnings(action="error"):
-        xgb.train({}, training, 1, xgb_model=model)
-        for rows, ref in [(other, training), (other[:9], None)]:
-            predictions = model.predict(xgb.QuantileDMatrix(rows, ref=ref))
-            assert_array_equal(predictions, model.inplace_predict(rows))
 
 
 def test_an_empty_booster_says_so(dtrain):

@@ -2,6 +2,7 @@ import io
 import pickle
 import signal
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -190,6 +191,19 @@ def test_ctrl_c_at_any_moment_keeps_the_finished_rounds(dtrain):
             assert model.save_raw() == whole[: model.num_boosted_rounds()].save_raw()
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_scale_at_which_no_tree_can_split_is_flagged(numbers, booster):
+    X, y = numbers
+    light = xgb.DMatrix(X, y, weight=np.full(len(y), 1 / len(y)))
+    for start in (None, booster):
+        with pytest.warns(UserWarning, match="No tree can split.*Scale the weights") as caught:
+            xgb.train({}, light, 3, xgb_model=start)
+        assert len(caught) == 1
+    with pytest.warns(UserWarning, match="No tree can split.*Scale the labels"):
+        xgb.train({"objective": "count:poisson"}, xgb.DMatrix(X, np.abs(y) * 1e-6), 1)
+    with warnings.catch_warnings(action="error"):
+        xgb.train({"objective": "binary:logistic"}, xgb.DMatrix(X[:3], [0, 1, 0]), 1)
 
 
 def test_a_failed_round_leaves_the_booster_usable(dtrain, booster):

@@ -76,6 +76,13 @@ def test_arrow_slices_chunks_and_nulls():
         assert_array_equal(dense(xgb.DMatrix(data)), expected)
 
 
+def test_an_index_that_pandas_stored_in_arrow_is_no_feature():
+    frame = pd.DataFrame({"a": [1.0, 2.0, 3.0]}, index=[7, 3, 4])
+    stored = xgb.DMatrix(pa.Table.from_pandas(frame))
+    assert stored.feature_names == ["a"]
+    assert_same_data(stored, xgb.DMatrix(frame))
+
+
 @pytest.mark.parametrize("frame", FRAMES)
 def test_names_and_types_come_from_the_frame(frame):
     columns = {"age<30": [1, 2], "m [kg]": [0.5, 1.5], "é\n": [True, False], "": ["x", "y"]}

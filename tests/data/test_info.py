@@ -175,3 +175,16 @@ def test_slice_keeps_categories_and_query_weights():
 def test_bad_slice_is_refused(rows):
     with pytest.raises(ValueError, match="rindex"):
         xgb.DMatrix(X).slice(rows)
+
+
+def test_feature_weights_follow_their_columns():
+    X, y = numbers()
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    first = xgb.QuantileDMatrix(frame, y)
+    turned = {"data": frame[list("dcba")], "label": y, "feature_weights": [0, 0, 0, 1]}
+    for matrix, start in [
+        (xgb.DMatrix(**turned), train(first, 1)),
+        (xgb.QuantileDMatrix(**turned, ref=first), None),
+        (xgb.DMatrix(Batches([{"data": frame, "label": y}, turned])), None),
+    ]:
+        assert list(train(matrix, 3, start, colsample_bytree=0.25)[-3:].get_score()) == ["a"]
