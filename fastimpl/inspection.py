@@ -1,22 +1,16 @@
 """The methods of `Booster` that describe its trees."""
 
 import os
-from abc import ABC, abstractmethod
 from typing import Any, TextIO
 
 from fastimpl.compat import frame_if_possible
 from fastimpl.files import PathLike, write_atomically
-from fastimpl.model import Model
-from fastimpl.params import Params
+from fastimpl.state import State
 from fastimpl.tree import summaries
 from fastimpl.tree.dump import dump_trees, join_dumps
 
 
-class Inspection(ABC):
-    @abstractmethod
-    def _snapshot(self) -> tuple[Model, Params]:
-        """The model and its parameters at one moment."""
-
+class Inspection(State):
     def get_dump(
         self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
     ) -> list[str]:

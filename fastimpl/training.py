@@ -5,7 +5,7 @@ from contextlib import closing
 from numbers import Integral
 from typing import Any
 
-from fastimpl.booster import Booster, CustomObjective, Evals, Metric, ModelSource, require_matrix
+from fastimpl.booster import Booster, CustomObjective, Evals, Metric, require_matrix
 from fastimpl.callback import (
     CallbackContainer,
     EarlyStopping,
@@ -18,6 +18,7 @@ from fastimpl.config import config_context
 from fastimpl.folds import CVPack, Folds, split_matrix
 from fastimpl.params import RawParams, parse_params
 from fastimpl.progress import Progress
+from fastimpl.state import ModelSource
 
 __all__ = ["CVPack", "cv", "train"]
 

@@ -68,14 +68,12 @@ class DaskScikitLearnBase(XGBModel):
         return features.meaning_of_zeros(X._meta)
 
     def _create_dmatrix(
-        self, start: Booster, zeros: str, ref: Any, data: Any, **fields: Any
+        self, start: Booster, reading: features.Reading, ref: Any, data: Any, **fields: Any
     ) -> DaskDMatrix:
-        options = self._matrix_options(self.missing, start)
+        options = self._matrix_options(reading.missing, start)
         del options["nthread"]
-        if zeros == features.MISSING:
-            options["missing"] = 0.0
         matrix = DaskDMatrix(self.client, data, **fields, **options)
-        matrix.convert = partial(_as_fitted, zeros, self.missing)
+        matrix.convert = reading.convert
         if not matrix.num_row():
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         return matrix
@@ -184,10 +182,6 @@ class DaskXGBRFRegressor(DaskXGBRegressor, XGBRFRegressor):
 
 class DaskXGBRFClassifier(DaskXGBClassifier, XGBRFClassifier):
     """`XGBRFClassifier` on a Dask cluster."""
-
-
-def _as_fitted(zeros: str, missing: float | None, partition: Any) -> Any:
-    return features.read_as_fitted(partition, zeros, missing)[0]
 
 
 def _any_weight(weights: Any) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from distributed import Client
 
 from fastimpl import training
-from fastimpl.booster import Booster, CustomObjective, Evals, Metric, ModelSource
+from fastimpl.booster import Booster, CustomObjective, Evals, Metric
 from fastimpl.callback import TrainingCallback
 from fastimpl.compat import keywords_by_position
 from fastimpl.dask.cluster import DataLostError, WorkerLost, blocking, client_or_default
@@ -16,6 +16,7 @@ from fastimpl.dask.spread import Spread
 from fastimpl.errors import warn
 from fastimpl.params import RawParams
 from fastimpl.prediction import shaped
+from fastimpl.state import ModelSource
 
 T = TypeVar("T")
 MOST_ATTEMPTS = 5  # at one round; more would only go on killing workers that run out of memory
@@ -157,9 +158,9 @@ class _ClusterBooster(Booster):
         margins = session.trainer.scores(data).margins()
         return shaped(margins, None if options["output_margin"] else session.objective, False)
 
-    def _with_model(self, model: Any) -> Booster:
+    def _with_model(self, model: Any) -> Any:
         """Copies, slices and pickles are ordinary boosters."""
-        other = super()._with_model(model)
+        other: Booster = super()._with_model(model)
         other.__class__ = Booster
         return other
 

@@ -1,7 +1,7 @@
 """What a matrix that keeps only bins can still tell about its values."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Rounding:
         columns, values = Questions.of_cuts(cuts)
         shape = (len(values), source.n_features)
         one_per_row = SparseBlock(np.arange(len(values) + 1), columns.astype("i4"), values, shape)
-        known = match(one_per_row, source, target)
+        known = cast(SparseBlock, match(one_per_row, source, target))
         keys = Questions(known.indices.astype(np.int64), known.values).keys()
         keys = keys[is_alike[known.indices]]
         self._known = np.append(np.sort(keys), np.iinfo(np.int64).max)

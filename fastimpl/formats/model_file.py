@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
@@ -74,8 +73,6 @@ def decode(raw: bytes, label: str) -> tuple[Model, Params]:
 
 
 def _parse(raw: bytes) -> Any:
-    if raw.startswith((BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE)):  # as Windows tools save text
-        return json.loads(raw)
     if not re.match(rb'\s*\{\s*"', raw):
         require(raw[:1] in b"{", "it is neither JSON nor UBJSON")
         return ubjson.loads(raw)

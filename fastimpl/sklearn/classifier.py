@@ -12,6 +12,7 @@ from fastimpl.errors import warn
 from fastimpl.objectives import make_objective
 from fastimpl.params import parse_params
 from fastimpl.sklearn import labels
+from fastimpl.sklearn.features import Reading
 from fastimpl.sklearn.model import XGBModel
 
 # For objectives that predict something else: the one that makes probabilities of their margins.
@@ -54,10 +55,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             name = "multi:softprob"
         params |= {"objective": name, "num_class": n_classes if is_multi else None}
 
-    def _adopt(self, booster: Booster, zeros: str | None, history: dict[str, Any]) -> None:
+    def _adopt(self, booster: Booster, learned: Reading, history: dict[str, Any]) -> None:
         self.classes_ = _classes_of(booster)
         self.n_classes_ = len(self.classes_)
-        super()._adopt(booster, zeros, history)
+        super()._adopt(booster, learned, history)
 
     @keywords_by_position
     def predict(

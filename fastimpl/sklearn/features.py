@@ -1,16 +1,73 @@
 """What estimators ask of `X`, and how a sparse matrix and its dense form come to score alike."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fastimpl.data.reading import missing_marker
 from fastimpl.data.sparse import canonical_csr
+from fastimpl.errors import XGBoostError
 
-# What a zero meant in the first fit. For a model from elsewhere that is unknown: None.
 MISSING, VALUE = "missing", "value"
 _CHUNK_CELLS = 2**22
+
+
+class Reading(NamedTuple):
+    """What counts as missing in an estimator's features, besides NaN."""
+
+    zeros: str | None = None  # MISSING or VALUE in the first fit; unknown for others' models
+    marker: float | None = None
+
+    @classmethod
+    def from_notes(cls, notes: dict[str, Any]) -> "Reading":
+        zeros, marker = notes.get("zeros"), notes.get("missing")
+        if zeros not in (None, MISSING, VALUE) or not isinstance(marker, float | None):
+            raise XGBoostError("The model file's missing marker is malformed.")
+        return cls(zeros, marker)
+
+    def notes(self) -> dict[str, Any]:
+        """Nothing in the usual case, so that the model has the bytes that `train` would give."""
+        notes: dict[str, Any] = {"zeros": MISSING} if self.zeros == MISSING else {}
+        return notes if self.marker is None else notes | {"missing": self.marker}
+
+    def with_marker(self, missing: Any) -> "Reading":
+        """With an estimator's parameter. Its default, NaN, keeps a resumed model's marker."""
+        marker = missing_marker(missing)
+        return self if marker != marker else Reading(self.zeros, marker)
+
+    @property
+    def missing(self) -> float | None:
+        """The marker for what `convert` returns."""
+        return 0.0 if self.zeros == MISSING else self.marker
+
+    def convert(self, X: Any) -> Any:
+        """So that zeros, stored or not, mean what they did."""
+        if self._needs_zeros(X):
+            return canonical_csr(X).toarray()
+        if self.zeros != MISSING or not self.marker:
+            return X
+        # A matrix takes one marker, and that is to be 0.
+        if not sparse.issparse(X):
+            values = np.asarray(X, np.float32)
+            return np.where(values == np.float32(self.marker), np.nan, values)
+        X = canonical_csr(X).astype(np.float32)
+        X.data[X.data == np.float32(self.marker)] = np.nan
+        return X
+
+    def in_chunks(self, X: Any) -> Iterator[tuple[slice, Any]]:
+        """Rows of `X`, few enough at a time to be made dense where they must be."""
+        if not self._needs_zeros(X):
+            yield slice(None), X
+            return
+        X = canonical_csr(X)
+        step = max(_CHUNK_CELLS // max(X.shape[1], 1), 1)
+        for first in range(0, max(X.shape[0], 1), step):
+            yield slice(first, first + step), X[first : first + step]
+
+    def _needs_zeros(self, X: Any) -> bool:
+        return self.zeros == VALUE and sparse.issparse(X) and self.marker != 0
 
 
 def meaning_of_zeros(X: Any) -> str:
@@ -42,42 +99,8 @@ def refuse_empty(X: Any) -> None:
             )
 
 
-def read_as_fitted(X: Any, zeros: str | None, missing: float | None) -> tuple[Any, float | None]:
-    """`X` and its missing marker, so that its zeros, stored or not, mean what they did."""
-    if zeros == MISSING:
-        return _blank(X, missing), 0.0
-    return canonical_csr(X).toarray() if _needs_zeros(X, zeros, missing) else X, missing
-
-
-def in_chunks(X: Any, zeros: str | None, missing: float | None) -> Iterator[tuple[slice, Any]]:
-    """Rows of `X`, few enough at a time to be made dense where they must be."""
-    if not _needs_zeros(X, zeros, missing):
-        yield slice(None), X
-        return
-    X = canonical_csr(X)
-    step = max(_CHUNK_CELLS // max(X.shape[1], 1), 1)
-    for first in range(0, max(X.shape[0], 1), step):
-        yield slice(first, first + step), X[first : first + step]
-
-
 def margins_of(rows: slice, base_margin: np.ndarray | None, X: Any) -> np.ndarray | None:
     """A chunk's share. A margin of the wrong size is passed on whole, for the booster to refuse."""
     if base_margin is None or rows.stop is None or not X.shape[0] or base_margin.size % X.shape[0]:
         return base_margin
     return base_margin.reshape(X.shape[0], -1)[rows]
-
-
-def _needs_zeros(X: Any, zeros: str | None, missing: float | None) -> bool:
-    return zeros == VALUE and sparse.issparse(X) and missing != 0
-
-
-def _blank(X: Any, marker: float | None) -> Any:
-    """With NaN for the marker, which frees the one marker that a matrix takes for 0."""
-    if marker is None or marker == 0 or np.isnan(marker):
-        return X
-    if not sparse.issparse(X):
-        values = np.asarray(X, np.float32)
-        return np.where(values == np.float32(marker), np.nan, values)
-    X = canonical_csr(X).astype(np.float32)
-    X.data[X.data == np.float32(marker)] = np.nan
-    return X

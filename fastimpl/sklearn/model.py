@@ -1,26 +1,23 @@
-"""What all estimators share, and the regressor, which adds nothing to it."""
+"""Fitting and predicting, for all estimators; and the regressor, which adds nothing."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.exceptions import NotFittedError
 
 from fastimpl import training
-from fastimpl.booster import Booster, ModelSource, booster_of
+from fastimpl.booster import Booster
 from fastimpl.compat import keywords_by_position
 from fastimpl.config import config_context
 from fastimpl.core import DMatrix, QuantileDMatrix
 from fastimpl.data.block import to_host
 from fastimpl.data.info import host_numbers
 from fastimpl.errors import XGBoostError, warn
-from fastimpl.files import PathLike
-from fastimpl.params.table import BY_ANY_NAME, PORTABLE, RUNNING
 from fastimpl.sklearn import custom, features
-from fastimpl.sklearn.settings import Settings
-from fastimpl.tree.summaries import importance
+from fastimpl.sklearn.features import Reading
+from fastimpl.sklearn.fitted import Fitted, open_model
+from fastimpl.state import ModelSource
 
 # The argument of `fit` that gives each field of the evaluation matrices.
 _EVAL_ARGUMENTS = {
@@ -31,7 +28,7 @@ _EVAL_ARGUMENTS = {
 }
 
 
-class XGBModel(Settings):
+class XGBModel(Fitted):
     """Boosted trees as a scikit-learn estimator.
 
     It takes every training parameter by keyword, None meaning the default, and these:
@@ -42,7 +39,6 @@ class XGBModel(Settings):
     - `importance_type`, for `feature_importances_`: "gain" by default.
     """
 
-    missing: Any
     _score_custom = staticmethod(custom.score_rows)
     _meaning_of_zeros = staticmethod(features.meaning_of_zeros)
 
@@ -50,22 +46,6 @@ class XGBModel(Settings):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_Booster")
-
-    def get_booster(self) -> Booster:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("need to call fit or load_model beforehand")
-        return self._Booster
-
-    def set_params(self, **params: Any) -> Self:
-        """The device, threads and verbosity also reach a model that is already fitted."""
-        super().set_params(**params)
-        if self.__sklearn_is_fitted__():
-            running = {name for name in params if BY_ANY_NAME.get(name) in RUNNING}
-            self._Booster.set_param({name: params[name] for name in running})
-        return self
 
     @keywords_by_position
     def fit(
@@ -104,17 +84,18 @@ class XGBModel(Settings):
             raise ValueError("fit requires y to be passed, but the target y is None.")
         sets = [fields, *_evaluation_fields(fields, eval_set, eval_fields)]
         with config_context(verbosity=self.verbosity):
-            start, zeros = _resume(xgb_model)
-            zeros = zeros or self._meaning_of_zeros(fields["data"])
+            start, (zeros, marker) = open_model(xgb_model)
+            learned = Reading(zeros or self._meaning_of_zeros(fields["data"]), marker)
+            reading = learned.with_marker(self.missing)
             params = self.get_xgb_params()
             params["eval_metric"], metric = custom.split_metrics(
                 self.eval_metric, self._score_custom
             )
-            notes = self._prepare(sets, params, start) | self._reading_notes(zeros)
+            notes = self._prepare(sets, params, start) | reading.notes()
             start.set_param({k: v for k, v in params.items() if k != "eval_metric"})
             start.set_attr(scikit_learn=None)
             start.model.estimator = notes
-            dtrain, *matrices = self._matrices(sets, start, zeros, feature_weights)
+            dtrain, *matrices = self._matrices(sets, start, reading, feature_weights)
             history: dict[str, Any] = {}
             booster = self._train(
                 {"eval_metric": params["eval_metric"]},
@@ -129,7 +110,7 @@ class XGBModel(Settings):
                 callbacks=self.callbacks,
                 custom_metric=metric,
             )
-        self._adopt(booster, zeros, history)
+        self._adopt(booster, learned, history)
         return self
 
     _train = staticmethod(training.train)
@@ -140,26 +121,19 @@ class XGBModel(Settings):
         """Adjust the data sets' fields and the parameters; return what the model must remember."""
         return {}
 
-    def _reading_notes(self, zeros: str | None) -> dict[str, Any]:
-        """Nothing in the usual case, so that the model has the bytes that `train` would give."""
-        notes: dict[str, Any] = {"zeros": zeros} if zeros == features.MISSING else {}
-        if self.missing is None or self.missing != self.missing:
-            return notes
-        return notes | {"missing": float(self.missing)}
-
     def _matrices(
-        self, sets: list[dict[str, Any]], start: Booster, zeros: str, feature_weights: Any
+        self, sets: list[dict[str, Any]], start: Booster, reading: Reading, feature_weights: Any
     ) -> list[Any]:
         if feature_weights is not None:
             warn("`feature_weights` in `fit` method is deprecated; pass it to the constructor.")
             if self.feature_weights is not None:
                 raise ValueError("2 different `feature_weights` are provided; pass only one.")
         weights = self.feature_weights if feature_weights is None else feature_weights
-        dtrain = self._create_dmatrix(start, zeros, None, **sets[0], feature_weights=weights)
+        dtrain = self._create_dmatrix(start, reading, None, **sets[0], feature_weights=weights)
         if self._weighs_nothing(dtrain):
             raise ValueError("Every sample_weight is zero; give some rows a positive weight.")
         return [
-            dtrain if fields is sets[0] else self._create_dmatrix(start, zeros, dtrain, **fields)
+            dtrain if fields is sets[0] else self._create_dmatrix(start, reading, dtrain, **fields)
             for fields in sets
         ]
 
@@ -168,13 +142,13 @@ class XGBModel(Settings):
         return matrix.info.weights is not None and not matrix.info.weights.any()
 
     def _create_dmatrix(
-        self, start: Booster, zeros: str, ref: Any, data: Any, **fields: Any
+        self, start: Booster, reading: Reading, ref: Any, data: Any, **fields: Any
     ) -> Any:
         data = features.as_table(data)
         if ref is None:
             features.refuse_empty(data)
-        data, missing = features.read_as_fitted(data, zeros, self.missing)
-        fields |= self._matrix_options(missing, start)
+        data = reading.convert(data)
+        fields |= self._matrix_options(reading.missing, start)
         # `approx` bins anew in each round, and earlier trees have thresholds between these cuts.
         if start.params.tree_method == "approx" or start.num_boosted_rounds():
             return DMatrix(data, **fields)
@@ -187,12 +161,6 @@ class XGBModel(Settings):
             "feature_types": self.feature_types,
             "enable_categorical": self.enable_categorical,
         }
-
-    def _adopt(self, booster: Booster, zeros: str | None, history: dict[str, Any]) -> None:
-        self._Booster, self._zeros = booster, zeros
-        self.__dict__.pop("evals_result_", None)
-        if history:
-            self.evals_result_ = history
 
     @keywords_by_position
     def predict(
@@ -215,17 +183,16 @@ class XGBModel(Settings):
         base_margin: Any,
         iteration_range: Sequence[int] | None,
     ) -> np.ndarray:
-        booster, X, zeros = self.get_booster(), self._checked(X), vars(self).get("_zeros")
+        booster, X, reading = self.get_booster(), self._checked(X), self._reading
         if base_margin is not None:
             base_margin = host_numbers(base_margin, "base_margin")
         parts = []
-        for rows, chunk in features.in_chunks(X, zeros, self.missing):
-            chunk, missing = features.read_as_fitted(chunk, zeros, self.missing)
+        for rows, chunk in reading.in_chunks(X):
             values = booster.inplace_predict(
-                chunk,
+                reading.convert(chunk),
                 iteration_range=self._get_iteration_range(iteration_range),
                 predict_type="margin" if output_margin else "value",
-                missing=missing,
+                missing=reading.missing,
                 validate_features=validate_features,
                 base_margin=features.margins_of(rows, base_margin, X),
             )
@@ -253,89 +220,9 @@ class XGBModel(Settings):
         return X
 
     def _prediction_matrix(self, X: Any, missing: float | None = None, **fields: Any) -> DMatrix:
-        booster, marker = self.get_booster(), self.missing if missing is None else missing
-        X, marker = features.read_as_fitted(self._checked(X), vars(self).get("_zeros"), marker)
-        return DMatrix(X, **self._matrix_options(marker, booster), **fields)
-
-    def _get_iteration_range(self, given: Sequence[int] | None) -> Sequence[int]:
-        begin, end = (0, 0) if given is None else given
-        best = self.get_booster().attr("best_iteration")
-        return begin, end or (0 if best is None else int(best) + 1)
-
-    def save_model(self, fname: PathLike) -> None:
-        """As `Booster.save_model`, with the kind of estimator and how it reads data."""
-        booster = self.get_booster().copy()
-        booster.set_attr(scikit_learn=json.dumps({"_estimator_type": self._get_type()}))
-        notes = {k: v for k, v in booster.model.estimator.items() if k != "missing"}
-        zeros = vars(self).get("_zeros")
-        booster.model.estimator = notes | self._reading_notes(zeros) | {"zeros": zeros}
-        booster.save_model(fname)
-
-    def load_model(self, fname: ModelSource) -> None:
-        """Take a saved model, with its missing marker and the parameters it was trained with."""
-        params = self.get_params(deep=False)
-        running = {k: v for k, v in params.items() if BY_ANY_NAME.get(k) in RUNNING}
-        booster, zeros = _resume(Booster(running, model_file=fname))
-        kind = _saved_type(booster.attr("scikit_learn"))
-        if kind not in (None, self._get_type()):
-            raise TypeError(
-                "Loading an estimator with different type. "
-                f"Expecting: {self._get_type()}, got: {kind}"
-            )
-        booster.set_attr(scikit_learn=None)
-        self._adopt(booster, zeros, {})
-        self.missing = booster.model.estimator.get("missing", self.missing)
-        self.objective = booster.params.objective
-        taken = {
-            BY_ANY_NAME[k].name for k, v in params.items() if k in BY_ANY_NAME and v is not None
-        }
-        stored = booster.params.portable()
-        for name in set(PORTABLE).intersection(stored).difference(taken, ["num_class"]):
-            Settings.set_params(self, **{"random_state" if name == "seed" else name: stored[name]})
-
-    def _get_type(self) -> str | None:
-        return self.__sklearn_tags__().estimator_type
-
-    def evals_result(self) -> dict[str, dict[str, list[float]]]:
-        """Each metric after each round, for `validation_0`, `validation_1` and so on."""
-        if not hasattr(self, "evals_result_"):
-            raise XGBoostError("No evaluation result, `eval_set` is not used during training.")
-        return self.evals_result_
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.get_booster().num_features()
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        if (names := self.get_booster().feature_names) is None:
-            raise AttributeError("`feature_names_in_` is defined only when `X` has feature names.")
-        return np.array(names, object)
-
-    @property
-    def best_score(self) -> float:
-        return self.get_booster().best_score
-
-    @property
-    def best_iteration(self) -> int:
-        return self.get_booster().best_iteration
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """float32 shares of the `importance_type`; all 0 if no tree has a split."""
-        used, scores = importance(self.get_booster().model.trees, self.importance_type or "gain")
-        shares = np.zeros(self.n_features_in_, np.float32)
-        shares[used] = scores / (scores.sum() or 1)
-        return shares
-
-    @property
-    def coef_(self) -> np.ndarray:
-        raise AttributeError("Coefficients are not defined for Booster type gbtree.")
-
-    @property
-    def intercept_(self) -> np.ndarray:
-        """The `base_score` of each output."""
-        return self.get_booster().model.base_score.copy()
+        reading = self._reading if missing is None else Reading(self._reading.zeros, missing)
+        options = self._matrix_options(reading.missing, self.get_booster())
+        return DMatrix(reading.convert(self._checked(X)), **options, **fields)
 
 
 class XGBRegressor(RegressorMixin, XGBModel):
@@ -349,25 +236,6 @@ class XGBRegressor(RegressorMixin, XGBModel):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def _resume(source: Any) -> tuple[Booster, str | None]:
-    """A booster of our own to train on, and what zeros meant to it."""
-    if isinstance(source, XGBModel):
-        return booster_of(source).copy(), vars(source).get("_zeros")
-    booster = Booster(model_file=source)
-    notes = booster.model.estimator
-    is_marker = isinstance(notes.get("missing", 0.0), float)
-    if not is_marker or notes.get("zeros") not in (None, features.MISSING, features.VALUE):
-        raise XGBoostError("The model file's missing marker is malformed.")
-    return booster, notes.get("zeros")
-
-
-def _saved_type(attribute: str | None) -> str | None:
-    try:
-        return json.loads(attribute or "{}").get("_estimator_type")
-    except (ValueError, AttributeError, RecursionError):
-        raise XGBoostError("The model file's attribute scikit_learn is malformed.") from None
 
 
 def _evaluation_fields(

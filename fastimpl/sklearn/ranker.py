@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import narwhals as nw
 
-from fastimpl.booster import Booster, ModelSource
+from fastimpl.booster import Booster
 from fastimpl.compat import keywords_by_position
 from fastimpl.sklearn import custom
 from fastimpl.sklearn.model import XGBModel
+from fastimpl.state import ModelSource
 
 
 class XGBRanker(XGBModel):

@@ -165,6 +165,17 @@ def test_resuming_gives_the_bytes_of_an_unbroken_fit(frame, tmp_path):
     assert resumed.get_booster().save_raw() == model(5).fit(*frame).get_booster().save_raw()
 
 
+def test_a_resumed_model_keeps_its_missing_marker(numbers, tmp_path):
+    X, y = np.nan_to_num(numbers[0], nan=-999), numbers[1]
+    first = xgb.XGBRegressor(n_estimators=3, missing=-999).fit(X, y)
+    first.save_model(tmp_path / "first.json")
+    whole = xgb.XGBRegressor(n_estimators=6, missing=-999).fit(X, y)
+    for start in (first, first.get_booster(), tmp_path / "first.json"):
+        resumed = xgb.XGBRegressor(n_estimators=3).fit(X, y, xgb_model=start)
+        assert resumed.get_booster().save_raw() == whole.get_booster().save_raw()
+        assert_array_equal(resumed.predict(X), whole.predict(X))
+
+
 def test_functions_serve_as_objective_and_metric(numbers):
     def squared_error(y_true, y_pred, sample_weight):
         return sample_weight * (y_pred - y_true), sample_weight

@@ -78,13 +78,6 @@ def test_files_of_format_version_1_open(form):
     assert (model.max_depth, model.missing, model.best_iteration) == (2, -999, 1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_json_that_a_windows_tool_saved_again_opens(model, encoding):
-    text = json.dumps(json.loads(model.save_raw("json")), indent=1, ensure_ascii=False)
-    raw = text.replace("\n", "\r\n").encode(encoding)
-    assert xgb.Booster(model_file=raw).save_raw() == model.save_raw()
-
-
 def test_a_file_from_a_later_release_is_refused(model):
     document = json.loads(model.save_raw("json"))
     document["lockstep"]["format_version"] = 2
