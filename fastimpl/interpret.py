@@ -44,12 +44,18 @@ def shap_values(
 def shap_model(model: Any) -> dict[str, Any]:
     """A booster or an estimator with numeric splits, as `shap.TreeExplainer` takes it.
 
-    The explainer accounts for the margin, and knows NaN alone as missing.
+    The explainer accounts for the margin, reads columns by position, and knows NaN alone as
+    missing.
     """
     booster = booster_of(model)
     scorer = Scorer(booster.model, booster.params, _rounds(model, None))
     if any(len(tree.categories) for tree in scorer.trees):
         raise ValueError("shap cannot follow categorical splits; use `shap_values`.")
+    if model is not booster and (marker := model._reading.missing) is not None:
+        raise ValueError(
+            f"shap would take {marker:g} for a value, but to this estimator it is missing; use "
+            "`shap_values`, or pass `get_booster()` and data with NaN in its place."
+        )
     is_logistic = booster.params.objective in ("binary:logistic", "reg:logistic")
     return {
         "trees": [_shap_tree(tree, scorer.n_outputs) for tree in scorer.trees],
@@ -63,13 +69,15 @@ def _shap_tree(tree: Tree, n_outputs: int) -> dict[str, np.ndarray]:
     nodes = tree.nodes
     values = np.zeros((len(nodes), n_outputs))
     values[:, tree.output] = np.where(nodes["left"] < 0, nodes["value"], 0)
+    # shap sends equal values left, and with background data it rounds thresholds to float32.
+    with np.errstate(over="ignore"):
+        below = np.nextafter(nodes["value"], np.float32(-np.inf))
     return {
         "children_left": nodes["left"],
         "children_right": nodes["right"],
         "children_default": np.where(nodes["default_left"], nodes["left"], nodes["right"]),
         "features": nodes["feature"],
-        # shap sends equal values left.
-        "thresholds": np.nextafter(nodes["value"].astype(np.float64), -np.inf),
+        "thresholds": below.astype(np.float64),
         "values": values,
         "node_sample_weight": nodes["cover"].astype(np.float64),
     }

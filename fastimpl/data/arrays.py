@@ -1,5 +1,6 @@
 """Dense arrays and nested lists as blocks."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,9 @@ def _objects_as_numbers(array: np.ndarray, what: str) -> np.ndarray:
                 f"{what} holds objects of type {kind.__name__}; convert them to numbers. Only the "
                 "columns of a data frame may hold text, and each must be all text or all numbers."
             )
+    if all(issubclass(kind, int | np.integer) for kind in kinds):
+        with suppress(OverflowError):  # as floats, long query ids would run together
+            return array.astype(np.int64)
     values = (np.nan if type(item) in nulls else item for item in array.flat)
     try:
         return np.fromiter(values, np.float64, array.size).reshape(array.shape)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastimpl.data import precision
 from fastimpl.data.arrays import as_float32, as_numbers
 from fastimpl.data.block import to_host
 from fastimpl.data.frames import frame_adapter, frame_values
@@ -133,6 +134,7 @@ class MetaInfo:
                 values = values.reshape(-1, 1)
             if values.ndim > 2 or len(values) != rows:
                 raise _bad_shape(field, given, f"({rows},) or ({rows}, targets)")
+            precision.check_labels(np.atleast_1d(given))
         else:
             values = _vector(values, field)
         if field in BOUNDS:

@@ -15,7 +15,8 @@ from fastimpl.data.block import (
     keep_entries,
     to_csr,
 )
-from fastimpl.data.schema import Categories, Level, Schema
+from fastimpl.data.levels import Level
+from fastimpl.data.schema import Categories, Schema
 
 Recoder: TypeAlias = Callable[[Any], Any]  # float32 values of one column to others
 
@@ -116,8 +117,7 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
                 f"{label} has categories such as {given[0]!r}, but had ones such as {known[0]!r}; "
                 "give them the same type."
             )
-        codes = target.codes[column]
-        return _by_table([codes.get(level, np.nan) for level in given])
+        return _by_table(_codes_of(given, target.codes[column]))
     if given is not None:
         if column in target.categorical_columns:
             if _is_text(given) and position not in source.plain_text:
@@ -150,6 +150,21 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
             "convert it to a categorical type with such values."
         )
     return _by_value(known)
+
+
+def _codes_of(given: tuple[Level, ...], codes: dict[Level, int]) -> list[float]:
+    """NaN for an unseen level. A fraction is itself, in float32 as in float64."""
+    found = [codes.get(level, np.nan) for level in given]
+    unseen = [at for at, level in enumerate(given) if _is_fraction(level) and level not in codes]
+    if unseen:
+        narrowed = {np.float32(level): code for level, code in codes.items() if _is_fraction(level)}
+        for at in unseen:
+            found[at] = narrowed.get(np.float32(given[at]), np.nan)
+    return found
+
+
+def _is_fraction(level: Level) -> bool:
+    return type(level) is float and not level.is_integer()
 
 
 def _is_text(levels: tuple[Level, ...]) -> bool:

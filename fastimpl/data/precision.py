@@ -1,4 +1,4 @@
-"""A warning for columns whose values differ only beyond the precision of float32."""
+"""Warnings for columns whose values differ only beyond the precision of float32."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ SAMPLE_ENTRIES = 8192
 LOST_SHARE = 0.25
 # Floats this close, relatively, are one number reached by different roundings.
 ROUNDING_NOISE = 2.0**-44
+FEW_STEPS = 2.0**-20  # relatively, 8 to 16 float32 values
 
 
 def may_lose_precision(dtype: np.dtype) -> bool:
@@ -48,6 +49,17 @@ def _gaps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gaps = above > below
     rounded = as_float32(ordered)
     return gaps, gaps & (rounded[..., :-1] == rounded[..., 1:])
+
+
+def check_labels(labels: np.ndarray) -> None:
+    if labels.size and may_lose_precision(labels.dtype):
+        sample = sample_rows(labels)
+        low, high = float(sample.min()), float(sample.max())
+        if ROUNDING_NOISE * abs(high) < high - low < FEW_STEPS * abs(high):
+            warn(
+                f"Labels from {low!r} to {high!r} all but coincide in float32, the precision of "
+                "labels, so little can be learned. Subtract an offset, such as the minimum."
+            )
 
 
 def warn_of_blur(labels: list[str]) -> None:

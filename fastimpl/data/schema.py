@@ -1,23 +1,20 @@
 """What the columns of a data set or of a model are: their names, types and categories."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fastimpl.data.block import MAX_COLUMNS
+from fastimpl.data.levels import Level, check_text, checked_levels
 from fastimpl.errors import XGBoostError
-
-Level: TypeAlias = str | int | float | bool
 
 CATEGORICAL = "c"
 FEATURE_TYPES = ("int", "float", "i", "q", CATEGORICAL)
 INTEGER_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-MAX_LEVELS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -205,13 +202,7 @@ class Schema:
     def refuse_numerals(self) -> None:
         """Refuse undeclared text that could as well be numbers. Call it on a whole data set."""
         for column in sorted(self.plain_text):
-            levels = self.levels[column]
-            if levels and all(map(_is_numeral, levels)):
-                raise ValueError(
-                    f"{self.label(column)} is text that holds only numerals, such as "
-                    f"{levels[0]!r}, which is ambiguous; convert it to a numeric type or to a "
-                    "categorical one."
-                )
+            check_text(self.levels[column], self.label(column))
 
     def to_plain(self) -> dict[str, Any]:
         """As JSON would hold it."""
@@ -250,38 +241,6 @@ class Schema:
             ]:
                 raise ValueError(f"The levels of column {column} are not of type {dtype!r}.")
         return replace(schema, levels=levels, level_dtypes=dtypes)
-
-
-def checked_levels(levels: Sequence[Any], label: str) -> tuple[Level, ...]:
-    """Distinct levels that can be ordered and saved: all text, or all finite numbers."""
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"{label} has {len(levels):,} categories, past the limit of {MAX_LEVELS:,}; "
-            "drop the column or group its rare levels."
-        )
-    kinds = set(map(type, levels))
-    if any(issubclass(kind, np.generic) for kind in kinds):
-        levels = [level.item() if isinstance(level, np.generic) else level for level in levels]
-        kinds = set(map(type, levels))
-    if kinds != {str} and not kinds <= {int, float, bool}:
-        raise ValueError(
-            f"{label} has categories of type {' and '.join(sorted(k.__name__ for k in kinds))}; "
-            "make them all strings or all numbers."
-        )
-    if float in kinds and not all(math.isfinite(v) for v in levels if type(v) is float):
-        raise ValueError(f"Input data contains `inf` or NaN as a category of {label}; remove it.")
-    if len(set(levels)) < len(levels):
-        raise ValueError(f"{label} lists a category twice; make its categories distinct.")
-    return tuple(levels)
-
-
-def _is_numeral(text: Any) -> bool:
-    """Blanks count too, because they are how a column of numbers comes to be read as text."""
-    try:
-        float(text.strip() or 0)
-    except ValueError:
-        return False
-    return True
 
 
 class Categories:

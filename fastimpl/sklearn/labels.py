@@ -15,6 +15,8 @@ _NUMBER = int | float | np.number | np.bool_
 
 def read_labels(y: Any) -> np.ndarray:
     """(rows,), or (rows, labels) for several yes-or-no labels."""
+    if np.ma.is_masked(y):
+        raise ValueError("Input y has masked values; drop the rows that have no label.")
     y = y.collect() if hasattr(y, "collect") else y
     y = y.to_numpy() if type(y).__module__.startswith("cudf") else y
     y = y.toarray() if sparse.issparse(y) else np.asarray(to_host(y))

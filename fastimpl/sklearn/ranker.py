@@ -85,6 +85,7 @@ class XGBRanker(XGBModel):
 
     @staticmethod
     def _split_qid(X: Any) -> tuple[Any, Any]:
+        X = X.collect() if hasattr(X, "collect") else X
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame) or "qid" not in frame.columns:
             return X, None

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastimpl as xgb
 
@@ -173,4 +174,18 @@ def test_the_shap_package_explains_our_models(numbers, n_classes):
     explanation = shap.TreeExplainer(xgb.interpret.shap_model(model))(X)
     assert_allclose(explanation.values, np.moveaxis(values, 1, -1), atol=1e-5)
     assert_allclose(explanation.base_values, bias, atol=1e-5)
-    assert_allclose(values.sum(axis=-1) + bias, model.predict(X, output_margin=True), atol=1e-5)
+    margins = model.predict(X, output_margin=True)
+    assert_allclose(values.sum(axis=-1) + bias, margins, atol=1e-5)
+    against = shap.TreeExplainer(xgb.interpret.shap_model(model), X[:20])(X)
+    assert_allclose(against.values.sum(axis=1) + against.base_values, margins, atol=1e-5)
+
+
+def test_what_the_shap_package_would_misread_is_refused(numbers, frame):
+    X, y = np.nan_to_num(numbers[0]), numbers[1]
+    for model, fault in [
+        (xgb.XGBRegressor(n_estimators=1).fit(*frame), "categorical splits"),
+        (xgb.XGBRegressor(n_estimators=1, missing=-999).fit(X, y), "-999 for a value"),
+        (xgb.XGBRegressor(n_estimators=1).fit(sparse.csr_array(X), y), "0 for a value"),
+    ]:
+        with pytest.raises(ValueError, match=f"{fault}.*shap_values"):
+            xgb.interpret.shap_model(model)

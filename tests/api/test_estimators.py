@@ -99,6 +99,8 @@ def test_labels_come_in_any_container(numbers):
         assert_array_equal(xgb.XGBClassifier(**SMALL).fit(X, wrap(labels)).predict(X), expected)
     with pytest.raises(ValueError, match="NoneType and str"):
         xgb.XGBClassifier().fit(X, [None, *labels.tolist()[1:]])
+    with pytest.raises(ValueError, match="masked"):
+        xgb.XGBClassifier().fit(X, np.ma.masked_equal(np.arange(300) % 3, 2))
 
 
 def test_a_resumed_classifier_keeps_its_classes(numbers):
@@ -207,6 +209,8 @@ def test_the_ranker_takes_queries_in_three_ways(numbers):
     for fields in ({"qid": qid}, {"group": [15] * 20}):
         other = xgb.XGBRanker(**SMALL).fit(X, grades, **fields)
         assert_array_equal(other.predict(X), model.predict(table))
+    lazy = xgb.XGBRanker(**SMALL).fit(pytest.importorskip("polars").LazyFrame(table), grades)
+    assert_array_equal(lazy.predict(table), model.predict(table))
     assert model.score(table, grades) == model.evals_result()["validation_0"]["ndcg@32"][-1]
     with pytest.raises(ValueError, match="Either `group` or `qid`"):
         xgb.XGBRanker().fit(X, grades)

@@ -145,6 +145,35 @@ def test_text_of_numerals_is_refused_unless_something_settles_it(matrix, frame):
 
 
 @pytest.mark.parametrize(
+    "spelling",
+    ["{},5", "1,{}0.5", "1 {}0", "${}", "{} €", "{}%", "({})", "2024-01-{}", "1/{}/24"],
+)
+@pytest.mark.parametrize("stray", [None, "?"])
+def test_numbers_that_a_file_reader_left_as_text_are_refused(matrix, spelling, stray):
+    texts = pd.DataFrame({"cost": [*map(spelling.format, range(10, 30)), stray]})
+    with pytest.raises(ValueError, match=r"'cost' is text.*numerals" + r".*'\?'" * bool(stray)):
+        matrix(texts)
+    assert matrix(texts.astype("category")).feature_types == ["c"]
+
+
+def test_names_with_digits_are_categories(matrix):
+    names = {
+        "age": ["18-24", "25-34", "65+"],
+        "doors": ["2", "4", "5more"],
+        "id": ["A1", "1B", "2"],,
+    }
+    assert matrix(pd.DataFrame(names)).feature_types == ["c"] * 3
+
+
+def test_fractions_are_the_same_levels_in_either_precision():
+    values, y = words([0.1, 0.2, 0.7, 1.5, 3.0])
+    wide, narrow = kinds(values), kinds(np.float32(values))
+    for fitted, other in [(wide, narrow), (narrow, wide)]:
+        model = train(xgb.DMatrix(fitted, y))
+        assert_array_equal(model.inplace_predict(other), model.inplace_predict(fitted))
+
+
+@pytest.mark.parametrize(
     ("data", "options", "message"),
     [
         (kinds(VALUES), {"enable_categorical": False}, "'kind'.*enable_categorical"),

@@ -229,6 +229,14 @@ def test_values_that_coincide_in_float32_are_flagged(matrix, container, dtype):
         matrix(container(seconds))
 
 
+def test_labels_that_coincide_in_float32_are_flagged(matrix):
+    with pytest.warns(UserWarning, match="Labels from 1700000000.0 to 1700000059.0 all but"):
+        matrix(np.zeros((60, 1)), 1.7e9 + np.arange(60))
+    with warnings.catch_warnings(action="error"):
+        for labels in (np.full(60, 1.7e9), 1.7e9 + 86400 * np.arange(60)):
+            matrix(np.zeros((60, 1)), labels)
+
+
 def test_ordinary_float64_is_not_flagged():
     rng = np.random.default_rng(0)
     noisy_constant = rng.choice([0.1 + 0.2, 0.3], 5000)

@@ -188,3 +188,9 @@ def test_feature_weights_follow_their_columns():
         (xgb.DMatrix(Batches([{"data": frame, "label": y}, turned])), None),
     ]:
         assert list(train(matrix, 3, start, colsample_bytree=0.25)[-3:].get_score()) == ["a"]
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "category", object])
+def test_long_query_ids_stay_apart(matrix, dtype):
+    qid = pd.Series(2**60 + np.arange(50) // 10, dtype=dtype)
+    assert matrix(X, y, qid=qid).get_group().tolist() == [10] * 5
