@@ -1,5 +1,6 @@
 """One round of boosting: gradients, then a tree for each output, then every set's margins."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -127,7 +128,7 @@ class Trainer:
                 for member in forest
             ]
         trees = [one.tree for one in grown]
-        for matrix, (_, part) in self._evaluated.items():
+        for matrix, (_, part) in self._evaluated.items() if self._evaluated else ():
             if self._approx:
                 self._site.add_unbinned(matrix, part, trees)
             else:
@@ -190,13 +191,13 @@ class Trainer:
         self._site.start_margins(matrix, part, self._objective.link(self.base_score), self._trees)
 
     def _largest_gradients(self, round: int) -> list[list[float]]:
-        largest = self._part.largest_gradients()
-        if not np.isfinite(largest).all():
+        largest = self._part.largest_gradients().tolist()
+        if not math.isfinite(sum(map(sum, largest))):
             raise XGBoostError(
                 f"The gradients of round {round} hold NaN or infinity; check the objective, "
                 "or lower learning_rate if training has diverged."
             )
-        return largest.tolist()
+        return largest
 
     def _cut_by_hessian(self, constant: bool) -> None:
         if constant and self._has_ordinary_cuts:

@@ -10,3 +10,12 @@ cdef inline void* address(array) except? NULL:
     cdef void* start = view.buf
     PyBuffer_Release(&view)
     return start
+
+
+cdef class Stock:
+    cdef object dtype, block
+    cdef tuple row_shape
+    cdef Py_ssize_t used, size, row_bytes
+    cdef char* block_start
+    cdef void* start
+    cdef take(self, Py_ssize_t count)

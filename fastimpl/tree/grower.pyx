@@ -5,7 +5,6 @@ moved, children searched) in batches, ahead of that order. Leaf-wise growth may 
 is never accepted, which costs time but leaves no trace in the tree.
 """
 
-from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -14,24 +13,22 @@ from fastimpl.tree.records import NODE, SPLIT, Splits
 from fastimpl.tree.tree import TREE_NODE, Tree
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from fastimpl.buffers cimport address
+from fastimpl.buffers cimport Stock, address
 from fastimpl.formulas.gain cimport Node, Rules, Split, ls_score, ls_weight
 from fastimpl.formulas.scalar cimport ls_random, ls_saturate
+from fastimpl.tree.nodes cimport TreeNode
+from fastimpl.tree.queue cimport Waiting, pop, push
 
 cdef double NOISE = 2.0 ** -40
 cdef float LOWEST_THRESHOLD = np.finfo(np.float32).min
 # Leaf-wise growth expands a split early if its gain is at least this share of the best one.
 cdef double PROMISING = 0.4
-
-ctypedef struct TreeNode:  # mirrors TREE_NODE
-    int32_t left, right, feature
-    float value
-    int32_t default_left, categories_begin, categories_end
-    float weight, gain, cover
+cdef object NO_CATEGORIES = np.empty(0, np.int32)
 
 
 class GrownTree(NamedTuple):
@@ -66,8 +63,12 @@ cdef class Grower:
     cdef const int8_t* monotone
     cdef double gamma, shrinkage, max_delta_step
     cdef int max_depth, splits_left
-    cdef bint leafwise, limited
-    cdef list branches, batches, queue
+    cdef Py_ssize_t max_levels, n_waiting
+    cdef bint leafwise, limited, varies_by_node
+    cdef list branches, batches
+    cdef bytearray queue_memory
+    cdef Waiting* queue
+    cdef Stock node_stock, split_stock, level_stock
 
     def __init__(self, part, setup, cuts, params, columns):
         """`columns` is the tree's `ColumnChoice`."""
@@ -80,7 +81,10 @@ cdef class Grower:
         self.limited = params.max_leaves > 0
         self.splits_left = min(params.max_leaves or INT32_MAX, INT32_MAX) - 1
         self.leafwise = params.grow_policy == "lossguide"
-        self.branches, self.batches, self.queue = [], [], []
+        self.max_levels, self.varies_by_node = setup.max_levels, columns.varies_by_node
+        self.branches, self.batches, self.queue_memory = [], [], bytearray()
+        self.node_stock, self.split_stock = Stock(NODE), Stock(SPLIT)
+        self.level_stock = Stock(np.int32, self.max_levels)
 
     def grow(self):
         """Grow the tree, add it to the part's margins and return a `GrownTree`."""
@@ -92,11 +96,12 @@ cdef class Grower:
         if self.splits_left:
             self.search([branch])
         self.admit(branch, 0)
-        while self.queue and self.splits_left:
-            branch = self.queue[0][2]
+        while self.n_waiting and self.splits_left:
+            branch = self.branches[self.queue[0].id]
             if not branch.expanded:
                 self.expand(self.next_batch())
-            heappop(self.queue)
+            pop(self.queue, self.n_waiting)
+            self.n_waiting -= 1
             branch.accepted = True
             self.splits_left -= 1
             self.admit(self.branches[branch.split.left], n_places)
@@ -120,30 +125,40 @@ cdef class Grower:
 
     cdef admit(self, Branch branch, int32_t place):
         branch.place = place
-        if branch.can_split:
-            heappush(self.queue, (-branch.gain if self.leafwise else 0.0, place, branch))
+        if not branch.can_split:
+            return
+        if len(self.queue_memory) <= self.n_waiting * sizeof(Waiting):
+            PyByteArray_Resize(self.queue_memory, (2 * self.n_waiting + 64) * sizeof(Waiting))
+            self.queue = <Waiting*>PyByteArray_AS_STRING(self.queue_memory)
+        push(self.queue, self.n_waiting,
+             Waiting(branch.gain if self.leafwise else 0, place, branch.node.id))
+        self.n_waiting += 1
 
     cdef list next_batch(self):
         """The next split, and those that are sure or likely to follow it."""
         cdef Branch branch
-        cdef double least_gain = 0
-        cdef list entries = self.queue
+        cdef Py_ssize_t i, first = 0, most = self.splits_left
+        cdef double least = PROMISING * self.queue[0].priority
         if self.limited:
-            entries.sort()  # which leaves it a heap
-            entries = entries[:(self.splits_left + 2) // 3 if self.leafwise else self.splits_left]
-            least_gain = PROMISING * (<Branch>entries[0][2]).gain if self.leafwise else 0
+            most = (most + 2) // 3 if self.leafwise else most
+            first = self.n_waiting
+            while first > max(self.n_waiting - most, 0) and self.queue[0].priority >= least:
+                pop(self.queue, first)
+                first -= 1
         batch = []
-        for _, _, branch in entries:
-            if not branch.expanded and branch.gain >= least_gain:
+        for i in range(first, self.n_waiting):
+            branch = self.branches[self.queue[i].id]
+            if not branch.expanded:
                 batch.append(branch)
+            if self.limited:
+                push(self.queue, i, self.queue[i])
         return batch
 
     cdef expand(self, list batch):
-        splits = Splits(np.empty(len(batch), SPLIT),
-                        np.zeros((len(batch), self.setup.max_levels), np.int32))
-        cdef Split* records = <Split*>address(splits.records)
-        cdef int32_t* levels = <int32_t*>address(splits.levels)
-        cdef Py_ssize_t i, max_levels = self.setup.max_levels
+        splits = Splits(self.split_stock.take(len(batch)), self.level_stock.take(len(batch)))
+        cdef Split* records = <Split*>self.split_stock.start
+        cdef int32_t* levels = <int32_t*>self.level_stock.start
+        cdef Py_ssize_t i
         cdef Branch branch
         children = []
         for i in range(len(batch)):
@@ -152,11 +167,12 @@ cdef class Grower:
             branch.split.node, branch.split.left = branch.node.id, len(self.branches)
             records[i] = branch.split
             if branch.split.n_levels:
-                memcpy(levels + i * max_levels, address(branch.levels),
+                memcpy(levels + i * self.max_levels, address(branch.levels),
                        branch.split.n_levels * sizeof(int32_t))
             self.add_children(branch)
             if branch.node.may_have_grandchildren and self.splits_left > 1:
-                children += self.branches[branch.split.left:]
+                children.append(self.branches[branch.split.left])
+                children.append(self.branches[branch.split.left + 1])
         self.part.partition(splits)
         self.batches.append(splits)
         if children:
@@ -176,18 +192,18 @@ cdef class Grower:
         elif self.monotone[split.feature] < 0:
             left.node.lower = right.node.upper = middle
         left.key, right.key = ls_random(parent.key, 0), ls_random(parent.key, 1)
-        if self.columns.varies_by_node:
+        if self.varies_by_node:
             left.path = right.path = parent.path | {split.feature}
 
     cdef search(self, list batch):
-        nodes = np.empty(len(batch), NODE)
-        cdef Node* records = <Node*>address(nodes)
+        nodes = self.node_stock.take(len(batch))
+        cdef Node* records = <Node*>self.node_stock.start
         cdef Py_ssize_t i
         cdef Branch branch
         for i in range(len(batch)):
             records[i] = (<Branch>batch[i]).node
         allowed = None
-        if self.columns.varies_by_node:
+        if self.varies_by_node:
             allowed = self.columns.allowed(
                 [(branch.depth, branch.key, branch.path) for branch in batch])
         found, levels = self.part.find_splits(nodes, allowed)
@@ -249,5 +265,5 @@ cdef class Grower:
             n_categories += len(codes[place])
             node.categories_end = n_categories
         categories = (np.concatenate([codes[place] for place in places]).astype(np.int32)
-                      if places else np.empty(0, np.int32))
+                      if places else NO_CATEGORIES)
         return Tree(nodes, categories, self.setup.output)

@@ -52,7 +52,7 @@ class Splits(NamedTuple):
     levels: np.ndarray  # int32 (n, TreeSetup.max_levels): each row starts with its bins, ascending
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TreeSetup:
     """What stays fixed while one tree grows."""
 

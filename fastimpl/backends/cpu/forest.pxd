@@ -98,7 +98,5 @@ cdef inline void* aligned(const void* address) noexcept nogil:
     return <void*>((<size_t>address + 63) & ~<size_t>63)
 
 
-cdef const void* start_of(array) except? NULL
-
 cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Walker* walkers,
                   Py_ssize_t count, int32_t* leaves) noexcept nogil

@@ -5,12 +5,13 @@ import numpy as np
 from fastimpl.data.block import SparseBlock
 from fastimpl.tree.tree import TREE_NODE
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX
 from libc.string cimport memcpy
 
 from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.buffers cimport address
+from fastimpl.tree.nodes cimport TreeNode
 
 NODE = np.dtype(
     [("value", "f4")]
@@ -24,22 +25,6 @@ cdef enum:
     SWEPT_CODES = 1 << 12
     SWEPT_FEATURES = 1 << 24
     SWEPT_TABLE_BYTES = 1 << 30
-
-
-cdef struct TreeNode:  # TREE_NODE
-    int32_t left, right, feature
-    float value
-    int32_t default_left, categories_begin, categories_end
-    float weight, gain, cover
-
-
-cdef const void* start_of(array) except? NULL:
-    """Of a C-contiguous array that the caller keeps alive. Far quicker than a memoryview."""
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
-    cdef const void* start = view.buf
-    PyBuffer_Release(&view)
-    return start
 
 
 cdef class Forest:
@@ -56,8 +41,8 @@ cdef class Forest:
         self.outputs = np.array([tree.output for tree in trees], np.int32)
         self.depths = np.empty(count, np.int32)
         cdef int32_t[::1] roots = self.roots, outputs = self.outputs, depths = self.depths
-        cdef Node* nodes = <Node*>start_of(self.nodes)
-        cdef float* covers = <float*>start_of(self.covers)
+        cdef Node* nodes = <Node*>address(self.nodes)
+        cdef float* covers = <float*>address(self.covers)
         cdef SetTable sets = SetTable()
         for index, tree in enumerate(trees):
             try:
@@ -71,7 +56,7 @@ cdef class Forest:
         self.nodes, self.covers, self.sets = self.nodes[:used], self.covers[:used], sets.array
         self.trees = Trees(
             count, n_features, n_outputs, nodes, covers, &roots[0], &outputs[0], &depths[0],
-            <const int32_t*>start_of(self.sets),
+            <const int32_t*>address(self.sets),
         )
 
     cdef Rows read(self, block) except *:
@@ -95,9 +80,9 @@ cdef class Forest:
         """Add each tree to `margins`, or if that is None fill `leaves`; both in C order."""
         cdef Walk job = Walk(&self.trees, self.read(block), NULL, NULL)
         if margins is None:
-            job.leaves = <int32_t*>start_of(leaves)
+            job.leaves = <int32_t*>address(leaves)
         else:
-            job.margins = <float*>start_of(margins)
+            job.margins = <float*>address(margins)
         with nogil:
             run_tasks(walk_rows, &job, (job.rows.count + 63) // 64, n_threads,
                       <double>job.rows.count * self.total_depth)
@@ -181,7 +166,7 @@ cdef class SetTable:
         if self.used > self.capacity:
             self.capacity = 2 * self.used
             self.array = np.pad(self.array, (0, self.capacity - len(self.array)))
-            self.data = <int32_t*>start_of(self.array)
+            self.data = <int32_t*>address(self.array)
         cdef int32_t* entry = self.data + start
         entry[0], entry[1] = count, words
         memcpy(entry + 2, codes, 4 * count)
@@ -195,8 +180,8 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
     """Write the tree breadth first from `root` on, and return where it ends."""
     array = np.ascontiguousarray(tree.nodes, TREE_NODE)
     categories = np.ascontiguousarray(tree.categories, np.int32)
-    cdef const int32_t* codes = <const int32_t*>start_of(categories)
-    cdef const TreeNode* given = <const TreeNode*>start_of(array)
+    cdef const int32_t* codes = <const int32_t*>address(categories)
+    cdef const TreeNode* given = <const TreeNode*>address(array)
     cdef const TreeNode* source
     cdef Node* node
     cdef Py_ssize_t count = len(array), place = root, end = root + 1, level_end = end

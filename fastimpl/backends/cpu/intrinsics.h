@@ -95,12 +95,25 @@ LS_FN double ls_to_double(i64 x) {
 #endif
 }
 
-/* Move rows to `left` or `right` by their flags, in order, and return how many went left.
+#if defined(__AVX2__) && !defined(__AVX512VBMI2__)
+/* For each set of eight 16-bit lanes, the shuffle that moves them to the front. */
+static __m128i ls_packs[256];
+__attribute__((constructor)) static void ls_fill_packs(void) {
+    for (int set = 0; set < 256; set++) {
+        uint16_t places[8] = {0};
+        for (int lane = 0, n = 0; lane < 8; lane++)
+            if (set >> lane & 1) places[n++] = 0x0202 * lane + 0x0100;
+        memcpy(ls_packs + set, places, 16);
+    }
+}
+#endif
+
+/* Move rows to `left` or `right` by their flags of 0 or 1, in order, and count the left ones.
  * `left` may trail `rows` in the same array; `right` needs room for 32 more. */
 LS_FN int ls_deal(const uint16_t *rows, const uint8_t *goes_right, int count, uint16_t *left,
                   uint16_t *right) {
     int i = 0, n_left = 0;
-#ifdef __AVX512VBMI2__
+#if defined(__AVX512VBMI2__)
     for (; i + 32 <= count; i += 32) {
         __m512i ids = _mm512_loadu_si512(rows + i);
         __m256i flags = _mm256_loadu_si256((const __m256i *)(goes_right + i));
@@ -108,6 +121,16 @@ LS_FN int ls_deal(const uint16_t *rows, const uint8_t *goes_right, int count, ui
         _mm512_storeu_si512(left + n_left, _mm512_maskz_compress_epi16(stays, ids));
         _mm512_storeu_si512(right + i - n_left, _mm512_maskz_compress_epi16(~stays, ids));
         n_left += __builtin_popcount(stays);
+    }
+#elif defined(__AVX2__)
+    for (; i + 8 <= count; i += 8) {
+        __m128i ids = _mm_loadu_si128((const __m128i *)(rows + i));
+        u64 flags;
+        memcpy(&flags, goes_right + i, 8);
+        int leaves = flags * 0x0102040810204080UL >> 56;
+        _mm_storeu_si128((__m128i *)(left + n_left), _mm_shuffle_epi8(ids, ls_packs[255 - leaves]));
+        _mm_storeu_si128((__m128i *)(right + i - n_left), _mm_shuffle_epi8(ids, ls_packs[leaves]));
+        n_left += 8 - __builtin_popcount(leaves);
     }
 #endif
     for (; i < count; i++) {
@@ -124,23 +147,23 @@ LS_FN void ls_prefix_sums(const Cell *cells, int count, i64 *grad, i64 *hess) {
     int i = 0;
     i64 g = grad[0] = 0, h = hess[0] = 0;
 #ifdef __AVX512F__
-    const __m512i zero = _mm512_setzero_si512(), last = _mm512_set1_epi64(7);
-    const __m512i even = _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14);
-    const __m512i odd = _mm512_setr_epi64(1, 3, 5, 7, 9, 11, 13, 15);
-    __m512i carry[2] = {zero, zero};
+    /* Neighbours are added first, so that one scan of four lanes serves eight cells. */
+    const __m512i zero = _mm512_setzero_si512();
+    const __m512i grads = _mm512_setr_epi64(0, 8, 2, 10, 4, 12, 6, 14);
+    const __m512i hessians = _mm512_setr_epi64(1, 9, 3, 11, 5, 13, 7, 15);
+    __m512i carry = zero;
     for (; i + 8 <= count; i += 8) {
         __m512i a = _mm512_loadu_si512(cells + i), b = _mm512_loadu_si512(cells + i + 4);
-        for (int k = 0; k < 2; k++) {
-            __m512i x = _mm512_permutex2var_epi64(a, k ? odd : even, b);
-            x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 7));
-            x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 6));
-            x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 4));
-            _mm512_storeu_si512((k ? hess : grad) + i + 1, _mm512_add_epi64(x, carry[k]));
-            carry[k] = _mm512_add_epi64(carry[k], _mm512_permutexvar_epi64(last, x));
-        }
+        __m512i odd = _mm512_shuffle_i64x2(a, b, 0xDD);
+        __m512i x = _mm512_add_epi64(_mm512_shuffle_i64x2(a, b, 0x88), odd);
+        x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 6));
+        x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 4));
+        __m512i to_odd = _mm512_add_epi64(x, carry), to_even = _mm512_sub_epi64(to_odd, odd);
+        carry = _mm512_add_epi64(carry, _mm512_shuffle_i64x2(x, x, 0xFF));
+        _mm512_storeu_si512(grad + i + 1, _mm512_permutex2var_epi64(to_even, grads, to_odd));
+        _mm512_storeu_si512(hess + i + 1, _mm512_permutex2var_epi64(to_even, hessians, to_odd));
     }
-    g = _mm_cvtsi128_si64(_mm512_castsi512_si128(carry[0]));
-    h = _mm_cvtsi128_si64(_mm512_castsi512_si128(carry[1]));
+    g = carry[0], h = carry[1];
 #endif
     for (; i < count; i++) {
         grad[i + 1] = g += cells[i].grad;

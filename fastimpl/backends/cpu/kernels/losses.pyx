@@ -6,6 +6,7 @@ from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t
 from libc.string cimport memcpy
 
 from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.buffers cimport address
 from fastimpl.formulas.exact_sum cimport LS_LIMBS, add_exactly, ls_bits
 from fastimpl.formulas.losses cimport (
     LS_TILE,
@@ -165,10 +166,10 @@ cdef class Rows:
 
     cdef _magnitudes(self, Job* job, TileWork work):
         result = np.empty((job.whole.n_outputs, 2))
-        cdef double[:, ::1] largest = result
+        cdef void* largest = address(result)
         with nogil:
             self._collect(job, work, 2 * job.whole.n_outputs, False)
-            memcpy(&largest[0, 0], job.results, 2 * job.whole.n_outputs * sizeof(double))
+            memcpy(largest, job.results, 2 * job.whole.n_outputs * sizeof(double))
         return result
 
     def gradients(self, int kind, const double[::1] arguments):

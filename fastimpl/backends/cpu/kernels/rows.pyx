@@ -22,6 +22,7 @@ cdef enum:
     SMALLEST_SHARD = 4096
     LARGEST_SHARD = 65536
     BATCH = 1024  # rows whose sides are found before they are moved
+    FEW_ROWS = 48  # one plain loop beats three vector loops and their ends
     SLACK = 64  # ls_deal writes whole vectors
 
 
@@ -129,6 +130,12 @@ cdef int deal_rows(const Code* column, Test test, uint16_t* rows, int count,
     cdef Code codes[BATCH]
     cdef uint8_t flags[BATCH]
     cdef int i, size, done = 0, n_left = 0
+    cdef uint16_t row
+    if count < FEW_ROWS:
+        for done in range(count):
+            rows[n_left] = spare[done - n_left] = row = rows[done]
+            n_left += not goes_right(test, column[row])
+        done = count
     while done < count:
         size = min(<int>BATCH, count - done)
         for i in range(size):
@@ -300,8 +307,10 @@ cdef class NodeRows:
         with nogil:
             run_tasks(partition_task, &p, p.shards.n_shards * p.n_groups, self.n_threads, n_moved)
 
-    def add_leaves(self, const float[::1] values, float[::1] margin):
-        cdef Leaves leaves = Leaves(self.shards, &values[0], values.shape[0], &margin[0])
+    def add_leaves(self, values, margin):
+        """Both are float32."""
+        cdef Leaves leaves = Leaves(
+            self.shards, <const float*>address(values), len(values), <float*>address(margin))
         with nogil:
             run_tasks(leaves_task, &leaves, self.shards.n_shards, self.n_threads,
                       0.6 * self.shards.n_rows)

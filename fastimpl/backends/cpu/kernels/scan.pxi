@@ -2,6 +2,7 @@
 
 cdef enum:
     FEW_BINS = 24
+    THRESHOLDS_PER_RUN = 64  # ruled out together
 
 
 ctypedef struct Level:
@@ -35,49 +36,64 @@ cdef inline double bar_for(const Search* s, double score) noexcept nogil:
     return max(score, 0.0) * s.score_scale * (1 - 1e-9)
 
 
-cdef inline void scan_thresholds(Search* s, Py_ssize_t index, int feature, int count,
-                                 const int32_t* bins, int64_t grad_left, int64_t hess_left,
-                                 bint default_left) noexcept nogil:
-    """Try `count` thresholds, with the given sums on the left besides the bins below each.
+cdef inline void scan_run(Search* s, Py_ssize_t index, int feature, Py_ssize_t first, int count,
+                          const int32_t* bins, Cell left, bint default_left) noexcept nogil:
+    """Try `count` thresholds from `first`, with these sums on the left besides the lower bins.
 
     The score without alpha, bounds or monotonicity is never below the true one and is cheap in
     vectors. Only thresholds that it cannot rule out get the exact formula.
     """
     cdef const Node* node = s.nodes + index
     cdef Split* best = s.best + index
-    cdef const int64_t* grad = s.grad_below
-    cdef const int64_t* hess = s.hess_below
+    cdef const int64_t* grad = s.grad_below + first
+    cdef const int64_t* hess = s.hess_below + first
     cdef double* bounds = s.bounds
-    cdef int64_t grad_right = node.grad - grad_left, hess_right = node.hess - hess_left
+    cdef Cell right = Cell(node.grad - left.grad, node.hess - left.hess)
     cdef double ridge = s.ridge, lightest = s.lightest
     cdef double gl, hl, gr, hr, above, score, bar = bar_for(s, best.score)
     cdef int64_t n_hopeful = 0, highest = 0
-    cdef Py_ssize_t i
+    cdef uint64_t hopeful = 0
+    cdef Py_ssize_t i, bin
     for i in range(count):
-        gl, hl = ls_to_double(grad_left + grad[i]), ls_to_double(hess_left + hess[i])
-        gr, hr = ls_to_double(grad_right - grad[i]), ls_to_double(hess_right - hess[i])
+        gl, hl = ls_to_double(left.grad + grad[i]), ls_to_double(left.hess + hess[i])
+        gr, hr = ls_to_double(right.grad - grad[i]), ls_to_double(right.hess - hess[i])
         above = gl * gl * (hr + ridge) + gr * gr * (hl + ridge)
-        n_hopeful += (min(hl, hr) >= lightest) & (above >= bar * (hl + ridge) * (hr + ridge))
+        n_hopeful += (min(hl, hr) >= lightest) & (above >= bar * ((hl + ridge) * (hr + ridge)))
     if n_hopeful == 0:
         return
 
     for i in range(count):
-        gl, hl = ls_to_double(grad_left + grad[i]), ls_to_double(hess_left + hess[i])
-        gr, hr = ls_to_double(grad_right - grad[i]), ls_to_double(hess_right - hess[i])
-        above = gl * gl / (hl + ridge) + gr * gr / (hr + ridge)
+        gl, hl = ls_to_double(left.grad + grad[i]), ls_to_double(left.hess + hess[i])
+        gr, hr = ls_to_double(right.grad - grad[i]), ls_to_double(right.hess - hess[i])
+        above = (gl * gl * (hr + ridge) + gr * gr * (hl + ridge)) / ((hl + ridge) * (hr + ridge))
         bounds[i] = above if min(hl, hr) >= lightest else -1.0
         # Positive floats order like their bits, and the lowest bits can carry the index.
-        highest = max(highest, <int64_t>ls_bits(bounds[i]) & ~0xFFFF | i)
-    i = highest & 0xFFFF
+        highest = max(highest, <int64_t>ls_bits(bounds[i]) & -THRESHOLDS_PER_RUN | i)
+    i = highest & (THRESHOLDS_PER_RUN - 1)
     bar = max(bar, bar_for(s, ls_split_score(
-        s.rules, node[0], grad_left + grad[i], hess_left + hess[i], s.monotone[feature])))
+        s.rules, node[0], left.grad + grad[i], left.hess + hess[i], s.monotone[feature])))
     for i in range(count):
-        if bounds[i] >= bar:
-            score = ls_split_score(
-                s.rules, node[0], grad_left + grad[i], hess_left + hess[i], s.monotone[feature])
-            if beats(score, feature, best):
-                best[0] = Split(grad_left + grad[i], hess_left + hess[i], score, 0, 0, feature,
-                                i if bins == NULL or i == 0 else bins[i - 1] + 1, default_left, 0)
+        hopeful |= <uint64_t>(bounds[i] >= bar) << i
+    while hopeful:
+        i = lowest_bit(hopeful)
+        hopeful &= hopeful - 1
+        if i and grad[i] == grad[i - 1] and hess[i] == hess[i - 1]:  # an empty bin ties, and loses
+            continue
+        score = ls_split_score(
+            s.rules, node[0], left.grad + grad[i], left.hess + hess[i], s.monotone[feature])
+        if beats(score, feature, best):
+            bin = first + i if bins == NULL or first + i == 0 else bins[first + i - 1] + 1
+            best[0] = Split(left.grad + grad[i], left.hess + hess[i], score, 0, 0, feature, bin,
+                            default_left, 0)
+
+
+cdef void scan_thresholds(Search* s, Py_ssize_t index, int feature, int count, const int32_t* bins,
+                          Cell left, bint default_left) noexcept nogil:
+    cdef Py_ssize_t first = 0
+    while first < count:
+        scan_run(s, index, feature, first, min(count - first, <Py_ssize_t>THRESHOLDS_PER_RUN), bins,
+                 left, default_left)
+        first += THRESHOLDS_PER_RUN
 
 
 cdef int by_weight(const void* a, const void* b) noexcept nogil:
@@ -170,9 +186,9 @@ cdef void scan_bins(Search* s, Py_ssize_t index, int feature, const Cell* cells,
     cdef int64_t hess_missing = s.nodes[index].hess - s.hess_below[count]
     cdef bint room_above = (bins != NULL
                             and bins[count - 1] + 1 < s.indptr[feature + 1] - s.indptr[feature])
-    scan_thresholds(s, index, feature, count + room_above, bins, 0, 0, False)
+    scan_thresholds(s, index, feature, count + room_above, bins, Cell(0, 0), False)
     if grad_missing or hess_missing:
-        scan_thresholds(s, index, feature, count, bins, grad_missing, hess_missing, True)
+        scan_thresholds(s, index, feature, count, bins, Cell(grad_missing, hess_missing), True)
 
 
 cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cells,
@@ -232,7 +248,8 @@ cdef class Scanner:
     cdef Search* searches
     cdef int n_threads
     cdef Py_ssize_t n_features, n_cells, scratch_size
-    cdef object cuts, setup, every_feature, features, memory, scratch, best, levels
+    cdef object cuts, setup, every_feature, features, memory, scratch, found, rivals
+    cdef Stock split_stock, level_stock
 
     def __init__(self, cuts, int n_threads):
         self.cuts, self.n_threads = cuts, n_threads
@@ -242,6 +259,7 @@ cdef class Scanner:
         self.scratch = aligned((n_threads, 7, self.scratch_size), np.int64)
         self.memory = bytearray(n_threads * sizeof(Search))
         self.searches = <Search*>address(self.memory)
+        self.split_stock = Stock(SPLIT)
 
     def start_tree(self, setup):
         cdef Search s
@@ -257,6 +275,8 @@ cdef class Scanner:
         s.categorical = <const uint8_t*>address(self.cuts.categorical)
         s.monotone = <const int8_t*>address(setup.monotone)
         s.max_levels = setup.max_levels
+        if self.level_stock is None or s.max_levels != self.searches.max_levels:
+            self.level_stock = Stock(np.int32, s.max_levels)
         for thread in range(self.n_threads):
             # Sums are stored from index 1 and loaded from index 0; aligned stores matter more.
             s.grad_below, s.hess_below = scratch + 7, scratch + self.scratch_size + 7
@@ -266,21 +286,25 @@ cdef class Scanner:
             scratch += 7 * self.scratch_size
 
     cdef begin(self, nodes, allowed):
-        cdef Py_ssize_t i, n_nodes = len(nodes), max_levels = self.searches.max_levels
-        self.best = np.zeros(self.n_threads * n_nodes, SPLIT)
-        self.levels = np.zeros((self.n_threads * n_nodes, max_levels), np.int32)
-        cdef Split* best = <Split*>address(self.best)
-        cdef int32_t* levels = <int32_t*>address(self.levels)
+        cdef Py_ssize_t i, thread, n_nodes = len(nodes), max_levels = self.searches.max_levels
+        self.found = Splits(self.split_stock.take(n_nodes), self.level_stock.take(n_nodes))
+        # The other threads' results, which are apart by a cache line.
+        cdef Py_ssize_t share = (n_nodes * (sizeof(Split) + 4 * max_levels) + 127) & -64
+        self.rivals = PyByteArray_FromStringAndSize(NULL, self.n_threads * share)
         cdef const Node* records = <const Node*>address(nodes)
         cdef const uint8_t* mask = <const uint8_t*>address(
             self.features if allowed is None else allowed)
-        for i in range(self.n_threads * n_nodes):
-            best[i].score, best[i].feature = LS_NO_SPLIT, -1
-        for i in range(self.n_threads):
-            self.searches[i].nodes, self.searches[i].allowed = records, mask
-            self.searches[i].allowed_stride = 0 if allowed is None else self.n_features
-            self.searches[i].best = best + i * n_nodes
-            self.searches[i].levels = levels + i * n_nodes * max_levels
+        cdef Search* s
+        for thread in range(self.n_threads):
+            s = self.searches + thread
+            s.nodes, s.allowed = records, mask
+            s.allowed_stride = 0 if allowed is None else self.n_features
+            s.best, s.levels = <Split*>self.split_stock.start, <int32_t*>self.level_stock.start
+            if thread:
+                s.best = <Split*>(PyByteArray_AS_STRING(self.rivals) + thread * share)
+                s.levels = <int32_t*>(s.best + n_nodes)
+            for i in range(n_nodes):
+                s.best[i] = Split(0, 0, LS_NO_SPLIT, 0, 0, -1, 0, 0, 0)
 
     cdef collect(self, Py_ssize_t n_nodes):
         """The best of what the threads found, in the first thread's arrays."""
@@ -292,9 +316,11 @@ cdef class Scanner:
                 other = first + thread
                 if beats(other.best[i].score, other.best[i].feature, first.best + i):
                     first.best[i] = other.best[i]
-                    memcpy(first.levels + i * size, other.levels + i * size, size * sizeof(int32_t))
-            qsort(first.levels + i * size, first.best[i].n_levels, sizeof(int32_t), ascending)
-        return Splits(self.best[:n_nodes], self.levels[:n_nodes])
+                    memcpy(first.levels + i * size, other.levels + i * size,
+                           other.best[i].n_levels * sizeof(int32_t))
+            if first.best[i].n_levels:
+                qsort(first.levels + i * size, first.best[i].n_levels, sizeof(int32_t), ascending)
+        return self.found
 
     def best_splits(self, nodes, allowed, histograms):
         """From one int64 (bins, 2) array for each node."""

@@ -21,10 +21,10 @@ from fastimpl.backends.cpu.forest cimport (
     Trees,
     aligned,
     goes_right,
-    start_of,
     value_at,
 )
 from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.buffers cimport address
 
 
 cdef extern from *:
@@ -105,13 +105,13 @@ def explain(Forest forest, block, features, slots, means, rules, rule_ranges, re
     """
     cdef Job job
     job.trees, job.rows = &forest.trees, forest.read(block)
-    job.features, job.n_slots = <const int32_t*>start_of(features), len(features)
-    job.slots = <const int32_t*>start_of(slots)
-    job.means = <const double*>start_of(means)
+    job.features, job.n_slots = <const int32_t*>address(features), len(features)
+    job.slots = <const int32_t*>address(slots)
+    job.means = <const double*>address(means)
     job.approximate = approximate
-    job.rules = <const double*>start_of(rules)
-    job.rule_ranges = <const int32_t*>start_of(rule_ranges)
-    job.result, job.pairs = <float*>start_of(result), result.ndim == 4
+    job.rules = <const double*>address(rules)
+    job.rule_ranges = <const int32_t*>address(rule_ranges)
+    job.result, job.pairs = <float*>address(result), result.ndim == 4
     job.n_sums = job.n_slots * (job.n_slots + 1) // 2 if job.pairs else job.n_slots
     job.n_levels = forest.depths.max(initial=0)
     job.pitch = min(<Py_ssize_t>TILE, (job.rows.count + 7) & -8)
@@ -123,7 +123,7 @@ def explain(Forest forest, block, features, slots, means, rules, rule_ranges, re
     cdef double work = <double>job.rows.count * len(slots)
     n_threads = max(1, min(n_threads, n_tasks))
     scratch = np.empty(n_threads * job.scratch_size + 64, np.uint8)
-    job.scratch = <char*>aligned(start_of(scratch))
+    job.scratch = <char*>aligned(address(scratch))
     with nogil:
         run_tasks(explain_tile, &job, n_tasks, n_threads, work)
 

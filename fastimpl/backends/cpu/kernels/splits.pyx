@@ -9,6 +9,7 @@ from fastimpl.backends.cpu.memory import aligned
 from fastimpl.tree.records import SPLIT, Splits
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs, qsort
 from libc.string cimport memcpy, memset
@@ -20,7 +21,7 @@ from fastimpl.backends.cpu.intrinsics cimport (
 from fastimpl.backends.cpu.kernels.spans cimport LIVE, Span
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
 from fastimpl.backends.cpu.threads cimport run_tasks
-from fastimpl.buffers cimport address
+from fastimpl.buffers cimport Stock, address
 from fastimpl.formulas.gain cimport (
     LS_NO_SPLIT, Node, Rules, Split, ls_free_weight, ls_heavy_enough, ls_split_score
 )

@@ -13,9 +13,9 @@ from fastimpl.backends.cpu.forest cimport (
     aligned,
     category_code,
     descend,
-    start_of,
 )
 from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.buffers cimport address
 
 
 cdef extern from "lanes.h" nogil:
@@ -96,27 +96,27 @@ def sweep(Forest forest, plan, block, margins, leaves, int n_threads):
     """The same as `forest.walk`."""
     cdef Job job
     job.trees, job.rows = &forest.trees, forest.read(block)
-    job.steps = <const Step*>start_of(plan.steps)
-    job.step_starts = <const int32_t*>start_of(plan.step_starts)
-    job.exits = <const int32_t*>start_of(plan.exits)
-    job.exit_values = <const float*>start_of(plan.exit_values)
-    job.open_exits = <const uint8_t*>start_of(plan.open_exits)
-    job.unfinished = <const uint8_t*>start_of(plan.unfinished)
-    job.sources, job.n_sources = <const Source*>start_of(plan.sources), len(plan.sources)
-    job.first_source = <const int32_t*>start_of(plan.first_source)
+    job.steps = <const Step*>address(plan.steps)
+    job.step_starts = <const int32_t*>address(plan.step_starts)
+    job.exits = <const int32_t*>address(plan.exits)
+    job.exit_values = <const float*>address(plan.exit_values)
+    job.open_exits = <const uint8_t*>address(plan.open_exits)
+    job.unfinished = <const uint8_t*>address(plan.unfinished)
+    job.sources, job.n_sources = <const Source*>address(plan.sources), len(plan.sources)
+    job.first_source = <const int32_t*>address(plan.first_source)
     job.n_mapped, job.n_columns = len(plan.first_source), plan.n_columns
     job.most_levels = plan.most_levels
-    job.thresholds = <const float*>start_of(plan.thresholds)
-    job.bit_tables = <const uint8_t*>start_of(plan.bit_tables)
-    job.margins = NULL if margins is None else <float*>start_of(margins)
-    job.leaves = <int32_t*>start_of(leaves) if margins is None else NULL
+    job.thresholds = <const float*>address(plan.thresholds)
+    job.bit_tables = <const uint8_t*>address(plan.bit_tables)
+    job.margins = NULL if margins is None else <float*>address(margins)
+    job.leaves = <int32_t*>address(leaves) if margins is None else NULL
 
     cdef Py_ssize_t n_tiles = (job.rows.count + TILE - 1) // TILE
     cdef double work = job.rows.count * (0.005 * len(plan.steps) + job.n_sources)
     n_threads = max(1, min(n_threads, n_tiles))
     job.scratch_size = TILE * (job.n_columns + 4 * job.trees.n_outputs + 2)
     scratch = np.empty(n_threads * job.scratch_size + 64, np.uint8)
-    job.scratch = <int8_t*>aligned(start_of(scratch))
+    job.scratch = <int8_t*>aligned(address(scratch))
     with nogil:
         run_tasks(sweep_tile, &job, n_tiles, n_threads, work)
 
