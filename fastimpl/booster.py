@@ -7,7 +7,6 @@ import numpy as np
 
 from fastimpl import metrics
 from fastimpl.compat import keywords_by_position
-from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Schema
 from fastimpl.inspection import Inspection
 from fastimpl.model import NO_FEATURES, Model, initial_score
@@ -208,9 +207,7 @@ class Booster(Inspection):
         if predict_type not in ("value", "margin"):
             raise ValueError(f"predict_type={predict_type!r} is unknown; pass 'value' or 'margin'.")
         scorer = self._scorer(iteration_range)
-        block = read_block(
-            data, scorer.schema, missing=missing, validate_features=validate_features
-        )
+        block = scorer.read(data, missing, validate_features)
         return scorer.block_values(block, base_margin, predict_type == "margin", strict_shape)
 
     def _scorer(self, iteration_range: Sequence[int]) -> Scorer:

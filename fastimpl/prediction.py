@@ -12,6 +12,7 @@ from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.data.block import Block, array_module, on_device, to_host
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.quantile import rows_for
+from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.formulas import losses
@@ -37,6 +38,7 @@ class Scorer:
         self.schema, self.n_outputs, self.params = model.schema, model.n_outputs, params
         self.objective = make_objective(params)
         self.intercept = self.objective.link(model.base_score)
+        self.n_threads = thread_count(params.nthread)
 
     @cached_property
     def backend(self) -> Backend:
@@ -45,6 +47,16 @@ class Scorer:
     @cached_property
     def predictor(self) -> Predictor:
         return self.backend.predictor(self.trees, self.schema.n_features, self.n_outputs)
+
+    def read(self, data: Any, missing: float | None, validate_features: bool) -> Block:
+        return read_block(
+            data,
+            self.schema,
+            missing=missing,
+            validate_features=validate_features,
+            n_threads=self.n_threads,
+            defer=self.params.device == "cpu",
+        )
 
     def block_values(self, block: Block, base_margin: Any, raw: bool, strict_shape: bool) -> Any:
         """Predictions or `raw` margins, on the host or the device, wherever the block is."""
@@ -74,8 +86,7 @@ class Scorer:
         from fastimpl.backends.cpu.predictor import CpuPredictor
 
         rows = rows_for(self.trees, matrix, schema)
-        threads = thread_count(self.params.nthread)
-        host = CpuPredictor(self.trees, schema.n_features, self.n_outputs, threads)
+        host = CpuPredictor(self.trees, schema.n_features, self.n_outputs, self.n_threads)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), rows, schema, self.intercept)
         leaves = leaves.astype(np.float32)
         if not strict_shape:
@@ -99,7 +110,7 @@ class Scorer:
             )
         rows = rows_for(self.trees, matrix, schema)
         explain = interactions if pairs else contributions
-        sizes = schema.n_features, self.n_outputs, thread_count(self.params.nthread)
+        sizes = schema.n_features, self.n_outputs, self.n_threads
 
         def values_of(block: Block, start: np.ndarray) -> np.ndarray:
             return explain(self.trees, to_host(block), start, *sizes, approximate=approximate)

@@ -16,7 +16,7 @@ from fastimpl.objectives import make_objective
 from fastimpl.params import Params
 from fastimpl.params.table import MAX_OUTPUTS, TREES
 from fastimpl.prediction import Scorer
-from fastimpl.tree.packing import MAX_DEPTH, check_depth
+from fastimpl.tree.nodes import MAX_DEPTH, check_depth
 
 # A session outlives a change to these.
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}

@@ -1,11 +1,13 @@
 """Features as they are behind the boundary, whatever container they came in."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+
+VALUES_PER_STRIPE, FEWEST_STRIPE_ROWS = 1 << 19, 2048
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class SparseBlock:
 class DeferredBlock:
     """A dense block that is converted a piece at a time, so that no whole copy is ever held.
 
-    Only the CPU's cuts and bins take one.
+    Only the CPU's cuts, bins and margins take one.
     """
 
     shape: tuple[int, int]
@@ -35,6 +37,12 @@ class DeferredBlock:
         return (
             self.convert(*place) if isinstance(place, tuple) else self.convert(place, slice(None))
         )
+
+    def stripes(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The first row and the values of each run of rows; there is at least one."""
+        step = max(VALUES_PER_STRIPE // max(self.shape[1], 1), FEWEST_STRIPE_ROWS)
+        for begin in range(0, max(self.shape[0], 1), step):
+            yield begin, self[begin : begin + step]
 
 
 # A dense block is an aligned, native float32 (rows, columns) array in C or Fortran order, from

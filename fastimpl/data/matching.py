@@ -9,6 +9,7 @@ import numpy as np
 from fastimpl.data.block import (
     MAX_CODE,
     Block,
+    DeferredBlock,
     SparseBlock,
     array_module,
     from_csr,
@@ -52,7 +53,19 @@ def match(block: Block, source: Schema, target: Schema, merged: bool = False) ->
                 values[entries] = recoders[column](values[entries])
             block = keep_entries(replace(block, values=values), ~np.isnan(values))
         return block
-    matched = array_module(block).asfortranarray(block[:, positions]) if moved else block
+    if not isinstance(block, DeferredBlock):
+        return _match_dense(block, positions, recoders)
+    if not (moved or recoders):
+        return block
+    return DeferredBlock(
+        (block.shape[0], target.n_features),
+        lambda rows, columns: _match_dense(block[rows], positions, recoders)[:, columns],
+    )
+
+
+def _match_dense(block: Any, positions: Any, recoders: dict[int, Recoder]) -> Any:
+    is_moved = not isinstance(positions, range)
+    matched = array_module(block).asfortranarray(block[:, positions]) if is_moved else block
     for column, recoder in recoders.items():
         values = matched[:, column]
         recoded = recoder(values)

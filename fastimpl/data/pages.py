@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.base import Bins
-from fastimpl.backends.cpu.bins import SPARSE_DENSITY, CpuBins, bin_block, dense_columns
+from fastimpl.backends.cpu.bins import CpuBins, bin_block, dense_columns
+from fastimpl.backends.cpu.sparse import SPARSE_DENSITY
 from fastimpl.data.block import Block, SparseBlock, join_rows, to_sparse
 from fastimpl.data.cuts import Cuts
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastimpl.backends.base import Backend, Bins
 from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.compat import keywords_by_position
-from fastimpl.data.block import MAX_CODE, Block, DeferredBlock, join_rows, take_rows, to_sparse
+from fastimpl.data.block import MAX_CODE, Block, join_rows, take_rows, to_sparse
 from fastimpl.data.cut_search import CutSearch, summarise
 from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights, same_cuts
 from fastimpl.data.iterator import DataIter, Stream, refuse_arguments_beside_iterator
@@ -75,13 +75,7 @@ class BinnedMatrix(DMatrix):
             self._binning = Binning(cuts, max_bin, own, None)
         else:
             self._take_cuts_of(ref)
-        if isinstance(block, DeferredBlock):
-            matched: Block = DeferredBlock(
-                (self.num_row(), self.schema.n_features),
-                lambda rows, columns: np.asarray(match(block[rows], own, self.schema))[:, columns],
-            )
-        else:
-            matched = match(block, own, self.schema)
+        matched = match(block, own, self.schema)
         self._keep(backend.device, [backend.bins(matched, self._binning.cuts)])
 
     def _bin_stream(self, stream: Stream, ref: DMatrix | None, page_bytes: int) -> None:

@@ -16,6 +16,7 @@ from fastimpl.data.sparse import canonical_csr, sparse_block
 
 # Up to here pandas gathers a frame faster than a loop over its columns, even through objects.
 FEW_ROWS = 32
+FEW_VALUES = 1 << 16
 FLOAT64 = np.dtype(np.float64)
 _PANDAS = ADAPTERS["pandas", "DataFrame"]
 
@@ -29,24 +30,31 @@ def missing_marker(missing: Any) -> float:
 
 
 def read_block(
-    data: Any, schema: Schema, *, missing: float | None = None, validate_features: bool = True
+    data: Any,
+    schema: Schema,
+    *,
+    missing: float | None = None,
+    validate_features: bool = True,
+    n_threads: int = 1,
+    defer: bool = False,
 ) -> Block:
     """`data` as a model with this schema needs it. The result may share memory with `data`.
 
-    Without `validate_features`, named columns are matched by position.
+    Without `validate_features`, named columns are matched by position. With `defer`, the result
+    may be a `DeferredBlock`.
     """
     missing = np.nan if missing is None else missing
     if not schema.categorical_columns:
         values = data if type(data) is np.ndarray else _few_numeric_rows(data, schema)
         if values is not None and values.shape[1:] == (schema.n_features,):
             flags = values.flags
-            if missing != missing and flags.c_contiguous and flags.aligned:
-                if values.dtype == FLOAT64:
+            if missing != missing and flags.forc and flags.aligned:
+                if values.dtype == FLOAT64 and flags.c_contiguous and values.size <= FEW_VALUES:
                     values = narrow(values, np.empty(values.shape, FLOAT32))
-                if values.dtype == FLOAT32 and not has_infinity(values):
+                if values.dtype == FLOAT32 and not has_infinity(values, n_threads):
                     return values
             data = values
-    block, source = _read(data, missing_marker(missing), copy=False, blurred=None)
+    block, source = _read(data, missing_marker(missing), copy=False, blurred=None, defer=defer)
     if not validate_features:
         source = source.unnamed
     return match(block, source, schema)

@@ -9,7 +9,7 @@ from fastimpl.data.block import SparseBlock
 from fastimpl.data.cuts import Cuts
 from fastimpl.data.matching import match
 from fastimpl.data.schema import Schema
-from fastimpl.tree.packing import join_nodes
+from fastimpl.tree.nodes import join_nodes
 from fastimpl.tree.tree import Tree
 
 _LOWEST = np.finfo(np.float32).min  # as a threshold, it only asks whether a value is missing

@@ -9,19 +9,38 @@ from cpython.buffer cimport (
 )
 from libc.stdint cimport uint32_t, uint64_t
 
+from fastimpl.backends.cpu.threads cimport run_tasks
 
-def has_infinity(values):
+cdef enum:
+    WORDS_PER_TASK = 1 << 16
+
+
+ctypedef struct Search:
+    const uint32_t* words
+    Py_ssize_t count
+    bint found
+
+
+cdef void search_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Search* search = <Search*>context
+    cdef Py_ssize_t i, first = index * WORDS_PER_TASK
+    cdef uint32_t found = 0
+    for i in range(first, min(first + WORDS_PER_TASK, search.count)):
+        found |= -<uint32_t>((search.words[i] & 0x7FFFFFFFU) == 0x7F800000U)
+    if found:
+        search.found = True
+
+
+def has_infinity(values, int n_threads=1):
     """Whether a native float32 array, in C or Fortran order, holds an infinity."""
     cdef Py_buffer view
-    cdef Py_ssize_t i
-    cdef uint32_t found = 0
     PyObject_GetBuffer(values, &view, PyBUF_ANY_CONTIGUOUS)
-    cdef const uint32_t* words = <const uint32_t*>view.buf
+    cdef Search search = Search(<const uint32_t*>view.buf, view.len // 4, False)
     with nogil:
-        for i in range(view.len // 4):
-            found |= (words[i] & 0x7FFFFFFFU) == 0x7F800000U
+        run_tasks(search_task, &search, (search.count + WORDS_PER_TASK - 1) // WORDS_PER_TASK,
+                  n_threads, 0.1 * search.count)
     PyBuffer_Release(&view)
-    return found != 0
+    return search.found
 
 
 def narrow(doubles, singles):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.schema import Level, Schema
-from fastimpl.tree.packing import require
+from fastimpl.formats.packing import require
 
 _INTEGER_TYPES = dict(enumerate(map(np.dtype, "bBhHiIqQ"), start=9))
 _TYPE_NUMBERS = {dtype.name: number for number, dtype in _INTEGER_TYPES.items()}

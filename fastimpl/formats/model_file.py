@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,11 +13,12 @@ from fastimpl.errors import FileError, XGBoostError, warn
 from fastimpl.files import PathLike, write_atomically
 from fastimpl.formats import configuration, ubjson  # type: ignore[attr-defined]
 from fastimpl.formats.levels import is_storable, read_levels, write_levels
+from fastimpl.formats.packing import pack, require, unpack
+from fastimpl.formats.records import Records
 from fastimpl.model import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params, parse_params
 from fastimpl.params.table import MAX_OUTPUTS, PORTABLE
-from fastimpl.tree.packing import pack, require, unpack
 
 FORMAT_VERSION = 1
 
@@ -55,13 +55,13 @@ def load(source: PathLike | bytes | bytearray) -> tuple[Model, Params]:
 
 def encode(model: Model, params: Params, form: str) -> bytearray:
     if form == "ubj":
-        return ubjson.dumps(_write_document(model, params, memoryview))  # the quickest to slice
+        return ubjson.dumps(_write_document(model, params))
     if form != "json":
         raise XGBoostError(f"Unknown model format: {form!r}; pass 'ubj' or 'json'.")
     import orjson
 
-    document = _write_document(model, params, np.asarray)
-    return bytearray(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
+    document = _write_document(model, params)
+    return bytearray(orjson.dumps(document, Records.as_dicts, orjson.OPT_SERIALIZE_NUMPY))
 
 
 def decode(raw: bytes, label: str) -> tuple[Model, Params]:
@@ -75,7 +75,7 @@ def decode(raw: bytes, label: str) -> tuple[Model, Params]:
 def _parse(raw: bytes) -> Any:
     if not re.match(rb'\s*\{\s*"', raw):
         require(raw[:1] in b"{", "it is neither JSON nor UBJSON")
-        return ubjson.loads(raw)
+        return ubjson.loads(raw, table_key="trees")
     import orjson
 
     try:
@@ -84,7 +84,7 @@ def _parse(raw: bytes) -> Any:
         return json.loads(raw)  # XGBoost writes NaN and Infinity, which strict JSON lacks
 
 
-def _write_document(model: Model, params: Params, view: Callable[..., Any]) -> dict[str, Any]:
+def _write_document(model: Model, params: Params) -> dict[str, Any]:
     schema, trees = model.schema, model.trees
     biases = {key: np.array(values, np.float32) for key, values in model.objective_state.items()}
     learner = {
@@ -97,7 +97,7 @@ def _write_document(model: Model, params: Params, view: Callable[..., Any]) -> d
                 "gbtree_model_param": configuration.write_forest(model, params),
                 "iteration_indptr": [0, *accumulate(map(len, model.rounds))],
                 "tree_info": [int(tree.output) for tree in trees],
-                "trees": pack(trees, schema.n_features, view),
+                "trees": pack(trees, schema.n_features),
             },
             "name": "gbtree",
         },
@@ -170,18 +170,15 @@ def _read_state(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_rounds(forest: dict[str, Any], n_features: int, n_outputs: int) -> list[list[Any]]:
-    records, outputs = forest["trees"], list(forest["tree_info"])
+    records, outputs = Records.of(forest["trees"]), list(forest["tree_info"])
     declared = forest["gbtree_model_param"]
-    require(len(records) == len(outputs) == int(declared["num_trees"]), "trees are missing")
+    require(records.count == len(outputs) == int(declared["num_trees"]), "trees are missing")
     require(
         all(type(output) is int and 0 <= output < n_outputs for output in outputs),
         "a tree adds to an unknown output",
     )
-    require(
-        [record["id"] for record in records] == list(range(len(records))), "trees are misplaced"
-    )
     per_round = n_outputs * int(declared.get("num_parallel_tree", 1))
-    bounds = forest.get("iteration_indptr") or range(0, len(records) + 1, per_round)
+    bounds = forest.get("iteration_indptr") or range(0, records.count + 1, per_round)
     spans = list(pairwise(bounds))
     is_whole = all(a < b and (b - a) % n_outputs == 0 for a, b in spans)
     trees = unpack(records, outputs, n_features)

@@ -5,14 +5,25 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, 
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
+
+from fastimpl.buffers cimport address
 
 import array
 
-cdef int MAX_NESTING = 64
-cdef dict EMPTY_ARRAYS = {
-    marker: array.array(code) for marker, code in zip(b"iUIlLdD", "bBhiqfd")
-}
+import numpy as np
+
+from fastimpl.formats.records import Records, Runs
+
+cdef extern from *:
+    uint64_t swap_bytes "__builtin_bswap64"(uint64_t word)
+
+cdef enum:
+    MAX_NESTING = 64
+    KNOWN_TEXTS = 256
+
+MARKERS, TYPECODES = b"iUIlLdD", "bBhiqfd"
+cdef dict EMPTY_ARRAYS = {marker: array.array(code) for marker, code in zip(MARKERS, TYPECODES)}
 
 
 cdef inline int width_of(uint8_t marker) noexcept:
@@ -26,12 +37,21 @@ cdef inline int width_of(uint8_t marker) noexcept:
     return 2 if marker == b"I" else 0
 
 
-cdef void swap_copy(uint8_t *to, const uint8_t *source, Py_ssize_t count, int width) noexcept:
+cdef inline void swap_copy(uint8_t *to, const uint8_t *source, Py_ssize_t count,
+                           int width) noexcept:
     """Copy numbers between big-endian and the little-endian order of every supported machine."""
     cdef Py_ssize_t i
     cdef int byte
     cdef uint32_t word
-    if width == 4:
+    cdef uint64_t long_word
+    if width == 8:
+        for i in range(count):
+            memcpy(&long_word, source + 8 * i, 8)
+            long_word = swap_bytes(long_word)
+            memcpy(to + 8 * i, &long_word, 8)
+    elif width == 1 and count:
+        memcpy(to, source, count)
+    elif width == 4:
         for i in range(count):
             memcpy(&word, source + 4 * i, 4)
             word = word >> 24 | (word >> 8 & 0xFF00) | (word & 0xFF00) << 8 | word << 24
@@ -40,6 +60,27 @@ cdef void swap_copy(uint8_t *to, const uint8_t *source, Py_ssize_t count, int wi
         for i in range(count):
             for byte in range(width):
                 to[i * width + byte] = source[i * width + width - 1 - byte]
+
+
+cdef class Numbers:
+    """A contiguous array of numbers, opened once for any number of slices."""
+
+    cdef Py_buffer view
+    cdef uint8_t marker
+    cdef const int64_t[::1] starts
+
+    def __init__(self, values):
+        PyObject_GetBuffer(values, &self.view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+        cdef Py_ssize_t width = self.view.itemsize
+        if self.view.format[0] in b"fd":
+            self.marker = b"d" if width == 4 else b"D"
+        elif width == 1:
+            self.marker = b"i" if self.view.format[0] == b"b" else b"U"
+        else:
+            self.marker = b"I" if width == 2 else b"l" if width == 4 else b"L"
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
 
 
 cdef class Writer:
@@ -68,27 +109,42 @@ cdef class Writer:
         memcpy(self.reserve(size), utf8, size)
         return 0
 
-    cdef int typed_array(self, values) except -1:
-        cdef Py_buffer view
-        cdef uint8_t marker
-        PyObject_GetBuffer(values, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-        try:
-            if view.format[0] in b"fd":
-                marker = b"d" if view.itemsize == 4 else b"D"
-            elif view.itemsize == 1:
-                marker = b"i" if view.format[0] == b"b" else b"U"
-            else:
-                marker = b"I" if view.itemsize == 2 else b"l" if view.itemsize == 4 else b"L"
-            memcpy(self.reserve(2), b"[$", 2)
-            self.mark(marker)
-            self.mark(b"#")
-            self.integer(b"L", view.len // view.itemsize)
-            swap_copy(
-                self.reserve(view.len), <uint8_t *>view.buf, view.len // view.itemsize,
-                view.itemsize,
-            )
-        finally:
-            PyBuffer_Release(&view)
+    cdef int typed_array(self, Numbers numbers, Py_ssize_t begin, Py_ssize_t end) except -1:
+        cdef int width = numbers.view.itemsize
+        memcpy(self.reserve(2), b"[$", 2)
+        self.mark(numbers.marker)
+        self.mark(b"#")
+        self.integer(b"L", end - begin)
+        swap_copy(self.reserve((end - begin) * width), <uint8_t *>numbers.view.buf + begin * width,
+                  end - begin, width)
+        return 0
+
+    cdef int open_list(self, Py_ssize_t count) except -1:
+        memcpy(self.reserve(2), b"[#", 2)
+        return self.integer(b"L", count)
+
+    cdef int records(self, records) except -1:
+        cdef dict columns = dict(records.columns)
+        cdef Numbers runs
+        cdef Py_ssize_t i, size = 0
+        for key, column in records.columns.items():
+            if isinstance(column, Runs):
+                columns[key] = runs = Numbers(column.values)
+                runs.starts = column.starts
+                size += runs.view.len
+        self.reserve(size)  # grows the buffer once instead of many times
+        self.size -= size
+        self.open_list(records.count)
+        for i in range(records.count):
+            self.mark(b"{")
+            for key, column in columns.items():
+                self.text(key)
+                if type(column) is Numbers:
+                    runs = column
+                    self.typed_array(runs, runs.starts[i], runs.starts[i + 1])
+                else:
+                    self.value(column[i])
+            self.mark(b"}")
         return 0
 
     cdef int value(self, value) except -1:
@@ -102,20 +158,54 @@ cdef class Writer:
             self.mark(b"S")
             self.text(value)
         elif isinstance(value, list):
-            memcpy(self.reserve(2), b"[#", 2)
-            self.integer(b"L", len(value))
+            self.open_list(len(value))
             for item in <list>value:
                 self.value(item)
         elif isinstance(value, int):
             self.integer(b"i" if -128 <= value < 128 else b"L", value)
+        elif isinstance(value, Records):
+            self.records(value)
         else:
-            self.typed_array(value)
+            self.typed_array(Numbers(value), 0, len(value))
         return 0
+
+
+cdef class Column:
+    """One key's values in a list of dicts: where its typed arrays lie, or else its `items`."""
+
+    cdef str key
+    cdef uint8_t marker
+    cdef list items
+    cdef object start_array, source_array
+    cdef int64_t *starts
+    cdef size_t *sources
+
+    def __init__(self, key, first_value, Py_ssize_t count):
+        self.key, self.items = key, []
+        if type(first_value) is array.array:
+            self.marker = MARKERS[TYPECODES.index(first_value.typecode)]
+            self.start_array, self.source_array = np.zeros((2, count + 1), np.int64)
+            self.starts = <int64_t *>address(self.start_array)
+            self.sources = <size_t *>address(self.source_array)
+
+    cdef object finished(self):
+        if not self.marker:
+            return self.items
+        cdef Py_ssize_t i, count = len(self.start_array) - 1
+        cdef int width = width_of(self.marker)
+        values = np.empty(self.starts[count], EMPTY_ARRAYS[self.marker].typecode)
+        cdef uint8_t *to = <uint8_t *>address(values)
+        for i in range(count):
+            swap_copy(to + self.starts[i] * width, <uint8_t *>self.sources[i],
+                      self.starts[i + 1] - self.starts[i], width)
+        return Runs(values, self.start_array)
 
 
 cdef class Reader:
     cdef const uint8_t *at
     cdef const uint8_t *end
+    cdef object table_key
+    cdef list known  # texts by a rough hash, since every tree repeats the same keys
 
     cdef const uint8_t *take(self, Py_ssize_t count) except NULL:
         if count > self.end - self.at:
@@ -147,8 +237,13 @@ cdef class Reader:
         return count
 
     cdef str text(self):
-        cdef Py_ssize_t size = self.length()
-        return PyUnicode_DecodeUTF8(<const char *>self.take(size), size, NULL)
+        cdef Py_ssize_t known_size, size = self.length()
+        cdef const uint8_t *utf8 = self.take(size)
+        cdef Py_ssize_t slot = size and (17 * size + 5 * utf8[0] + utf8[size - 1]) % KNOWN_TEXTS
+        cdef const char *known = PyUnicode_AsUTF8AndSize(self.known[slot], &known_size)
+        if known_size != size or memcmp(known, utf8, size):
+            self.known[slot] = PyUnicode_DecodeUTF8(<const char *>utf8, size, NULL)
+        return self.known[slot]
 
     cdef array.array numbers(self, uint8_t marker, Py_ssize_t count):
         cdef const uint8_t *source = self.take(count * width_of(marker))
@@ -172,6 +267,44 @@ cdef class Reader:
                 items.append(self.value(depth))
         return items
 
+    cdef object table(self, int depth):
+        """`Records` if the value is a list of like dicts, and otherwise as usual."""
+        cdef const uint8_t *start = self.at
+        self.table_key = None  # only once, or second attempts could multiply
+        if self.skip(b"[") and self.skip(b"#") and (count := self.length()):
+            if (records := self.records(count, depth + 1)) is not None:
+                return records
+        self.at = start
+        return self.value(depth)
+
+    cdef object records(self, Py_ssize_t count, int depth):
+        cdef const uint8_t *start = self.at
+        first = self.value(depth)
+        if type(first) is not dict or len(first) * count > self.end - start:
+            return None
+        cdef list columns = [Column(key, value, count) for key, value in first.items()]
+        cdef Column column
+        cdef Py_ssize_t i
+        self.at = start
+        for i in range(count):
+            if not self.skip(b"{"):
+                return None
+            for column in columns:
+                if self.skip(b"}") or self.text() != column.key:
+                    return None
+                if not column.marker:
+                    column.items.append(self.value(depth + 1))
+                    continue
+                if not (self.skip(b"[") and self.skip(b"$") and self.skip(column.marker)
+                        and self.skip(b"#")):
+                    return None
+                column.starts[i + 1] = column.starts[i] + self.length()
+                column.sources[i] = <size_t>self.take(
+                    (column.starts[i + 1] - column.starts[i]) * width_of(column.marker))
+            if not self.skip(b"}"):
+                return None
+        return Records(count, {column.key: column.finished() for column in columns})
+
     cdef object value(self, int depth):
         cdef uint8_t marker = self.take(1)[0]
         cdef dict fields
@@ -181,7 +314,8 @@ cdef class Reader:
             fields = {}
             while not self.skip(b"}"):
                 key = self.text()
-                fields[key] = self.value(depth + 1)
+                is_table = key == self.table_key
+                fields[key] = self.table(depth + 1) if is_table else self.value(depth + 1)
             return fields
         if marker == b"[":
             return self.sequence(depth + 1)
@@ -195,7 +329,7 @@ cdef class Reader:
 
 
 def dumps(document):
-    """A bytearray, from dicts, lists, strings, integers and contiguous arrays of numbers."""
+    """A bytearray, from dicts, lists, strings, integers, `Records` and contiguous arrays."""
     cdef Writer writer = Writer()
     writer.out = bytearray()
     writer.value(document)
@@ -203,11 +337,15 @@ def dumps(document):
     return writer.out
 
 
-def loads(const uint8_t[::1] raw):
-    """The document, with typed arrays as `array.array`. Anything malformed is a ValueError."""
+def loads(const uint8_t[::1] raw, table_key=None):
+    """The document, with typed arrays as `array.array`. Anything malformed is a ValueError.
+
+    The first list of like dicts under `table_key` comes as `Records`.
+    """
     cdef Reader reader = Reader()
     if raw.shape[0] == 0:
         raise ValueError("it is empty")
+    reader.known, reader.table_key = [""] * KNOWN_TEXTS, table_key
     reader.at = &raw[0]
     reader.end = reader.at + raw.shape[0]
     document = reader.value(0)

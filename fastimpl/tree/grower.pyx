@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastimpl.tree.records import NODE, SPLIT, Splits
+from fastimpl.tree.records import LEVEL, NODE, SPLIT, Splits
 from fastimpl.tree.tree import TREE_NODE, Tree
 
 cimport cython
@@ -84,7 +84,7 @@ cdef class Grower:
         self.max_levels, self.varies_by_node = setup.max_levels, columns.varies_by_node
         self.branches, self.batches, self.queue_memory = [], [], bytearray()
         self.node_stock, self.split_stock = Stock(NODE), Stock(SPLIT)
-        self.level_stock = Stock(np.int32, self.max_levels)
+        self.level_stock = Stock(LEVEL, self.max_levels)
 
     def grow(self):
         """Grow the tree, add it to the part's margins and return a `GrownTree`."""

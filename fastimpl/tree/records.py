@@ -44,12 +44,14 @@ SPLIT = np.dtype(
     ]
 )
 
+LEVEL = np.dtype(np.int32)
+
 
 class Splits(NamedTuple):
     """A batch of splits."""
 
     records: np.ndarray  # SPLIT (n,)
-    levels: np.ndarray  # int32 (n, TreeSetup.max_levels): each row starts with its bins, ascending
+    levels: np.ndarray  # LEVEL (n, TreeSetup.max_levels): each row starts with its bins, ascending
 
 
 @dataclass(slots=True)

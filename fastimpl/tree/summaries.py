@@ -7,7 +7,7 @@ import numpy as np
 
 from fastimpl.errors import XGBoostError
 from fastimpl.tree.dump import Legend, walk
-from fastimpl.tree.packing import join_nodes
+from fastimpl.tree.nodes import join_nodes
 from fastimpl.tree.tree import Tree
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")

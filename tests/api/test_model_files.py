@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from fastimpl.tree.nodes import MAX_DEPTH
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
 from fastimpl.core import XGBoostError
 from fastimpl.formats import ubjson
-from fastimpl.tree.packing import MAX_DEPTH
 
 KEPT = Path(__file__).with_name("models")
 FORMS = ["json", "ubj"]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastimpl as xgb
 from fastimpl import prediction, progress, session
 from fastimpl.callback import EarlyStopping, LearningRateScheduler, TrainingCheckPoint
-from fastimpl.tree import packing
+from fastimpl.tree import nodes
 
 SAMPLED = {"subsample": 0.7, "colsample_bynode": 0.7, "seed": 3, "eta": 0.2, "max_depth": 3}
 
@@ -79,7 +79,7 @@ def test_early_stopping_guesses_a_custom_metrics_direction_as_xgboost_does(dtrai
 
 
 def test_no_tree_grows_that_a_file_could_not_hold(monkeypatch):
-    for module in (session, packing):
+    for module in (session, nodes):
         monkeypatch.setattr(module, "MAX_DEPTH", 16)
     stripes = xgb.DMatrix(np.arange(99)[:, None], np.arange(99) % 2)
     with pytest.raises(ValueError, match="more than 16 levels deep"):

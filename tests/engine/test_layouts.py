@@ -83,3 +83,13 @@ def test_layout_gives_the_reference_model(monkeypatch, table, params, is_in_use)
         assert_array_equal(booster.predict(matrix), expected)
         (page,) = matrix.training_pages(get_backend(), params.get("max_bin", 256), matrix.schema)
         assert is_in_use(page.arrays)
+
+
+@pytest.mark.parametrize("penalty", [1e150, 1e305])
+def test_a_penalty_near_overflow_splits_like_the_reference(penalty):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    params = {"lambda": penalty, "max_depth": 2}
+    expected = refimpl.train(params, X, X[:, 1], 1).trees[0].nodes
+    nodes = fastimpl.train(params, fastimpl.DMatrix(X, X[:, 1]), 1).model.trees[0].nodes
+    assert len(nodes) > 1
+    assert nodes["feature"].tolist() == [node.feature for node in expected]

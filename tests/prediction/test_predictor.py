@@ -34,7 +34,7 @@ def check_every_path(case, X, each_instruction_set, n_threads):
     missing=st.sampled_from([0, 0.2, 0.95]),
     shape=st.fixed_dictionaries(
         {
-            "n_features": st.sampled_from([1, 3, 17, 40]),
+            "n_features": st.sampled_from([1, 3, 17, 40, 101]),
             "leaves": st.lists(st.sampled_from([1, 2, 17, 32, 33, 65, 130, 256, 257]), max_size=5),
             "n_outputs": st.sampled_from([1, 3]),
             "distinct": st.sampled_from([1, 20, 100, 2000]),

@@ -7,22 +7,17 @@ Sparse layout, without the missing values:
     column_starts int64 (columns + 1,), into column_rows (int32) and column_bins (uint32)
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from fastimpl.backends.cpu.processor import kernels
+from fastimpl.backends.cpu.sparse import SPARSE_DENSITY, by_columns, density, filled_in
 from fastimpl.backends.cpu.tiles import dense_tiles, sparse_tiles
-from fastimpl.backends.cpu.transpose import by_columns
 from fastimpl.data.block import Block, DeferredBlock, SparseBlock, from_csr, join_rows, to_sparse
 from fastimpl.data.cuts import Cuts
-
-# Below this share of values present, the sparse layout is the faster one.
-SPARSE_DENSITY = 0.15
-# Blocks that need converting are binned in stripes of rows.
-VALUES_PER_STRIPE, FEWEST_STRIPE_ROWS = 1 << 19, 2048
 
 
 @dataclass(eq=False)
@@ -64,50 +59,27 @@ class CpuBins:
 
 def bin_block(block: Block, cuts: Cuts, n_threads: int) -> CpuBins:
     """In the layout that suits the data, whatever the kind of block."""
-    if _density(block) < SPARSE_DENSITY:
+    if density(block) < SPARSE_DENSITY:
         if isinstance(block, DeferredBlock):
-            block = join_rows([to_sparse(values) for _, values in _dense_stripes(block)])
+            block = join_rows([to_sparse(values) for _, values in block.stripes()])
         arrays = _sparse_columns(to_sparse(block), cuts, n_threads)
     else:
         arrays = {"columns": dense_columns(block, cuts, n_threads)}
     return CpuBins(cuts, block.shape[0], arrays)
 
 
-def _density(block: Block) -> float:
-    n_rows, n_columns = block.shape
-    if n_rows * n_columns == 0:
-        return 1.0
-    if isinstance(block, SparseBlock):
-        return len(block.values) / (n_rows * n_columns)
-    sample = block[:: max(n_rows // 64, 1)]
-    return np.count_nonzero(sample == sample) / sample.size
-
-
-def _dense_stripes(block: Block) -> Iterator[tuple[int, np.ndarray]]:
-    if isinstance(block, np.ndarray):
-        yield 0, block
-        return
-    n_rows, n_columns = block.shape
-    step = max(VALUES_PER_STRIPE // max(n_columns, 1), FEWEST_STRIPE_ROWS)
-    for begin, end in pairwise([*range(0, max(n_rows, 1), step), n_rows]):
-        if isinstance(block, DeferredBlock):
-            yield begin, block[begin:end]
-            continue
-        values = np.full((end - begin, n_columns), np.nan, np.float32)
-        rows = np.repeat(np.arange(end - begin), np.diff(block.indptr[begin : end + 1]))
-        entries = slice(block.indptr[begin], block.indptr[end])
-        values[rows, block.indices[entries]] = block.values[entries]
-        yield begin, values
-
-
 def dense_columns(block: Block, cuts: Cuts, n_threads: int) -> np.ndarray:
     most_bins = int(cuts.n_bins.max(initial=1))
+    if isinstance(block, SparseBlock):
+        block = filled_in(block, n_threads)
     # Rows that did not shape the cuts may need the one code more that stands for missing.
     for largest_code in (most_bins - 1, most_bins):
         columns = np.empty(block.shape[::-1], np.min_scalar_type(largest_code))
         if all(
             kernels("binning").bin_dense(values, cuts, columns, first_row, n_threads)
-            for first_row, values in _dense_stripes(block)
+            for first_row, values in (
+                block.stripes() if isinstance(block, DeferredBlock) else [(0, block)]
+            )
         ):
             break
     return columns

@@ -1,12 +1,13 @@
 """Cuts of a block in host memory."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fastimpl.backends.cpu.processor import kernels
-from fastimpl.backends.cpu.transpose import by_columns
-from fastimpl.data.block import SparseBlock
+from fastimpl.backends.cpu.sparse import SPARSE_DENSITY, by_columns, density, filled_in
+from fastimpl.data.block import Block, SparseBlock
 from fastimpl.data.cuts import Cuts, bin_limit
 
 # Columns are sorted a few at a time. A pass over row-major data costs the same for 16 as for 1.
@@ -17,7 +18,7 @@ Keys = tuple[np.ndarray, np.ndarray, slice]  # keys, where each column starts, w
 
 
 def block_cuts(
-    block: np.ndarray | SparseBlock,
+    block: Block,
     weights: np.ndarray | None,
     max_bin: int,
     categorical: np.ndarray,
@@ -26,6 +27,8 @@ def block_cuts(
     categorical = np.ascontiguousarray(categorical, bool)
     n_rows = block.shape[0] if weights is None else np.count_nonzero(weights)
     limits = bin_limit(max_bin, False), bin_limit(max_bin, True)
+    if isinstance(block, SparseBlock) and density(block) >= SPARSE_DENSITY:
+        block = filled_in(block, n_threads)  # which saves a transposed copy
     passes = (
         _sparse_keys(block, weights, n_threads)
         if isinstance(block, SparseBlock)
@@ -45,7 +48,7 @@ def _key_buffer(size: int, weights: np.ndarray | None) -> np.ndarray:
     return np.empty(size, np.uint32 if weights is None else np.uint64)
 
 
-def _dense_keys(block: np.ndarray, weights: np.ndarray | None, n_threads: int) -> Iterator[Keys]:
+def _dense_keys(block: Any, weights: np.ndarray | None, n_threads: int) -> Iterator[Keys]:
     n_rows, n_columns = block.shape
     # With a quarter of the columns at most, the keys never outweigh the bins that follow.
     step = max(min(COLUMNS_PER_PASS, n_columns // 4), KEYS_PER_PASS // max(n_rows, 1), 1)

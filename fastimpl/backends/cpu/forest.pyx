@@ -128,6 +128,16 @@ cdef class Forest:
         return (np.asarray(splits[:step]), *np.asarray(labels)[:, :step], np.asarray(starts),
                 np.asarray(exits[: step + count]))
 
+    def mark_codes(self, const int32_t[::1] set_starts, const unsigned char[::1] bits,
+                   unsigned char[::1] tables, const int64_t[::1] offsets):
+        """For each set, raise its bit in `tables` at its offset plus each of its codes."""
+        cdef const int32_t* members
+        cdef Py_ssize_t index, i
+        for index in range(set_starts.shape[0]):
+            members = self.trees.sets + set_starts[index]
+            for i in range(members[0]):
+                tables[offsets[index] + members[2 + i]] |= bits[index]
+
 
 cdef float claim(const Trees* trees, Py_ssize_t place, Py_ssize_t n_coded) noexcept:
     """How much a sweep gains by taking this node's split; negative if it cannot."""

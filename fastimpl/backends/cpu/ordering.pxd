@@ -69,3 +69,13 @@ cdef inline const int64_t* sort_rows(const float* scores, Py_ssize_t count,
         source, target = target, source
         width *= 2
     return source
+
+
+cdef inline Py_ssize_t first_at_least(const int32_t* ascending, Py_ssize_t begin, Py_ssize_t end,
+                                      Py_ssize_t key) noexcept nogil:
+    """Or `end` if there is none."""
+    cdef Py_ssize_t middle
+    while begin < end:
+        middle = (begin + end) // 2
+        begin, end = (middle + 1, end) if ascending[middle] < key else (begin, middle)
+    return begin

@@ -7,7 +7,7 @@ import numpy as np
 from fastimpl.backends.cpu import processor
 from fastimpl.backends.cpu.forest import Forest
 from fastimpl.backends.cpu.sweep_plan import SweepPlan, plan_sweep
-from fastimpl.data.block import Block, to_host
+from fastimpl.data.block import Block, DeferredBlock, to_host
 from fastimpl.tree.tree import Tree
 
 SMALLEST_SWEEP = 32  # rows; a sweep costs the same for any number up to 64
@@ -30,7 +30,11 @@ class CpuPredictor:
         """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in turn."""
         margins = np.empty((block.shape[0], self._n_outputs), np.float32)
         margins[...] = start
-        self._run(block, margins, None)
+        if isinstance(block, DeferredBlock):
+            for first, stripe in block.stripes():
+                self._run(stripe, margins[first : first + len(stripe)], None)
+        else:
+            self._run(block, margins, None)
         return margins
 
     def leaves(self, block: Block) -> np.ndarray:

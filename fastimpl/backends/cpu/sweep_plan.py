@@ -54,7 +54,7 @@ def plan_sweep(forest: Any, smallest_share: float) -> SweepPlan:
     nodes = forest.nodes[splits]
     numeric, coded = np.flatnonzero(nodes["set_start"] == 0), np.flatnonzero(nodes["set_start"])
     searches, thresholds, n_columns = _plan_ranks(nodes[numeric], steps, numeric)
-    lookups, bit_tables = _plan_categories(nodes[coded], forest.sets, steps, coded, n_columns)
+    lookups, bit_tables = _plan_categories(nodes[coded], forest, steps, coded, n_columns)
 
     sources = np.concatenate([searches, lookups])
     sources = sources[np.argsort(sources["feature"], kind="stable")]
@@ -115,7 +115,7 @@ def _plan_ranks(
 
 
 def _plan_categories(
-    nodes: np.ndarray, sets: np.ndarray, steps: np.ndarray, at: np.ndarray, first_column: int
+    nodes: np.ndarray, forest: Any, steps: np.ndarray, at: np.ndarray, first_column: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill in the categorical steps. Eight successive splits on a feature share a bit table.
 
@@ -125,20 +125,19 @@ def _plan_categories(
     order = np.argsort(nodes["feature"], kind="stable")
     nodes, at = nodes[order], at[order]
     features, source_of = np.unique(nodes["feature"], return_inverse=True)
-    counts = sets[nodes["set_start"]]
-    split_of = np.repeat(np.arange(len(nodes)), counts)
-    entries = 2 + sets[nodes["set_start"][split_of] + 2 + _place_in_run(split_of)]
+    set_starts = np.ascontiguousarray(nodes["set_start"])
+    last_codes = forest.sets[set_starts + 1 + forest.sets[set_starts]]
 
     sources = np.zeros(len(features), SOURCE)
     sources["feature"] = features
-    np.maximum.at(sources["n_entries"], source_of[split_of], entries + 1)
+    np.maximum.at(sources["n_entries"], source_of, last_codes + 3)
     columns = first_column + 3 * np.arange(len(features))
     sources["columns"][:, 0] = columns + 1
     bit = (1 << _place_in_run(source_of) % 8).astype(np.uint8)
     sizes = sources["n_entries"][source_of]
     starts = np.cumsum(sizes * (bit == 1)) - sizes
     tables = np.zeros(sizes[bit == 1].sum(), np.uint8)
-    np.bitwise_or.at(tables, starts[split_of] + entries, bit[split_of])
+    forest.mark_codes(set_starts, bit, tables, starts + 2)
     np.bitwise_or.at(tables, starts, bit * (nodes["missing_right"] > 0))
 
     steps["column"][at], steps["bit"][at] = columns[source_of], bit

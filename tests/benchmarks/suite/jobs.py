@@ -5,6 +5,7 @@ returns the function to time and a function that turns its result into a loss or
 """
 
 import importlib
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -161,13 +162,15 @@ def explain(library, data, *, kind, explained, n_jobs):
 
 
 def model_file(library, data, *, action, suffix, n_jobs):
+    """`action` is "load", "save" under a new name, or "replace" an earlier file."""
     model, folder = _load(library, data[1], n_jobs), tempfile.TemporaryDirectory()
+    numbers = itertools.count(step=action == "save")
 
     def path():  # holds the folder for as long as the job lives
-        return Path(folder.name, f"model.{suffix}")
+        return Path(folder.name, f"model{next(numbers)}.{suffix}")
 
     model.save_model(path())
-    if action == "save":
+    if action != "load":
         return lambda: model.save_model(path()), None
     return lambda: _load(library, path(), n_jobs), lambda loaded: loaded.num_boosted_rounds()
 

@@ -151,10 +151,10 @@ WORKLOADS = [
     scoring("shap-interactions", "SHAP interactions of {explained:,} rows", 3, tables.dense, 50_000,
             job=jobs.explain, kind="pred_interactions", explained=500),
     *(
-        scoring(f"file-{action}-{suffix}", f"{action.title()} 300 trees, `.{suffix}`", 1,
+        scoring(f"file-{action}-{suffix}", f"{action.title()} a `.{suffix}` file of 300 trees", 1,
                 tables.dense, 10_000, {"rounds": 300}, job=jobs.model_file, others={},
                 action=action, suffix=suffix)
-        for action in ("save", "load") for suffix in ("ubj", "json")
+        for action in ("save", "replace", "load") for suffix in ("ubj", "json")
     ),
     Workload("import", "Start Python and import", 1, jobs.start_up, tables.dense, 0, {}, XGBOOST,
              {}),

@@ -6,6 +6,7 @@ from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
 from fastimpl.backends.cpu.intrinsics cimport LS_COUNTS_QUICKLY, Code, ls_count_at_most
+from fastimpl.backends.cpu.ordering cimport first_at_least
 from fastimpl.backends.cpu.threads cimport run_tasks
 from fastimpl.buffers cimport address
 
@@ -173,3 +174,34 @@ def bin_sparse(const int64_t[::1] starts, const float[::1] values, cuts, int n_t
     with nogil:
         run_tasks(sparse_task, &s, s.n_tasks, n_threads, 3 * values.shape[0])
     return bins
+
+
+ctypedef struct Filling:
+    const int64_t* indptr
+    const int32_t* indices
+    const float* values
+    float* dense
+    Py_ssize_t n_rows, first_column, width
+
+
+cdef void fill_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Filling f = (<Filling*>context)[0]
+    cdef Py_ssize_t i, row, entry, begin = index * BATCH, end = min(begin + BATCH, f.n_rows)
+    for i in range(begin * f.width, end * f.width):
+        f.dense[i] = NAN
+    for row in range(begin, end):
+        entry = first_at_least(f.indices, f.indptr[row], f.indptr[row + 1], f.first_column)
+        while entry < f.indptr[row + 1] and f.indices[entry] < f.first_column + f.width:
+            f.dense[row * f.width + f.indices[entry] - f.first_column] = f.values[entry]
+            entry += 1
+
+
+def fill_in(block, Py_ssize_t first_row, Py_ssize_t first_column, dense, int n_threads):
+    """Copy a rectangle of a sparse block to a C-ordered array, with NaN for absent entries."""
+    cdef Filling filling = Filling(
+        <const int64_t*>address(block.indptr) + first_row, <const int32_t*>address(block.indices),
+        <const float*>address(block.values), <float*>address(dense), len(dense), first_column,
+        dense.shape[1])
+    with nogil:
+        run_tasks(fill_task, &filling, (filling.n_rows + BATCH - 1) // BATCH, n_threads,
+                  filling.n_rows * filling.width)

@@ -13,6 +13,7 @@ from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport Code, Pair, ls_deal
 from fastimpl.backends.cpu.kernels.spans cimport IDLE, LIVE, Span
+from fastimpl.backends.cpu.ordering cimport first_at_least
 from fastimpl.backends.cpu.threads cimport run_tasks
 from fastimpl.buffers cimport address
 from fastimpl.formulas.gain cimport Split
@@ -148,27 +149,19 @@ cdef int deal_rows(const Code* column, Test test, uint16_t* rows, int count,
     return n_left
 
 
-cdef inline Py_ssize_t first_entry(const int32_t* rows, Py_ssize_t begin, Py_ssize_t end,
-                                   Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t middle
-    while begin < end:
-        middle = (begin + end) // 2
-        begin, end = (middle + 1, end) if rows[middle] < row else (begin, middle)
-    return begin
-
-
 cdef int deal_sparse_rows(const Partition* p, Py_ssize_t feature, Test test, Py_ssize_t first,
                           uint16_t* rows, int count, uint16_t* spare,
                           uint8_t* flags) noexcept nogil:
     """Flag the rows that go the other way than missing ones; the flags then serve as a column."""
     cdef bint default = goes_right(test, test.missing)
     cdef Py_ssize_t i, entry, end = p.column_starts[feature + 1]
-    cdef Py_ssize_t begin = first_entry(p.column_rows, p.column_starts[feature], end,
-                                        first + rows[0])
-    end = first_entry(p.column_rows, begin, end, first + rows[count - 1] + 1)
+    cdef Py_ssize_t begin = first_at_least(p.column_rows, p.column_starts[feature], end,
+                                           first + rows[0])
+    end = first_at_least(p.column_rows, begin, end, first + rows[count - 1] + 1)
     cdef bint few_rows = 32 * count < end - begin
     for i in range(count if few_rows else end - begin):
-        entry = first_entry(p.column_rows, begin, end, first + rows[i]) if few_rows else begin + i
+        entry = (first_at_least(p.column_rows, begin, end, first + rows[i]) if few_rows
+                 else begin + i)
         if entry < end:
             flags[p.column_rows[entry] - first] = goes_right(test, p.column_bins[entry]) != default
     cdef int lowest = rows[0], highest = rows[count - 1]

@@ -269,14 +269,15 @@ cdef class Scanner:
         self.features = self.every_feature if setup.features is None else setup.features
         s.rules = (<Rules*>address(setup.rules))[0]
         s.score_scale = s.rules.hess_unit / (s.rules.grad_unit * s.rules.grad_unit)
-        s.ridge = s.rules.reg_lambda / s.rules.hess_unit
+        # A smaller ridge only raises the bounds, and this one cannot overflow them.
+        s.ridge = min(s.rules.reg_lambda / s.rules.hess_unit, 1e100)
         s.lightest = max(s.rules.min_child_weight / s.rules.hess_unit, 1.0)
         s.indptr = <const int64_t*>address(self.cuts.indptr)
         s.categorical = <const uint8_t*>address(self.cuts.categorical)
         s.monotone = <const int8_t*>address(setup.monotone)
         s.max_levels = setup.max_levels
         if self.level_stock is None or s.max_levels != self.searches.max_levels:
-            self.level_stock = Stock(np.int32, s.max_levels)
+            self.level_stock = Stock(LEVEL, s.max_levels)
         for thread in range(self.n_threads):
             # Sums are stored from index 1 and loaded from index 0; aligned stores matter more.
             s.grad_below, s.hess_below = scratch + 7, scratch + self.scratch_size + 7

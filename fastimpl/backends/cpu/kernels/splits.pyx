@@ -6,7 +6,7 @@ Only histograms that will repay a later subtraction are ever written out.
 import numpy as np
 
 from fastimpl.backends.cpu.memory import aligned
-from fastimpl.tree.records import SPLIT, Splits
+from fastimpl.tree.records import LEVEL, SPLIT, Splits
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize

@@ -38,13 +38,16 @@ cdef extern from "lanes.h" nogil:
     Bytes relabel(Bytes labels, bint passed, Bytes parent, Bytes child)
     enum: TRANSPOSED_ROWS
     void transpose(const float* source, Py_ssize_t step, float* target, Py_ssize_t pitch)
-    void prefetch "__builtin_prefetch"(const void* address)
+    void prefetch "__builtin_prefetch"(const void* address, int write, int locality)
 
 
 cdef enum:
     TILE = 512  # rows
     VECTORS = 8  # of labels, which stay in registers for a whole tree
     STRIP = 8  # neighbouring features that are read from a row-major tile together
+    # Wide rows are read this many at a time, so that they stay in cache from strip to strip.
+    BAND = 64
+    WIDE_ROW = 96  # features
     STRIP_PITCH = TILE + 16  # keeps a strip's columns in different cache sets
 
 
@@ -240,35 +243,50 @@ cdef void write_leaves(const Job* job, Tile tile, Py_ssize_t tree,
 
 
 cdef void read_dense(const Job* job, Tile tile) noexcept nogil:
+    cdef bint is_wide = job.rows.column_step == 1 and job.rows.row_step >= WIDE_ROW
+    cdef Py_ssize_t first = 0, height = BAND if is_wide else TILE
+    while first < tile.n_rows:
+        read_band(job, tile, first, min(height, tile.n_rows - first),
+                  BAND * job.rows.row_step if is_wide else 3 * STRIP)
+        first += height
+
+
+cdef void read_band(const Job* job, Tile tile, Py_ssize_t first, Py_ssize_t n_rows,
+                    Py_ssize_t ahead) noexcept nogil:
+    """`ahead` is the distance to the values worth prefetching."""
     cdef float buffer[STRIP * STRIP_PITCH + 16]
     cdef float* strip = <float*>aligned(&buffer[0])
-    cdef const float* values = job.rows.values + tile.first * job.rows.row_step
+    cdef const float* values = job.rows.values + (tile.first + first) * job.rows.row_step
     cdef const float* x
     cdef Py_ssize_t index, row, feature, begin = -STRIP, n_features = job.trees.n_features
+    cdef Py_ssize_t width = (n_rows + 63) & -64
     cdef bint by_strips = job.rows.column_step == 1 and n_features >= STRIP
     for index in range(STRIP):
-        memset(strip + index * STRIP_PITCH + tile.n_rows, 0, 4 * (tile.width - tile.n_rows))
+        memset(strip + index * STRIP_PITCH + n_rows, 0, 4 * (width - n_rows))
     for index in range(job.n_sources):
         feature, x = job.sources[index].feature, strip
         if by_strips:
             if feature >= begin + STRIP:
                 begin = min(feature, n_features - STRIP)
-                read_strip(values + begin, job.rows.row_step, tile.n_rows, strip)
+                read_strip(values + begin, job.rows.row_step, n_rows, ahead, strip)
             x = strip + (feature - begin) * STRIP_PITCH
-        elif job.rows.row_step == 1 and tile.n_rows == tile.width:
+        elif job.rows.row_step == 1 and n_rows == width:
             x = values + feature * job.rows.column_step
         else:
-            for row in range(tile.n_rows):
+            for row in range(n_rows):
                 strip[row] = values[feature * job.rows.column_step + row * job.rows.row_step]
-        convert(job, tile, job.sources[index], x)
+        if width == BAND:  # a constant keeps the ranks in registers
+            convert(job, tile, job.sources + index, x, first, BAND)
+        else:
+            convert(job, tile, job.sources + index, x, first, width)
 
 
-cdef void read_strip(const float* values, Py_ssize_t step, Py_ssize_t n_rows,
+cdef void read_strip(const float* values, Py_ssize_t step, Py_ssize_t n_rows, Py_ssize_t ahead,
                      float* strip) noexcept nogil:
     cdef Py_ssize_t row = 0, k
     while row + TRANSPOSED_ROWS <= n_rows:
         for k in range(TRANSPOSED_ROWS):
-            prefetch(values + (row + k) * step + 3 * STRIP)  # for the strips to come
+            prefetch(values + (row + k) * step + ahead, 0, 2)
         for k in range(STRIP // 4):
             transpose(values + row * step + 4 * k, step, strip + 4 * k * STRIP_PITCH + row,
                       STRIP_PITCH)
@@ -283,17 +301,19 @@ cdef inline uint16_t table_entry(float x, int32_t length) noexcept nogil:
     return (entry if entry < length else 1) if x == x else 0
 
 
-cdef void convert(const Job* job, Tile tile, Source source, const float* x) noexcept nogil:
-    """Fill a source's columns. All rows descend its search tree together, a level at a time."""
+cdef inline void convert(const Job* job, Tile tile, const Source* source, const float* x,
+                         Py_ssize_t first, Py_ssize_t width) noexcept nogil:
+    """Fill rows of a source's columns. They descend its search tree together, level by level."""
     cdef int32_t ranks[TILE]
     cdef const float* table
     cdef int8_t* column = column_at(tile, source.columns[0])
-    cdef Py_ssize_t row, vector, width = tile.width & -64
+    cdef Py_ssize_t row, vector
     cdef int level
     cdef Indices i
+    width &= -64
     if source.levels == 0:
         for row in range(width):
-            (<uint16_t*>column)[row] = table_entry(x[row], source.n_entries)
+            (<uint16_t*>column)[first + row] = table_entry(x[row], source.n_entries)
         return
     table = job.thresholds + source.table
     for row in range(width):
@@ -306,11 +326,11 @@ cdef void convert(const Job* job, Tile tile, Source source, const float* x) noex
             store_indices(ranks + row, i)
     if source.columns[0] >= 0:
         for row in range(width):
-            column[row] = ranks[row] - 128
+            column[first + row] = ranks[row] - 128
     if source.columns[1] >= 0:
         column = column_at(tile, source.columns[1])
         for row in range(width):
-            column[row] = (ranks[row] if x[row] == x[row] else 255) - 128
+            column[first + row] = (ranks[row] if x[row] == x[row] else 255) - 128
 
 
 cdef struct Entry:

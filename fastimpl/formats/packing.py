@@ -1,0 +1,146 @@
+"""Trees to and from the arrays of XGBoost's files, all trees at once."""
+
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastimpl.data.block import MAX_CODE
+from fastimpl.formats.records import Records, Runs
+from fastimpl.tree.nodes import join_nodes, linked_nodes, parents_of, starts_of
+from fastimpl.tree.tree import Tree
+
+INT32_MAX = 2**31 - 1
+
+_FLOAT_FIELDS = {
+    "base_weights": "weight",
+    "loss_changes": "gain",
+    "split_conditions": "value",
+    "sum_hessian": "cover",
+}
+# The one shortest float32 numeral that lands on the wrong float32 by way of float64.
+_DOUBLY_ROUNDED, _SINGLY_ROUNDED = 7.038531e-26, 7.038530691851209e-26
+
+
+def pack(trees: Sequence[Tree], n_features: int) -> Records:
+    """One XGBoost record for each tree."""
+    nodes, starts = join_nodes(trees)
+    sizes = nodes["categories_end"] - nodes["categories_begin"]
+    is_set = sizes > 0
+    sets = np.flatnonzero(is_set)
+    set_starts = sets.searchsorted(starts)
+    codes = [tree.categories for tree in trees]
+
+    def by_node(values: np.ndarray) -> Runs:
+        return Runs(np.ascontiguousarray(values), starts)
+
+    def by_set(values: np.ndarray, dtype: type) -> Runs:
+        return Runs(values.astype(dtype), set_starts)
+
+    width = str(n_features)
+    columns: dict[str, Runs | list[Any]] = {
+        "categories": codes,
+        "categories_nodes": by_set(sets - np.repeat(starts[:-1], np.diff(set_starts)), np.int32),
+        "categories_segments": by_set(nodes["categories_begin"][sets], np.int64),
+        "categories_sizes": by_set(sizes[sets], np.int64),
+        "default_left": by_node(nodes["default_left"].astype(np.uint8)),
+        "id": list(range(len(trees))),
+        "left_children": by_node(nodes["left"]),
+        "parents": by_node(parents_of(nodes, starts, INT32_MAX)),
+        "right_children": by_node(nodes["right"]),
+        "split_indices": by_node(nodes["feature"]),
+        "split_type": by_node(is_set.view(np.uint8)),
+        "tree_param": [
+            {"num_deleted": "0", "num_feature": width, "num_nodes": size, "size_leaf_vector": "1"}
+            for size in map(str, np.diff(starts).tolist())
+        ],
+    }
+    columns |= {name: by_node(nodes[field]) for name, field in _FLOAT_FIELDS.items()}
+    return Records(len(trees), dict(sorted(columns.items())))
+
+
+def unpack(records: Records, outputs: list[int], n_features: int) -> list[Tree]:
+    """Trees that native code can walk without a check; a ValueError says what is wrong."""
+    if not records.count:
+        return []
+    require(records.columns["id"] == list(range(records.count)), "trees are misplaced")
+    shapes: Any = records.columns["tree_param"]
+    if any(int(size) > 1 for size in {shape.get("size_leaf_vector", 1) for shape in shapes}):
+        raise ValueError("vector leaves (multi_strategy='multi_output_tree') are not supported")
+    sizes = np.array([int(shape["num_nodes"]) for shape in shapes], np.int64)
+    require(sizes.min() > 0, "a tree has no nodes")
+    links = [
+        _column(records, name, sizes)
+        for name in ("left_children", "right_children", "split_indices")
+    ]
+    starts = starts_of(sizes)
+    nodes = linked_nodes(*links, starts, n_features)
+    nodes["default_left"] = _column(records, "default_left", sizes) != 0
+    codes, code_starts = _read_sets(records, sizes, nodes, starts)
+    for name, field in _FLOAT_FIELDS.items():
+        values = _column(records, name, sizes, floats=True)
+        if not np.isfinite(values).all():
+            # XGBoost writes infinite thresholds, and once wrote NaN at categorical splits.
+            unused = nodes["categories_end"] > 0 if field == "value" else True
+            require((~np.isnan(values) | unused).all(), "a threshold or a leaf is NaN")
+            values = np.nan_to_num(values)
+        nodes[field] = values
+    bounds = zip(pairwise(starts.tolist()), pairwise(code_starts.tolist()), outputs, strict=True)
+    return [Tree(nodes[a:b], codes[c:d], output) for (a, b), (c, d), output in bounds]
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _read_sets(
+    records: Records, sizes: np.ndarray, nodes: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the nodes' ranges of categories; return all codes and each tree's start in them."""
+    # Files from before XGBoost had categories lack these arrays.
+    if "split_type" not in records.columns:
+        return np.empty(0, np.int32), np.zeros_like(starts)
+    n_sets, n_codes = records.sizes("categories_nodes"), records.sizes("categories")
+    node, begin, size = (
+        _column(records, f"categories_{name}", n_sets).astype(np.int64)
+        for name in ("nodes", "segments", "sizes")
+    )
+    codes, code_starts = _column(records, "categories", n_codes), starts_of(n_codes)
+    tree = np.repeat(np.arange(records.count), n_sets)
+    marked = np.flatnonzero(_column(records, "split_type", sizes))
+    require(np.array_equal(starts[tree] + node, marked), "categories belong to the wrong nodes")
+    require((node >= 0).all() and (marked < starts[tree + 1]).all(), "categories lack a node")
+    room = np.diff(code_starts)[tree]
+    fits = (begin >= 0) & (begin < room) & (size > 0) & (size <= room - begin)
+    require(fits.all() and size.sum() <= len(codes), "a set of categories is out of place")
+    require(_within(codes, 0, MAX_CODE), f"a category code is outside [0, {MAX_CODE}]")
+    falls, at = starts_of(codes[1:] <= codes[:-1]), code_starts[tree] + begin
+    require((falls[at + size - 1] == falls[at]).all(), "a set of categories is out of order")
+    live = nodes["left"][marked] >= 0
+    nodes["categories_begin"][marked] = begin * live
+    nodes["categories_end"][marked] = (begin + size) * live
+    return codes, code_starts
+
+
+def _column(records: Records, name: str, sizes: np.ndarray, floats: bool = False) -> np.ndarray:
+    """One array of every tree, joined: float32, or int32 with what lies beyond that clipped."""
+    require((records.sizes(name) == sizes).all(), f"a tree's {name} has the wrong length")
+    column = records.columns[name]
+    if isinstance(column, Runs):
+        values = column.values
+        require((values.dtype.kind == "f") == floats, f"{name} holds the wrong kind of number")
+    else:
+        values = np.fromiter(chain.from_iterable(column), "f8" if floats else "i8", sizes.sum())
+        if floats:
+            twice = np.flatnonzero(np.abs(values) == _DOUBLY_ROUNDED)
+            values[twice] = np.copysign(_SINGLY_ROUNDED, values[twice])
+    if values.itemsize > 4:
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = values.astype(np.float32) if floats else values.clip(-INT32_MAX, INT32_MAX)
+    return values if floats else values.astype(np.int32, copy=False)
+
+
+def _within(values: np.ndarray, low: int, high: int) -> bool:
+    return low <= int(values.min(initial=low)) and int(values.max(initial=low)) <= high

@@ -1,0 +1,50 @@
+"""Data that needs converting is scored a stripe at a time, with the results of a whole matrix."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastimpl as xgb
+from fastimpl.data import block
+
+ROWS = 5003
+
+
+@pytest.fixture
+def short_stripes(monkeypatch):
+    monkeypatch.setattr(block, "VALUES_PER_STRIPE", 1)
+
+
+def test_a_frame_is_matched_in_every_stripe(short_stripes):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"size": rng.normal(size=ROWS), "kind": rng.choice([*"abcde"], ROWS)})
+    X = X.astype({"kind": "category"})
+    y = X["kind"].cat.codes % 3 + (X["size"] > 1)
+    model = xgb.train({"objective": "multi:softprob", "num_class": 4}, xgb.DMatrix(X, y), 2)
+    start = rng.normal(size=(ROWS, 4))
+    other = X.assign(kind=X["kind"].cat.reorder_categories([*"edcba"]))[["kind", "size"]]
+    expected = model.predict(xgb.DMatrix(X, base_margin=start))
+    assert_array_equal(model.inplace_predict(other, base_margin=start), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_infinity_is_refused_in_the_last_row(short_stripes, dtype):
+    X = np.zeros((ROWS, 100), dtype)
+    model = xgb.train({"nthread": 2}, xgb.DMatrix(X[:9], np.arange(9)), 1)
+    X[-1, -1] = np.inf
+    with pytest.raises(ValueError, match="contains `inf`"):
+        model.inplace_predict(X)
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_no_whole_copy_is_made(container):
+    X = container(np.random.default_rng(0).normal(size=(100_000, 50)))
+    model = xgb.train({}, xgb.DMatrix(X[:99], np.arange(99)), 1)
+    tracemalloc.start()
+    model.inplace_predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * X.size / 3
