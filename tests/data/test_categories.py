@@ -160,7 +160,7 @@ def test_names_with_digits_are_categories(matrix):
     names = {
         "age": ["18-24", "25-34", "65+"],
         "doors": ["2", "4", "5more"],
-        "id": ["A1", "1B", "2"],,
+        "id": ["A1", "1B", "2"],
     }
     assert matrix(pd.DataFrame(names)).feature_types == ["c"] * 3
 
