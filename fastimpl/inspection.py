@@ -35,7 +35,9 @@ class Inspection(State):
     def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, float]:
         """Each used feature's count of splits ("weight"), or their mean or total gain or cover."""
         model, _ = self._snapshot()
-        features, scores = summaries.importance(model.trees, importance_type)
+        features, scores = summaries.importance(
+            model.trees, model.schema.n_features, importance_type
+        )
         names = map(model.legend(fmap).name, features.tolist())
         return dict(zip(names, scores.tolist(), strict=True))
 

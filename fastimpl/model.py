@@ -10,7 +10,7 @@ from fastimpl.data.schema import Schema
 from fastimpl.errors import XGBoostError
 from fastimpl.files import PathLike
 from fastimpl.params import Params
-from fastimpl.tree.dump import Legend
+from fastimpl.tree.listing import Legend
 from fastimpl.tree.tree import Tree
 
 NO_FEATURES = Schema(0)

@@ -9,6 +9,7 @@ from fastimpl.booster import Booster, booster_of
 from fastimpl.compat import keywords_by_position
 from fastimpl.errors import warn
 from fastimpl.files import PathLike
+from fastimpl.tree.dump import dump_trees
 
 
 @keywords_by_position
@@ -71,8 +72,6 @@ def to_graphviz(
     **kwargs: Any,
 ) -> Any:
     """One tree as a `graphviz.Source`. `kwargs` are attributes of the graph."""
-    from fastimpl.tree.dump import dump_trees
-
     if num_trees is not None:
         warn("The `num_trees` parameter is deprecated, use `tree_idx` instead.", FutureWarning)
         if tree_idx not in (0, num_trees):

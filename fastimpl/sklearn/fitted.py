@@ -114,7 +114,8 @@ class Fitted(Settings):
     @property
     def feature_importances_(self) -> np.ndarray:
         """float32 shares of the `importance_type`; all 0 if no tree has a split."""
-        used, scores = importance(self.get_booster().model.trees, self.importance_type or "gain")
+        trees, kind = self.get_booster().model.trees, self.importance_type or "gain"
+        used, scores = importance(trees, self.n_features_in_, kind)
         shares = np.zeros(self.n_features_in_, np.float32)
         shares[used] = scores / (scores.sum() or 1)
         return shares

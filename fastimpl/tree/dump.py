@@ -1,85 +1,49 @@
-"""Trees as text, JSON and DOT, laid out as XGBoost does. No function here recurses."""
+"""Trees as text, JSON and DOT, laid out as XGBoost does, all trees at once."""
 
 import json
-import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 from fastimpl.errors import XGBoostError
-from fastimpl.files import PathLike
+from fastimpl.tree.listing import Kind, Legend, by_value, list_nodes
 from fastimpl.tree.tree import Tree
 
+Nodes = dict[str, np.ndarray]
 
-@dataclass(frozen=True)
-class Legend:
-    """What features are called, and what their values stand for."""
-
-    names: Sequence[str] | None
-    types: Sequence[str] | None
-    levels: Mapping[int, Sequence[Any]]
-
-    def name(self, feature: int) -> str:
-        return self.names[feature] if self.names and feature < len(self.names) else f"f{feature}"
-
-    def type(self, feature: int) -> str:
-        return self.types[feature] if self.types and feature < len(self.types) else "q"
-
-    def with_map(self, fmap: PathLike) -> "Legend":
-        """With the names and types of a file that has lines of `number name type`, if given."""
-        if not fmap:
-            return self
-        with open(os.path.expanduser(fmap), encoding="utf-8") as file:
-            rows = [line.split() for line in file if line.strip()]
-        if any(len(row) < 3 or row[0] != str(number) for number, row in enumerate(rows)):
-            raise XGBoostError(f"fmap={fmap!r} needs lines of 'number name type', counting from 0.")
-        return Legend([" ".join(row[1:-1]) for row in rows], [row[-1] for row in rows], self.levels)
-
-
-class Node(NamedTuple):
-    id: int
-    depth: int
-    feature: int  # -1 in a leaf
-    value: float | list[int] | None  # leaf value, threshold, codes, or None for an indicator
-    yes: int
-    no: int
-    missing: int
-    gain: float
-    cover: float
-
-
-def walk(tree: Tree, legend: Legend) -> Iterator[Node]:
-    """Depth first, left before right."""
-    records, codes, pending = tree.nodes.tolist(), tree.categories.tolist(), [(0, 0)]
-    while pending:
-        number, depth = pending.pop()
-        left, right, feature, value, default_left, begin, end, _, gain, cover = records[number]
-        yes, no = left, right
-        if left < 0:
-            feature = -1
-        elif end > begin:
-            value, yes, no = codes[begin:end], right, left
-        elif legend.type(feature) == "i":  # "yes" is where a 1 goes
-            value, yes, no = (None, left, right) if value > 1 else (None, right, left)
-        elif legend.type(feature) == "int" and abs(value) < 2**63:
-            value = math.ceil(value)
-        if left >= 0:
-            pending += (right, depth + 1), (left, depth + 1)
-        missing = left if default_left else right
-        yield Node(number, depth, feature, value, yes, no, missing, gain, cover)
+_CONDITIONS = {
+    Kind.THRESHOLD: "%(name)s<%(value).9g",
+    Kind.WHOLE_THRESHOLD: "%(name)s<%(value)d",
+    Kind.INDICATOR: "%(name)s",
+    Kind.CATEGORIES: "%(name)s:{%(members)s}",
+}
+_JSON_CONDITIONS = {
+    Kind.THRESHOLD: "%(value).9g",
+    Kind.WHOLE_THRESHOLD: "%(value)d",
+    Kind.CATEGORIES: "%(codes)s",
+}
+_FIELD = re.compile(r"%\((\w+)\)")
 
 
 def dump_trees(trees: Sequence[Tree], legend: Legend, with_stats: bool, form: str) -> list[str]:
     """`form` is "text", "json", "dot", or "dot:" and a JSON object of styles."""
     name, _, style = form.partition(":")
+    if name not in ("text", "json", "dot"):
+        raise XGBoostError(f"Unknown dump_format={form!r}; pass 'text', 'json' or 'dot'.")
+    nodes = list_nodes(trees, legend)
     if name == "dot":
         styles = json.loads(style or "{}")
-        return [_dot(walk(tree, legend), legend, with_stats, styles) for tree in trees]
-    if name not in ("text", "json"):
-        raise XGBoostError(f"Unknown dump_format={form!r}; pass 'text', 'json' or 'dot'.")
-    write = _text if name == "text" else _json
-    return [write(walk(tree, legend), legend, with_stats) for tree in trees]
+        graph = [f"    graph [ {_attributes([pair])} ]\n" for pair in _pairs(styles, "graph_attrs")]
+        head, foot = "".join(["digraph {\n    graph [ rankdir=TB ]\n", *graph]), "}"
+        parts = _dot(nodes, legend, with_stats, styles)
+    else:
+        head, foot, parts = "", "", (_text if name == "text" else _json)(nodes, legend, with_stats)
+    starts = [*np.flatnonzero(nodes["depth"] == 0).tolist(), len(parts)]
+    return [head + "".join(parts[a:b]) + foot for a, b in pairwise(starts)]
 
 
 def join_dumps(dumps: list[str], form: str) -> str:
@@ -89,88 +53,82 @@ def join_dumps(dumps: list[str], form: str) -> str:
     return "".join(f"booster[{number}]:\n{dump}" for number, dump in enumerate(dumps))
 
 
-def _number(value: Any) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.9g}"
+def _text(nodes: Nodes, legend: Legend, with_stats: bool) -> list[str]:
+    gain, cover = (f",{key}=%({key}).9g" * with_stats for key in ("gain", "cover"))
+    templates = {Kind.LEAF: f"%(indent)s%(id)d:leaf=%(value).9g{cover}\n"}
+    for kind, condition in _CONDITIONS.items():
+        sides = "yes=%(yes)d,no=%(no)d" + ",missing=%(missing)d" * (kind != Kind.INDICATOR)
+        templates[kind] = f"%(indent)s%(id)d:[{condition}] {sides}{gain}{cover}\n"
+    names = by_value(nodes["feature"], lambda f: "\\n".join(legend.name(f).splitlines()), object)
+    indents = by_value(nodes["depth"], "\t".__mul__, object)
+    return _fill(templates, nodes | {"name": names, "indent": indents, "members": _members(nodes)})
 
 
-def _condition(node: Node, name: str, levels: Sequence[Any] = ()) -> str:
-    if isinstance(node.value, list):
-        members = (levels[code] if code < len(levels) else code for code in node.value)
-        return f"{name}:{{{','.join(map(str, members))}}}"
-    return name if node.value is None else f"{name}<{_number(node.value)}"
+def _json(nodes: Nodes, legend: Legend, with_stats: bool) -> list[str]:
+    gain, cover = (f', "{key}": %({key}).9g' * with_stats for key in ("gain", "cover"))
+    opening = '%(indent)s{ "nodeid": %(id)d, '
+    templates = {Kind.LEAF: f'{opening}"leaf": %(value).9g {cover}{" " * with_stats}}}%(end)s'}
+    for kind in _CONDITIONS:
+        fields = '"yes": %(yes)d, "no": %(no)d'
+        if condition := _JSON_CONDITIONS.get(kind):
+            fields = f'"split_condition": {condition}, {fields}, "missing": %(missing)d'
+        fields = f'"depth": %(depth)d, "split": %(name)s, {fields} {gain}{cover}'
+        templates[kind] = f'{opening}{fields}, "children": [\n'
+
+    @cache
+    def after_leaf(depth: int, next_depth: int) -> str:
+        closed = "".join(f"\n{'  ' * level}]}}" for level in range(depth, next_depth, -1))
+        return closed + ", \n" * (next_depth > 0)
+
+    depths = nodes["depth"].tolist()
+    names = by_value(
+        nodes["feature"], lambda f: json.dumps(legend.name(f), ensure_ascii=False), object
+    )
+    indents = by_value(nodes["depth"] + 1, "  ".__mul__, object)
+    ends = np.fromiter(map(after_leaf, depths, [*depths[1:], 0]), object)
+    return _fill(templates, nodes | {"name": names, "indent": indents, "end": ends})
 
 
-def _stats(node: Node, with_stats: bool) -> list[tuple[str, str]]:
-    if not with_stats:
-        return []
-    cover = ("cover", _number(node.cover))
-    return [cover] if node.feature < 0 else [("gain", _number(node.gain)), cover]
-
-
-def _text(nodes: Iterator[Node], legend: Legend, with_stats: bool) -> str:
-    lines = []
-    for node in nodes:
-        if node.feature < 0:
-            body = f"leaf={_number(node.value)}"
-        else:
-            name = "\\n".join(legend.name(node.feature).splitlines())
-            body = f"[{_condition(node, name)}] yes={node.yes},no={node.no}"
-            body += "" if node.value is None else f",missing={node.missing}"
-        body += "".join(f",{key}={value}" for key, value in _stats(node, with_stats))
-        lines.append("\t" * node.depth + f"{node.id}:{body}\n")
-    return "".join(lines)
-
-
-def _json(nodes: Iterator[Node], legend: Legend, with_stats: bool) -> str:
-    parts: list[str] = []
-    depth = -1
-
-    def close(down_to: int) -> None:
-        parts.extend("\n" + "  " * level + "]}" for level in range(depth, down_to, -1))
-
-    for node in nodes:
-        if node.depth <= depth:
-            close(node.depth)
-            parts.append(", \n")
-        depth = node.depth
-        stats = "".join(f', "{key}": {value}' for key, value in _stats(node, with_stats))
-        parts.append("  " * (depth + 1) + f'{{ "nodeid": {node.id}, ')
-        if node.feature < 0:
-            parts.append(f'"leaf": {_number(node.value)} {stats}{" " * with_stats}}}')
-            continue
-        fields = f'"yes": {node.yes}, "no": {node.no}'
-        if node.value is not None:
-            value = node.value if isinstance(node.value, list) else _number(node.value)
-            fields = f'"split_condition": {value}, {fields}, "missing": {node.missing}'
-        name = json.dumps(legend.name(node.feature), ensure_ascii=False)
-        parts.append(f'"depth": {depth}, "split": {name}, {fields} {stats}, "children": [\n')
-    close(0)
-    return "".join(parts)
-
-
-def _dot(nodes: Iterator[Node], legend: Legend, with_stats: bool, styles: dict[str, Any]) -> str:
+def _dot(nodes: Nodes, legend: Legend, with_stats: bool, styles: dict[str, Any]) -> list[str]:
+    gain, cover = (f"\n{key}=%({key}).9g" * with_stats for key in ("gain", "cover"))
+    templates = {kind: condition + gain + cover for kind, condition in _CONDITIONS.items()}
+    templates[Kind.LEAF] = "leaf=%(value).9g" + cover
+    names = by_value(nodes["feature"], legend.name, object)
+    labels = _fill(templates, nodes | {"name": names, "members": _members(nodes, legend.levels)})
     colours = {"yes_color": "#0000FF", "no_color": "#FF0000"} | styles.get("edge", {})
-    lines = ["digraph {", "    graph [ rankdir=TB ]"]
-    lines += [f"    graph [ {_attributes([pair])} ]" for pair in _pairs(styles, "graph_attrs")]
-    for node in nodes:
-        if node.feature < 0:
-            label, style = f"leaf={_number(node.value)}", "leaf_node_params"
-        else:
-            levels = legend.levels.get(node.feature, ())
-            label = _condition(node, legend.name(node.feature), levels)
-            style = "condition_node_params"
-        label += "".join(f"\n{key}={value}" for key, value in _stats(node, with_stats))
-        lines += [
-            "",
-            f"    {node.id} [ {_attributes([('label', label), *_pairs(styles, style)])} ]",
-        ]
-        for child in sorted((node.yes, node.no)) if node.feature >= 0 else ():
-            answer = ("yes" if child == node.yes else "no") + ", missing" * (child == node.missing)
+
+    def draw(label: str, number: int, yes: int, no: int, missing: int) -> str:
+        style = _pairs(styles, "leaf_node_params" if yes < 0 else "condition_node_params")
+        text = f"\n    {number} [ {_attributes([('label', label), *style])} ]\n"
+        for child in sorted((yes, no)) if yes >= 0 else ():
+            answer = ("yes" if child == yes else "no") + ", missing" * (child == missing)
             # As in XGBoost, the "yes" colour marks the way of missing values.
-            colour = colours["yes_color" if child == node.missing else "no_color"]
+            colour = colours["yes_color" if child == missing else "no_color"]
             edge = _attributes([("label", answer), ("color", colour)])
-            lines.append(f"    {node.id} -> {child} [{edge}]")
-    return "\n".join([*lines, "}"])
+            text += f"    {number} -> {child} [{edge}]\n"
+        return text
+
+    return list(map(draw, labels, *(nodes[k].tolist() for k in ("id", "yes", "no", "missing"))))
+
+
+def _fill(templates: Mapping[Kind, str], nodes: Nodes) -> list[str]:
+    """Each node's text, from the template of its kind. Filling by position is twice as fast."""
+    texts = np.empty(len(nodes["kind"]), object)
+    for kind, template in templates.items():
+        chosen = np.flatnonzero(nodes["kind"] == kind)
+        columns = [nodes[name][chosen].tolist() for name in _FIELD.findall(template)]
+        by_position = _FIELD.sub("%", template)
+        texts[chosen] = [by_position % row for row in zip(*columns, strict=True)]
+    return texts.tolist()
+
+
+def _members(nodes: Nodes, levels: Mapping[int, Sequence[Any]] | None = None) -> np.ndarray:
+    """Each categorical split's codes as text, or else its `levels`."""
+    members = nodes["codes"].copy()
+    for at in np.flatnonzero(nodes["kind"] == Kind.CATEGORIES):
+        known = (levels or {}).get(nodes["feature"][at], ())
+        members[at] = ",".join(str(known[c] if c < len(known) else c) for c in members[at])
+    return members
 
 
 def _pairs(styles: dict[str, Any], key: str) -> list[tuple[str, Any]]:

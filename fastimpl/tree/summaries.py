@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastimpl.errors import XGBoostError
-from fastimpl.tree.dump import Legend, walk
-from fastimpl.tree.nodes import join_nodes
+from fastimpl.tree.listing import Kind, Legend, by_value, list_nodes
 from fastimpl.tree.tree import Tree
+from fastimpl.tree.usage import tally_splits
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 
+_THRESHOLDS = (Kind.THRESHOLD, Kind.WHOLE_THRESHOLD)
 _COLUMN_TYPES = {
     **dict.fromkeys(("Tree", "Target", "Node"), "Int64"),
     **dict.fromkeys(("ID", "Feature"), "string"),
@@ -22,54 +23,52 @@ _COLUMN_TYPES = {
 }
 
 
-def importance(trees: Sequence[Tree], kind: str) -> tuple[np.ndarray, np.ndarray]:
+def importance(trees: Sequence[Tree], n_features: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
     """The features that some split uses, ascending, and the float64 score of each."""
     if kind not in IMPORTANCE_TYPES:
         raise XGBoostError(
             f"Unknown feature importance type {kind!r}; use one of {', '.join(IMPORTANCE_TYPES)}."
         )
-    nodes, _ = join_nodes(trees)
-    is_split = nodes["left"] >= 0
-    features, which, counts = np.unique(
-        nodes["feature"][is_split], return_inverse=True, return_counts=True
-    )
+    counts, totals = tally_splits(trees, n_features, "cover" in kind)
+    (used,) = counts.nonzero()
     if kind == "weight":
-        return features, counts.astype(np.float64)
-    totals = np.bincount(which, nodes[kind.removeprefix("total_")][is_split])
-    return features, totals if kind.startswith("total_") else totals / counts
+        return used, counts[used]
+    return used, totals[used] if kind.startswith("total_") else totals[used] / counts[used]
 
 
 def node_table(trees: Sequence[Tree], legend: Legend) -> Any:
     """A pandas frame with a row per node. A leaf has its value under Gain."""
     import pandas as pd
 
-    rows: list[tuple[Any, ...]] = []
-    for number, tree in enumerate(trees):
-        for node in sorted(walk(tree, legend)):
-            place = (number, tree.output, node.id, f"{number}-{node.id}")
-            if node.feature < 0:
-                rows.append((*place, "Leaf", None, None, None, None, node.value, node.cover, None))
-                continue
-            split, codes = (None, node.value) if type(node.value) is list else (node.value, None)
-            children = (f"{number}-{child}" for child in (node.yes, node.no, node.missing))
-            name = legend.name(node.feature)
-            rows.append((*place, name, split, *children, node.gain, node.cover, codes))
-    return pd.DataFrame(rows, columns=list(_COLUMN_TYPES)).astype(_COLUMN_TYPES)
+    nodes = pd.DataFrame(list_nodes(trees, legend)).sort_values(["tree", "id"], ignore_index=True)
+    is_split, prefix = nodes["kind"] != Kind.LEAF, nodes["tree"].astype(str) + "-"
+    table = {
+        "Tree": nodes["tree"],
+        "Target": np.array([tree.output for tree in trees], int)[nodes["tree"]],
+        "Node": nodes["id"],
+        "ID": prefix + nodes["id"].astype(str),
+        "Feature": np.where(is_split, by_value(nodes["feature"].values, legend.name, "O"), "Leaf"),
+        "Split": nodes["value"].where(nodes["kind"].isin(_THRESHOLDS)),
+        **{
+            side.title(): (prefix + nodes[side].astype(str)).where(is_split)
+            for side in ("yes", "no", "missing")
+        },
+        "Gain": np.where(is_split, nodes["gain"], nodes["value"]),
+        "Cover": nodes["cover"],
+        "Category": nodes["codes"],
+    }
+    return pd.DataFrame(table).astype(_COLUMN_TYPES)
 
 
 def threshold_histogram(
     trees: Sequence[Tree], legend: Legend, name: str, bins: int | None
 ) -> np.ndarray:
     """(bins, 2): the upper edge and the count of each bin of thresholds that is not empty."""
-    values = [
-        node.value
-        for tree in trees
-        for node in walk(tree, legend)
-        if node.feature >= 0 and node.value is not None and legend.name(node.feature) == name
-    ]
-    if any(isinstance(value, list) for value in values):
+    nodes = list_nodes(trees, legend)
+    is_named = by_value(nodes["feature"], lambda feature: legend.name(feature) == name, bool)
+    if (nodes["kind"][is_named] == Kind.CATEGORIES).any():
         raise ValueError(f"Split value histogram doesn't support categorical split: {name!r}.")
-    thresholds = np.array(values, np.float64)
+    thresholds = nodes["value"][is_named & np.isin(nodes["kind"], _THRESHOLDS)]
     # The lowest float only parts missing values from the rest, and would swamp the scale.
     thresholds = thresholds[thresholds > np.finfo(np.float32).min]
     n_distinct = len(np.unique(thresholds))

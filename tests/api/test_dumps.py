@@ -57,6 +57,15 @@ def test_dot_and_feature_maps_are_xgboosts(peer, booster, tmp_path):
     assert ours == theirs
 
 
+def test_a_feature_map_may_come_from_windows_but_not_be_empty(booster, tmp_path):
+    fmap = tmp_path / "features.txt"
+    fmap.write_bytes("0 âge q\r\n1 b q\r\n2 c q\r\n3 d q\r\n".encode("utf-8-sig"))
+    assert booster.get_score(fmap)["âge"] == booster.get_score()["f0"]
+    fmap.write_text("")
+    with pytest.raises(ValueError, match="needs lines of"):
+        booster.get_score(fmap)
+
+
 def test_tables_and_importance_are_xgboosts(twins):
     ours, theirs = twins
     pd.testing.assert_frame_equal(ours.trees_to_dataframe(), theirs.trees_to_dataframe())
