@@ -2,7 +2,8 @@
 
 import pytest
 
-from properties.laws import PROFILES, Check, Law
+from properties.check import PROFILES, Check
+from properties.laws import Law
 from properties.targets import load_target
 
 

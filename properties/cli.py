@@ -14,7 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fastimpl.backends.devices import list_devices
-from properties.laws import PROFILES, all_laws
+from properties.check import PROFILES
+from properties.laws import all_laws
 from properties.report import Report, Result
 from properties.runner import Plan, run
 

@@ -122,10 +122,8 @@ def _from_reference(tree: refimpl.Tree) -> Tree:
 
 def from_engine(tree: Any) -> Tree:
     """From a `fastimpl.tree.tree.Tree`."""
-    nodes, renamed = (
-        np.zeros(len(tree.nodes), NODE),
-        {"threshold": "value", "missing_left": "default_left"},
-    )
+    nodes = np.zeros(len(tree.nodes), NODE)
+    renamed = {"threshold": "value", "missing_left": "default_left"}
     for name in NODE.names or ():
         nodes[name] = tree.nodes[renamed.get(name, name)]
     ranges = enumerate(tree.nodes[["categories_begin", "categories_end"]].tolist())

@@ -19,7 +19,8 @@ from typing import Any
 import joblib
 import numpy as np
 
-from properties.laws import PROFILES, Check, Law, Profile, all_laws
+from properties.check import PROFILES, Check, Profile
+from properties.laws import Law, all_laws
 from properties.problem import Problem
 from properties.report import Report, Result
 from properties.script import replay_script

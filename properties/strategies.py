@@ -151,6 +151,15 @@ COMMON = ("reg:squarederror", "binary:logistic", "multi:softmax")
 # Squared error is listed often: its ties are exact, and its labels may have any size.
 _USUAL = ("reg:squarederror",) * 8 + COMMON * 2 + POINTWISE
 
+ORDINARY_SETTINGS: dict[str, Any] = {
+    "num_class": 3,
+    "quantile_alpha": [0.2, 0.7],
+    "expectile_alpha": [0.2, 0.7],
+    "huber_slope": 0.5,
+    "tweedie_variance_power": 1.3,
+    "scale_pos_weight": 3,
+}
+
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -233,8 +242,8 @@ def _table(
     return tables.make_table(rng, n_rows, columns), types
 
 
-def monotone_constraints(rng: np.random.Generator, feature_types: list[str]) -> tuple[int, ...]:
-    return tuple(0 if kind == "c" else int(rng.choice([-1, 0, 1])) for kind in feature_types)
+def monotone_constraints(rng: np.random.Generator, categorical: np.ndarray) -> tuple[int, ...]:
+    return tuple(0 if has_levels else int(rng.choice([-1, 0, 1])) for has_levels in categorical)
 
 
 def interaction_constraints(rng: np.random.Generator, n_features: int) -> str:
@@ -245,7 +254,7 @@ def interaction_constraints(rng: np.random.Generator, n_features: int) -> str:
 
 def _constraints(rng: np.random.Generator, feature_types: list[str]) -> dict[str, Sequence[Any]]:
     values = (
-        monotone_constraints(rng, feature_types),
+        monotone_constraints(rng, np.array(feature_types) == "c"),
         interaction_constraints(rng, len(feature_types)),
     )
     return {
@@ -301,6 +310,17 @@ def _rows(
     if name == "reg:squarederror" and sometimes("custom_loss", 5):
         fields["custom_loss"] = _pick(draw, CUSTOM_LOSSES)
     return fields
+
+
+def ordinary_problem(name: str, rng: np.random.Generator, n_rows: int) -> Problem:
+    """Labels that depend on all four features, and on none of them monotonically."""
+    objective = OBJECTIVES[name]
+    params = {key: value for key, value in ORDINARY_SETTINGS.items() if key in objective.params}
+    X = rng.normal(size=(n_rows, 4)).astype(np.float32)
+    signal = np.sin(3 * X).sum(axis=1) + X[:, 0] * X[:, 3] + rng.normal(0, 0.3, n_rows)
+    y = tables.make_labels(signal, objective.domain, ORDINARY_SETTINGS["num_class"])
+    qid = np.arange(n_rows) // 10 if name in RANKING else None
+    return Problem({"objective": name} | params, X, y, qid=qid)
 
 
 @st.composite

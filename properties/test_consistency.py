@@ -1,5 +1,6 @@
 """The target agrees with itself, however the work is arranged."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,34 +10,19 @@ from hypothesis import strategies as st
 from fastimpl.backends.cpu.processor import instruction_sets
 from properties.compare import assert_same_model, assert_same_predictions, assert_same_values
 from properties.divergence import Skip
-from properties.laws import law
+from properties.laws import any_problem, law
 from properties.problem import Problem, Setup
 from properties.report import OWN
 from properties.strategies import POINTWISE, RANKING, ROW_SAMPLING, problems, seeds, setups
 from properties.targets import Target
 from properties.targets.containers import CONTAINERS
 
-_MIXED = [
-    "small",
-    "small",
-    "tiny",
-    "long",
-    "long",
-    "wide",
-    "sparse",
-    "deep",
-    "many_bins",
-    "few_values",
-]
+_MIXED = ["small", "long"] * 2 + ["tiny", "wide", "sparse", "deep", "many_bins", "few_values"]
 _LARGE = ["long"] * 4 + ["long_and_wide", "sparse", "wide", "few_values", "very_long"]
 _USUAL = ["small", "small", "long"]
 
 
-def _any(problem: Problem) -> bool:
-    return True
-
-
-def _unranked(problem: Problem) -> bool:
+def _without_queries(problem: Problem) -> bool:
     return problem.qid is None
 
 
@@ -45,7 +31,10 @@ def _not_approx(problem: Problem) -> bool:
 
 
 def _unordered(problem: Problem) -> bool:
-    return _unranked(problem) and problem.params.get("subsample", 1) == 1
+    """Without queries, a ranking objective or metric takes all rows as one, with ties by row."""
+    names = [problem.objective, *problem.params.get("eval_metric", ())]
+    ranks = any(re.match(r"(rank|ndcg|map|pre)\b", name) for name in names)
+    return _without_queries(problem) and not ranks and problem.params.get("subsample", 1) == 1
 
 
 def assert_setups_agree(impl: Target, problem: Problem, usual: Setup, *others: Setup) -> None:
@@ -56,7 +45,7 @@ def assert_setups_agree(impl: Target, problem: Problem, usual: Setup, *others: S
         assert_same_predictions(impl, found, expected)
 
 
-@law(examples=5, applies_to=_any, problem=problems(shape=_USUAL))
+@law(examples=5, applies_to=any_problem, problem=problems(shape=_USUAL))
 def test_repeatable(impl: Target, problem: Problem) -> None:
     """Training twice gives the same model."""
     fitted = impl.fit(problem)
@@ -69,7 +58,7 @@ def test_repeatable(impl: Target, problem: Problem) -> None:
 @law(
     examples=15,
     needs={"threads"},
-    applies_to=_any,
+    applies_to=any_problem,
     problem=problems(shape=_LARGE),
     threads=st.sampled_from([2, 3, 7]),
 )
@@ -81,7 +70,7 @@ def test_thread_count(impl: Target, problem: Problem, threads: int) -> None:
 @law(
     examples=25,
     needs={"instruction_sets"},
-    applies_to=_any,
+    applies_to=any_problem,
     problem=problems(shape=_MIXED),
     setup=setups(),
 )
@@ -98,7 +87,7 @@ def test_instruction_sets(impl: Target, problem: Problem, setup: Setup) -> None:
 @law(
     examples=20,
     needs={"devices"},
-    applies_to=_any,
+    applies_to=any_problem,
     problem=problems(shape=[*_MIXED, "long_and_wide"]) | problems(RANKING),
     setup=setups(),
 )
@@ -124,7 +113,7 @@ def test_row_order(impl: Target, problem: Problem, seed: int) -> None:
 @law(
     examples=25,
     needs={"resume"},
-    applies_to=_any,
+    applies_to=any_problem,
     problem=problems(params={"subsample": [0.6, None]}),
     first=st.integers(1, 3),
 )
@@ -144,7 +133,7 @@ def test_resuming_ranking(impl: Target, problem: Problem) -> None:
 @law(
     examples=20,
     needs={"sparse"},
-    applies_to=_any,
+    applies_to=any_problem,
     problem=problems(shape=[*_USUAL, "tiny", "sparse"]),
     container=st.sampled_from(list(CONTAINERS)[1:]),
 )
@@ -156,7 +145,7 @@ def test_containers(impl: Target, problem: Problem, container: str) -> None:
 @law(
     examples=20,
     needs={"batches"},
-    applies_to=lambda problem: _unranked(problem) and _not_approx(problem),
+    applies_to=lambda problem: _without_queries(problem) and _not_approx(problem),
     problem=problems(POINTWISE[:3], _USUAL, without={"tree_method", "feature_weights"}),
     ends=st.lists(st.integers(1, 99), min_size=1, max_size=4, unique=True),
     matrix=st.sampled_from(["QuantileDMatrix", "ExtMemQuantileDMatrix"]),
@@ -183,7 +172,7 @@ def test_quantile_matrix(impl: Target, problem: Problem) -> None:
 @law(
     examples=12,
     needs={"lockstep"},
-    applies_to=_any,
+    applies_to=any_problem,
     problem=problems(),
     before=st.sampled_from([{"max_bin": 5}, {"tree_method": "approx"}, {"eta": 0.9, "seed": 5}]),
 )
@@ -199,7 +188,7 @@ def test_single_precision_histogram(impl: Target, problem: Problem, single: bool
     assert_same_model(impl, found, impl.fit(problem))
 
 
-@law(examples=15, applies_to=_any, problem=problems(shape=_USUAL), seed=seeds)
+@law(examples=15, applies_to=any_problem, problem=problems(shape=_USUAL), seed=seeds)
 def test_rows_are_predicted_alone(impl: Target, problem: Problem, seed: int) -> None:
     """A row's prediction does not depend on which rows come with it."""
     rng, fitted, X = np.random.default_rng(seed), impl.fit(problem), problem.unseen_rows()
@@ -209,7 +198,7 @@ def test_rows_are_predicted_alone(impl: Target, problem: Problem, seed: int) -> 
         assert_same_values(impl, fitted.margins(X[rows]), together[rows], "margins")
 
 
-@law(examples=12, needs={"xgboost_api", "resume"}, applies_to=_any, problem=problems())
+@law(examples=12, needs={"xgboost_api", "resume"}, applies_to=any_problem, problem=problems())
 def test_prediction_paths(impl: Target, problem: Problem) -> None:
     """Predicting in place, or with a model that was saved and loaded, changes no prediction."""
     fitted, X = impl.fit(problem), problem.unseen_rows()

@@ -75,8 +75,7 @@ def test_bins_read_back(impl: Target, rows: int, columns: int, sparsity: float) 
     """A QuantileDMatrix gives back a number in each value's bin, and nothing else (Q-13)."""
     library = impl.library
     X, y = generators.make_sparse_regression(rows, columns, sparsity, False)
-    filled = np.full(X.shape, np.nan, np.float32)
-    filled[X.tocoo().coords] = X.data
+    filled, _ = generators.make_sparse_regression(rows, columns, sparsity, True)
     data = library.QuantileDMatrix(X, y)
     found = data.get_data()
     containers = [filled]

@@ -1,37 +1,24 @@
-"""Laws of objectives, metrics and constraints."""
+"""Each objective follows its documented loss."""
 
-import json
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from properties import tables
-from properties.compare import assert_same_model, assert_same_values
 from properties.laws import law
 from properties.problem import Problem
 from properties.strategies import (
-    OBJECTIVES,
+    ORDINARY_SETTINGS,
     POINTWISE,
-    RANKING,
-    interaction_constraints,
+    ordinary_problem,
     problems,
     seeds,
 )
-from properties.targets import Target, load_target
+from properties.targets import Target
 
-LEVELS = np.array([0.2, 0.7])
-SETTINGS: dict[str, Any] = {
-    "num_class": 3,
-    "quantile_alpha": LEVELS.tolist(),
-    "expectile_alpha": LEVELS.tolist(),
-    "huber_slope": 0.5,
-    "tweedie_variance_power": 1.3,
-    "scale_pos_weight": 3,
-}
+LEVELS = np.array(ORDINARY_SETTINGS["quantile_alpha"])
 STEP = 1e-4  # of the finite differences
 # Their error is about STEP^2, and that of the float32 gradients 1e-7; a wrong formula's is about 1.
 DIFFERENCE_ERROR = 1e-4
@@ -76,38 +63,12 @@ LOSSES: dict[str, tuple[Callable[..., np.ndarray], str]] = {
 }
 
 
-def _ordinary_problem(name: str, rng: np.random.Generator, n_rows: int) -> Problem:
-    """Labels that depend on all four features, and on none of them monotonically."""
-    params = {"objective": name} | {
-        k: SETTINGS[k] for k in OBJECTIVES[name].params if k in SETTINGS
-    }
-    X = rng.normal(size=(n_rows, 4)).astype(np.float32)
-    signal = np.sin(3 * X).sum(axis=1) + X[:, 0] * X[:, 3] + rng.normal(0, 0.3, n_rows)
-    y = tables.make_labels(signal[:, None], OBJECTIVES[name].domain, SETTINGS["num_class"])[:, 0]
-    return Problem(params, X, y, qid=np.arange(n_rows) // 10 if name in RANKING else None)
-
-
-def _offered(impl: Target, names: Any) -> list[str]:
-    return [name for name in names if impl.objectives is None or name in impl.objectives]
-
-
-@law(examples=3, needs={"exact"}, each=st.tuples(*(problems([name]) for name in OBJECTIVES)))
-def test_every_objective_and_metric_equals_the_reference(impl: Target, each: Any) -> None:
-    """Under every objective, the model, predictions and all its metrics are the reference's."""
-    reference = load_target("refimpl")
-    for drawn in each:
-        problem = drawn.with_params(eval_metric=list(OBJECTIVES[drawn.objective].metrics))
-        found, expected = impl.fit(problem), reference.fit(problem)
-        assert_same_model(impl, found, expected)
-        assert_same_values(impl, found.predict(problem.X), expected.predict(problem.X))
-
-
 @law(examples=4, needs={"exact"}, trains=False, seed=seeds, n_rows=st.sampled_from([1, 2, 7]))
 def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int) -> None:
     """A lone leaf's gradient and Hessian are the derivatives of its objective's documented loss."""
     rng = np.random.default_rng(seed)
     for name in POINTWISE:
-        problem, (loss, relation) = _ordinary_problem(name, rng, 40), LOSSES[name]
+        problem, (loss, relation) = ordinary_problem(name, rng, 40), LOSSES[name]
         y = problem.y[:n_rows].astype(np.float32)
         width = 3 if name.startswith("multi:") else 2 if name.endswith("ileerror") else 1
         # Odd sixteenths keep clear of the hinge's corner.
@@ -129,59 +90,6 @@ def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int
             assert abs(grad - slope) < error, f"{name}: gradient {grad}, but the slope is {slope}"
             holds = {"equal": abs(hess - bend) < error, "bound": hess > bend - error, "positive": 1}
             assert hess > 0 and holds[relation], f"{name}: Hessian {hess}, against {bend}"
-
-
-@law(examples=2, needs={"constraints", "ranking"}, seed=seeds)
-def test_constraints_hold_under_every_objective(impl: Target, seed: int) -> None:
-    """Margins follow monotone constraints, and a path's features share an interaction group."""
-    rng = np.random.default_rng(seed)
-    for name in _offered(impl, OBJECTIVES):
-        signs, groups = rng.permutation([1, -1, 1, 0]), interaction_constraints(rng, 4)
-        problem = _ordinary_problem(name, rng, 120).with_params(
-            monotone_constraints=tuple(signs.tolist()),
-            interaction_constraints=groups,
-            min_child_weight=0,
-            max_depth=4,
-        )
-        fitted = impl.fit(problem)
-        for feature in np.flatnonzero(signs):
-            sweep = np.repeat(problem.X[:8, None], len(problem.X), axis=1)
-            sweep[:, :, feature] = np.sort(problem.X[:, feature])
-            margins = fitted.margins(sweep.reshape(-1, 4)).reshape(*sweep.shape[:2], -1)
-            falls = signs[feature] * np.diff(margins, axis=1) < 0
-            assert not falls.any(), f"{name}: margins go against the sign of feature {feature}"
-        for path in (set(path) for tree in fitted.model.trees for path in tree.paths().values()):
-            allowed = len(path) < 2 or any(path <= set(group) for group in json.loads(groups))
-            assert allowed, f"{name}: features {path} interact, but the groups are {groups}"
-
-
-@law(
-    examples=12,
-    needs={"exact"},
-    problem=problems(
-        ["reg:squarederror"],
-        hard=False,
-        without={"gamma", "alpha", "max_delta_step", "base_score", "base_margin", "custom_loss"},
-    ),
-    exponent=st.integers(-60, 60),
-)
-def test_scaling_the_labels_scales_the_model(impl: Target, problem: Problem, exponent: int) -> None:
-    """Labels times a power of two give a squared-error model's predictions times the same."""
-    factor, rows = np.float32(2.0**exponent), problem.unseen_rows()
-    scaled = impl.fit(replace(problem, y=problem.y.astype(np.float32) * factor))
-    assert_same_values(impl, scaled.predict(rows), impl.fit(problem).predict(rows) * factor)
-
-
-@law(examples=12, needs={"exact"}, problem=problems(categorical=False), seed=seeds)
-def test_only_the_order_of_a_feature_matters(impl: Target, problem: Problem, seed: int) -> None:
-    """An order-preserving change of the features leaves the training predictions alone."""
-    rng, X = np.random.default_rng(seed), problem.X.astype(np.float32)
-    for column in X.T:
-        present = ~np.isnan(column)
-        values, places = np.unique(column[present], return_inverse=True)
-        column[present] = (np.cumsum(rng.integers(1, 1000, len(values))) - 5000)[places]
-    found, expected = impl.fit(replace(problem, X=X)), impl.fit(problem)
-    assert_same_values(impl, found.predict(X), expected.predict(problem.X))
 
 
 @law(

@@ -1,18 +1,15 @@
 """What follows from the definition of gradient boosting, whoever implements it."""
 
-import ast
 from dataclasses import replace
 
 import numpy as np
 from hypothesis import strategies as st
 
 from properties.compare import ROUNDING, assert_same_model, assert_same_values
-from properties.laws import law
+from properties.laws import any_problem, law
 from properties.problem import Problem, Setup
 from properties.strategies import (
     ROW_SAMPLING,
-    interaction_constraints,
-    monotone_constraints,
     problems,
     seeds,
     setups,
@@ -37,51 +34,7 @@ def test_squared_error_never_rises(impl: Target, problem: Problem) -> None:
     assert len(losses) == 5 and not rises.any(), f"the training RMSE went {losses}"
 
 
-@law(
-    examples=20,
-    needs={"constraints"},
-    applies_to=lambda problem: "monotone_constraints" in problem.params,
-    problem=problems(without={"base_margin"}),
-    seed=seeds,
-)
-def test_monotone_constraints(impl: Target, problem: Problem, seed: int) -> None:
-    """Raising a feature never moves a margin against that feature's constraint."""
-    rng, X = np.random.default_rng(seed), problem.X
-    drawn = monotone_constraints(rng, problem.feature_types or ["q"] * X.shape[1])
-    directions = problem.params.get("monotone_constraints", drawn)
-    fitted = impl.fit(problem.with_params(monotone_constraints=directions))
-    rows = problem.unseen_rows()[:20]
-    for feature in np.flatnonzero(directions):
-        values = np.unique(X[~np.isnan(X[:, feature]), feature])
-        if len(values) < 2:
-            continue
-        values = values[:: len(values) // 500 + 1]
-        grid = np.repeat(rows, len(values), axis=0)
-        grid[:, feature] = np.tile(values, len(rows))
-        margins = directions[feature] * fitted.margins(grid).reshape(len(rows), len(values), -1)
-        falls = margins[:, 1:] < margins[:, :-1]
-        assert not falls.any(), f"a margin goes against the constraint on feature {feature}"
-
-
-@law(
-    examples=20,
-    needs={"constraints"},
-    applies_to=lambda problem: "interaction_constraints" in problem.params,
-    problem=problems(),
-    seed=seeds,
-)
-def test_interaction_constraints(impl: Target, problem: Problem, seed: int) -> None:
-    """The features on a path from root to leaf are one feature, or lie in one group."""
-    drawn = interaction_constraints(np.random.default_rng(seed), problem.X.shape[1])
-    groups = problem.params.get("interaction_constraints", drawn)
-    fitted = impl.fit(problem.with_params(interaction_constraints=groups))
-    for at, tree in enumerate(fitted.model.trees):
-        for features in map(set, tree.paths().values()):
-            within = any(features <= set(group) for group in ast.literal_eval(groups))
-            assert within or len(features) < 2, f"tree {at} joins {features}; groups: {groups}"
-
-
-@law(examples=20, applies_to=lambda problem: True, problem=problems())
+@law(examples=20, applies_to=any_problem, problem=problems())
 def test_tree_limits(impl: Target, problem: Problem) -> None:
     """No tree passes `max_depth` or `max_leaves`, and no child is below `min_child_weight`."""
     limits = {"max_depth": 6, "max_leaves": 0, "min_child_weight": 1} | problem.params
@@ -126,3 +79,32 @@ def test_margins_are_sums_of_leaves(
     rows = np.arange(4161) % len(X)
     found = fitted.margins(X[rows]).reshape(len(rows), -1)
     assert_same_values(impl, found, expected[rows], "margins")
+
+
+@law(
+    examples=12,
+    needs={"exact"},
+    problem=problems(
+        _SQUARED_ERROR,
+        hard=False,
+        without={"gamma", "alpha", "max_delta_step", "base_score", "base_margin", "custom_loss"},
+    ),
+    exponent=st.integers(-60, 60),
+)
+def test_scaling_the_labels_scales_the_model(impl: Target, problem: Problem, exponent: int) -> None:
+    """Labels times a power of two give a squared-error model's predictions times the same."""
+    factor, rows = np.float32(2.0**exponent), problem.unseen_rows()
+    scaled = impl.fit(replace(problem, y=problem.y.astype(np.float32) * factor))
+    assert_same_values(impl, scaled.predict(rows), impl.fit(problem).predict(rows) * factor)
+
+
+@law(examples=12, needs={"exact"}, problem=problems(categorical=False), seed=seeds)
+def test_only_the_order_of_a_feature_matters(impl: Target, problem: Problem, seed: int) -> None:
+    """An order-preserving change of the features leaves the training predictions alone."""
+    rng, X = np.random.default_rng(seed), problem.X.astype(np.float32)
+    for column in X.T:
+        present = ~np.isnan(column)
+        values, places = np.unique(column[present], return_inverse=True)
+        column[present] = (np.cumsum(rng.integers(1, 1000, len(values))) - 5000)[places]
+    found, expected = impl.fit(replace(problem, X=X)), impl.fit(problem)
+    assert_same_values(impl, found.predict(X), expected.predict(problem.X))

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import generators
 from properties.compare import assert_same_model, assert_same_predictions, assert_same_values
 from properties.divergence import Mismatch, Skip
-from properties.laws import law
+from properties.laws import any_problem, law
 from properties.problem import CUSTOM_LOSSES, Problem, Setup
-from properties.strategies import CONSTRAINTS, RANKING, SAMPLING, problems, setups
+from properties.strategies import CONSTRAINTS, OBJECTIVES, RANKING, SAMPLING, problems, setups
 from properties.targets import Target
 from properties.targets.engine import Engine
 from properties.targets.reference import Reference, fit_reference
@@ -38,7 +38,7 @@ def assert_equals_reference(impl: Target, problem: Problem, setup: Setup) -> Non
     examples=40,
     needs={"lockstep"},
     trains=False,
-    applies_to=lambda problem: True,
+    applies_to=any_problem,
     problem=problems(["reg:squarederror"], ["small", "tiny", "many_bins", "sparse", "long"]),
     setup=setups(),
 )
@@ -48,7 +48,7 @@ def test_equal_cuts(impl: Engine, problem: Problem, setup: Setup) -> None:
         raise Mismatch("the bins differ", divergence)
 
 
-@law(examples=120, needs={"exact"}, applies_to=lambda _: True, problem=problems(), setup=setups())
+@law(examples=120, needs={"exact"}, applies_to=any_problem, problem=problems(), setup=setups())
 def test_equal_models(impl: Target, problem: Problem, setup: Setup) -> None:
     """Trees, node statistics, metric histories and predictions equal the reference's."""
     assert_equals_reference(impl, problem, setup)
@@ -156,6 +156,16 @@ def test_equal_categorical_models(impl: Target, problem: Problem, setup: Setup) 
 def test_equal_ranking_models(impl: Target, problem: Problem, setup: Setup) -> None:
     """The model equals the reference's for the ranking objectives."""
     assert_equals_reference(impl, problem, setup)
+
+
+@law(examples=3, needs={"exact"}, each=st.tuples(*(problems([name]) for name in OBJECTIVES)))
+def test_every_objective_and_metric_equals_the_reference(
+    impl: Target, each: tuple[Problem, ...]
+) -> None:
+    """Under every objective, the model, predictions and all its metrics are the reference's."""
+    for problem in each:
+        metrics = list(OBJECTIVES[problem.objective].metrics)
+        assert_equals_reference(impl, problem.with_params(eval_metric=metrics), Setup())
 
 
 @law(examples=2, needs={"exact"}, seed=st.integers(0, 1000), policy=st.booleans(), setup=setups())

@@ -21,7 +21,7 @@ from properties.divergence import Divergence, first_unequal
 from properties.models import from_engine
 from properties.problem import Problem
 from properties.targets.base import Fitted
-from refimpl.binning import MISSING, as_features, bin_features
+from refimpl.binning import as_features, bin_features
 
 _SUMS = ("gradient sum", "Hessian sum")
 
@@ -106,13 +106,11 @@ def _in_values(stage: str, what: str, found: Any, expected: Any, **where: Any) -
 
 
 def in_cuts(cuts: Cuts, expected: list[np.ndarray]) -> Divergence | None:
-    for feature, (found, wanted) in enumerate(
-        zip(np.split(cuts.values, cuts.indptr[1:-1]), expected, strict=True)
-    ):
-        shared = min(len(found), len(wanted))
-        if divergence := _in_values(
-            "cuts", "cut {}", found[:shared], wanted[:shared]
-        ) or _in_values("cuts", "the number of bins", len(found), len(wanted)):
+    columns = np.split(cuts.values, cuts.indptr[1:-1])
+    for feature, (found, wanted) in enumerate(zip(columns, expected, strict=True)):
+        divergence = _in_values("cuts", "cut {}", found[: len(wanted)], wanted[: len(found)])
+        divergence = divergence or _in_values("cuts", "the number of bins", len(found), len(wanted))
+        if divergence:
             return replace(divergence, feature=feature)
     return None
 
@@ -123,9 +121,7 @@ def in_bins(pages: list[Any], problem: Problem, cuts: list[np.ndarray]) -> Diver
     if decoded.shape != bins.shape:
         return _in_values("cuts", "", decoded, bins)
     for feature, column in enumerate(bins.T):
-        expected = np.append(cuts[feature], np.float32(np.nan))[
-            np.where(column == MISSING, -1, column)
-        ]
+        expected = np.append(cuts[feature], np.float32(np.nan))[column]  # missing is bin -1
         what = "the cut of row {}'s bin"
         if divergence := _in_values("cuts", what, decoded[:, feature], expected, feature=feature):
             return divergence
@@ -199,10 +195,8 @@ def _in_node(spy: _Spy, facts: dict, n_bins: np.ndarray) -> Divergence | None:
     exists = np.arange(facts["histogram"].shape[1]) < n_bins[:, None]
     (features, places), cells = np.nonzero(exists), facts["histogram"][exists]
     for cell, at in np.argwhere((histogram != cells) & (usable[features, None] > 0))[:1].tolist():
-        what, pair = (
-            f"the {_SUMS[at]} of bin {places[cell]}",
-            (histogram[cell, at], cells[cell, at]),
-        )
+        what = f"the {_SUMS[at]} of bin {places[cell]}"
+        pair = histogram[cell, at], cells[cell, at]
         checks.append(_in_values("histogram", what, *pair, feature=int(features[cell]), **where))
     if divergence := next(filter(None, checks), None):
         return divergence
@@ -221,11 +215,7 @@ def _in_node(spy: _Spy, facts: dict, n_bins: np.ndarray) -> Divergence | None:
     if split:
         bins = list(map(int, split.right_bins))
         expected = _describe(split.feature, split.bin, split.missing_left, bins, split.score)
-    return (
-        None
-        if found == expected
-        else Divergence("split", "the best split", found, expected, **where)
-    )
+    return _in_values("split", "the best split", found, expected, **where)
 
 
 def _is_candidate(left: np.ndarray, cells: np.ndarray, total: np.ndarray) -> bool:

@@ -8,7 +8,8 @@ from functools import cache
 
 import pytest
 
-from properties.laws import Check, all_laws
+from properties.check import Check
+from properties.laws import all_laws
 from properties.targets import load_target
 
 LAWS = [

@@ -12,9 +12,10 @@ import fastimpl
 import refimpl
 from fastimpl.backends.cpu.part import CpuPart
 from properties import Problem, Setup, Skip, fingerprint, law
+from properties.check import PROFILES, Check
 from properties.compare import assert_same_values
 from properties.divergence import Mismatch
-from properties.laws import PROFILES, Check, all_laws
+from properties.laws import all_laws
 from properties.script import replay_script
 from properties.strategies import problems
 from properties.targets import Target, load_target
