@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import fastimpl
-from fastimpl.params import parse_params
-from properties.laws import all_laws
+from fastimpl.params import Params, parse_params
+from fastimpl.params.table import PORTABLE
+from properties.laws import Law, all_laws
 from properties.problem import Problem
 from properties.report import Report
 from properties.runner import Plan, run
@@ -43,9 +44,13 @@ def verify(
     if lacking := impl.lacks(problem):
         raise ValueError(f"target={target!r} cannot take {', '.join(lacking)}; leave that out.")
     plan = Plan(target, seed=seed, timeout=timeout, problem=problem)
-    laws = [law for law in all_laws().values() if law.applies_to and law.applies_to(problem)]
     named = [devices] if isinstance(devices, str) else devices
-    return run(plan, laws, plan.devices(named or [params.get("device", "cpu")]), jobs)
+    chosen = plan.devices(named or [params.get("device", "cpu")])
+    return run(plan, laws_for(problem), chosen, jobs)
+
+
+def laws_for(problem: Problem) -> list[Law]:
+    return [law for law in all_laws().values() if law.applies_to and law.applies_to(problem)]
 
 
 def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
@@ -60,35 +65,35 @@ def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
         present = ~np.isnan(X[:, column])
         X[present, column] = ranks[X[present, column].astype(int)]
 
-    parsed = parse_params(params)
-    plain = {
-        ALIASES.get(name, name): value.tolist() if hasattr(value, "tolist") else value
-        for name, value in params.items()
-        if name not in ("device", "nthread", "n_jobs") and value is not None
-    }
-    plain |= {name: getattr(parsed, name) for name in ("objective", "tree_method") if name in plain}
-    if plain.pop("monotone_constraints", None):
-        plain["monotone_constraints"] = tuple(parsed.monotone(schema.names, shape[1]).tolist())
-    if plain.pop("interaction_constraints", None):
-        plain["interaction_constraints"] = str(parsed.interaction_groups(schema.names, shape[1]))
-
     sizes = None if info.group_ptr is None else np.diff(info.group_ptr)
+    if sizes is not None and not sizes.all():
+        raise ValueError(f"group has no rows in query {sizes.argmin()}; leave that query out.")
     margin = None if info.base_margin is None else info.base_margin.reshape(shape[0], -1)
+    types = ["c" if has_levels else "q" for has_levels in schema.categorical]
     return Problem(
-        plain,
+        _plain_params(parse_params(params), schema.names, shape[1]),
         X,
         _without_spare_axis(info.labels),
         rounds,
         weight=info.weights,
         qid=None if sizes is None else np.repeat(np.arange(len(sizes)), sizes),
         base_margin=None if margin is None else _without_spare_axis(margin),
-        feature_types=list(np.where(schema.categorical, "c", "q").tolist())
-        if schema.categorical.any()
-        else None,
+        feature_types=types if "c" in types else None,
         feature_weights=info.feature_weights,
         feature_names=matrix.feature_names,
         feature_levels={column: sorted(levels) for column, levels in schema.levels.items()},
     )
+
+
+def _plain_params(params: Params, names: Sequence[str] | None, n_features: int) -> dict[str, Any]:
+    """The given parameters that shape a model, named and typed as the strategies draw them."""
+    plain = {ALIASES.get(name, name): v for name, v in params.given.items() if name in PORTABLE}
+    plain = {name: list(v) if isinstance(v, tuple) else v for name, v in plain.items()}
+    if plain.pop("monotone_constraints", None):
+        plain["monotone_constraints"] = tuple(params.monotone(names, n_features).tolist())
+    if plain.pop("interaction_constraints", None):
+        plain["interaction_constraints"] = str(params.interaction_groups(names, n_features))
+    return plain
 
 
 def _without_spare_axis(array: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Gradient boosting in plain NumPy: the executable form of docs/arithmetic.md.
 
 Read `boosting`, `grower` and `splitting` first, in that order: they are the algorithm. `binning`,
-`sampling` and `objectives` feed it, and `arithmetic` makes its results the same everywhere.
+`labels`, `sampling` and `objectives` feed it, and `arithmetic` makes its results the same anywhere.
 """
 
 from refimpl.binning import quantile_cuts

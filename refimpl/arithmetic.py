@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 FIXED_POINT_BITS = 30
+LN2 = 0.6931471805599453
 
 
 def saturate(x: ArrayLike) -> np.ndarray:
@@ -65,7 +66,21 @@ def log(x: ArrayLike) -> np.ndarray:
     low = m < 0.7071067811865476
     m, e = np.where(low, m + m, m), e - low
     s = (m - 1) / (m + 1)
-    return e * 0.6931471805599453 + (s + s) * horner([1 / n for n in range(1, 18, 2)], s * s)
+    return e * LN2 + (s + s) * horner([1 / n for n in range(1, 18, 2)], s * s)
+
+
+def ln(x: np.ndarray) -> np.ndarray:
+    """`log` of any number: NaN unless it is finite, and otherwise within [1e-300, 1e300]."""
+    return np.where(np.isfinite(x), log(np.clip(np.nan_to_num(x), 1e-300, 1e300)), np.nan)
+
+
+def sigmoid(m: np.ndarray) -> np.ndarray:
+    return 1 / (1 + exp(-m))
+
+
+def in_order(terms: np.ndarray) -> float:
+    """The sum from first to last, which `np.sum` is not."""
+    return np.cumsum(np.append(0.0, terms))[-1]
 
 
 def random(key: int, counters: ArrayLike) -> np.ndarray:

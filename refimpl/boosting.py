@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike
 from refimpl.arithmetic import saturate
 from refimpl.binning import as_features, is_categorical, quantile_cuts
 from refimpl.grower import BinnedData, Grower
+from refimpl.labels import Labels
 from refimpl.metrics import evaluate
-from refimpl.objectives import Labels, Objective, make_objective
+from refimpl.objectives import Objective, make_objective
 from refimpl.params import Params, with_defaults
 from refimpl.sampling import Sampler
 from refimpl.tree import Tree
@@ -61,14 +62,9 @@ class Dataset:
         base_margin: ArrayLike | None = None,
     ) -> None:
         self.X, self.base_margin = as_features(X), base_margin
-        y = np.asarray(y, np.float32)
-        if len(y) != len(self.X):
-            raise ValueError(f"y has {len(y)} rows and X has {len(self.X)}; pass one label a row.")
-        self.labels = Labels(
-            y[:, None] if y.ndim == 1 else y,
-            None if weight is None else np.asarray(weight, np.float32),
-            None if qid is None else np.asarray(qid),
-        )
+        self.labels = Labels(y, weight, qid)
+        if (count := len(self.labels.y)) != len(self.X):
+            raise ValueError(f"y has {count} rows and X has {len(self.X)}; pass one label a row.")
 
 
 def train(
@@ -99,13 +95,13 @@ def train(
     if feature_weights is not None:
         feature_weights = np.asarray(feature_weights, np.float32)
 
-    def bin_with(row_weights: np.ndarray | None) -> BinnedData:
+    def bin_with(row_weights: np.ndarray) -> BinnedData:
         cuts = quantile_cuts(
             data.X, params["max_bin"], weight=row_weights, feature_types=feature_types
         )
         return BinnedData(data.X, cuts, is_categorical(feature_types, len(cuts)))
 
-    binned = bin_with(data.labels.row_weights)
+    binned = bin_with(data.labels.weights)
     for round_ in range(num_boost_round):
         if obj is None:
             grad, hess = objective.gradients(margins["train"], data.labels, round_)
@@ -153,11 +149,13 @@ def _grow_round(
 
 def _base_score(params: Params, objective: Objective, labels: Labels, custom: bool) -> np.ndarray:
     """The one given, or else the best constant prediction, which a custom loss does not tell."""
-    if "base_score" not in params and params.get("boost_from_average", True) and not custom:
+    given = params["base_score"]
+    if given is None and params["boost_from_average"] and not custom:
         return objective.estimate_base_score(labels)
-    return np.full(objective.n_outputs(labels), params.get("base_score", 0.5), np.float32)
+    return np.full(objective.n_outputs(labels), 0.5 if given is None else given, np.float32)
 
 
 def _metrics(params: Params, objective: Objective) -> list[str]:
-    names = params.get("eval_metric") or objective.default_metric
+    default = () if params["disable_default_eval_metric"] else objective.default_metric
+    names = params["eval_metric"] or default
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refimpl.arithmetic import exp, log, to_fixed_point
-from refimpl.objectives import LogitRaw, Objective, column_sums, ln, sigmoid
-from refimpl.ranking import Labels, dcg, descending, gains_of, in_order
+from refimpl.arithmetic import exp, in_order, ln, log, sigmoid, to_fixed_point
+from refimpl.labels import Labels, column_sums
+from refimpl.objectives import LogitRaw, Objective
+from refimpl.ranking import dcg, descending, gains_of
 
 
 def log_factorial(y: np.ndarray) -> np.ndarray:
@@ -52,12 +53,12 @@ LOSSES: dict[str, Callable[..., np.ndarray]] = {
     "mlogloss": lambda p, y, a: -floored_ln(np.take_along_axis(p, y.astype(int), axis=1)),
     "merror": lambda p, y, a: 1.0 * (p.argmax(axis=1, keepdims=True) != y),
 }
-# The parameter that is a metric's argument where "@" gives none, and its default.
+# The parameter that is a metric's argument where "@" gives none.
 ARGUMENTS = {
-    "mphe": ("huber_slope", 1.0),
-    "tweedie-nloglik": ("tweedie_variance_power", 1.5),
-    "quantile": ("quantile_alpha", ()),
-    "expectile": ("expectile_alpha", ()),
+    "mphe": "huber_slope",
+    "tweedie-nloglik": "tweedie_variance_power",
+    "quantile": "quantile_alpha",
+    "expectile": "expectile_alpha",
 }
 
 
@@ -68,7 +69,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
         p = sigmoid(margins.astype(np.float64)).astype(np.float32).astype(np.float64)
 
     if stem in LOSSES:
-        default = objective.params.get(*ARGUMENTS[stem]) if stem in ARGUMENTS else 0.5
+        default = objective.params.get(ARGUMENTS[stem]) if stem in ARGUMENTS else 0.5
         with np.errstate(all="ignore"):
             losses = LOSSES[stem](p, y, np.asarray(argument or default, np.float64))
             total = column_sums(np.cumsum(losses, axis=1)[:, -1:], data)[0]

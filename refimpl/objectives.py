@@ -1,42 +1,16 @@
 """Objectives: a gradient, a link and a starting score each. See docs/objectives.md."""
 
 import math
-from bisect import bisect_left
 from typing import Any
 
 import numpy as np
 
-from refimpl.arithmetic import FLOAT32_MAX, exp, log, saturate
-from refimpl.ranking import Labels, LambdaMart
-
-__all__ = ["Labels", "Objective", "make_objective"]
+from refimpl.arithmetic import FLOAT32_MAX, exp, ln, log, saturate, sigmoid
+from refimpl.labels import Labels, column_means, column_sums, quantile
+from refimpl.params import Params
+from refimpl.ranking import LambdaMart
 
 Pair = tuple[np.ndarray, np.ndarray]
-
-
-def ln(x: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(x), log(np.clip(np.nan_to_num(x), 1e-300, 1e300)), np.nan)
-
-
-def sigmoid(m: np.ndarray) -> np.ndarray:
-    return 1 / (1 + exp(-m))
-
-
-def column_sums(terms: np.ndarray, data: Labels) -> np.ndarray:
-    """Weighted, exact and so free of row order. Rows of no weight do not count."""
-    weights = data.weights[:, None]
-    terms = np.where(weights > 0, terms, 0.0) * weights
-    return np.array([math.fsum(c) if np.isfinite(c).all() else c.sum() for c in terms.T])
-
-
-def column_means(terms: np.ndarray, data: Labels) -> np.ndarray:
-    return column_sums(terms, data) / (math.fsum(data.weights) or math.inf)
-
-
-def quantile(y: np.ndarray, weights: np.ndarray, level: float) -> float:
-    """The least label with that share of the weight at or below it."""
-    values, share = np.unique(y[weights > 0]) + 0.0, level * math.fsum(weights)
-    return values[bisect_left(values, share, key=lambda value: math.fsum(weights[y <= value]))]
 
 
 class Objective:
@@ -46,9 +20,9 @@ class Objective:
     constant_hessian = False
     favours_positives = False  # whether scale_pos_weight applies
 
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Params) -> None:
         self.params = params
-        self.positive_weight = params.get("scale_pos_weight", 1) if self.favours_positives else 1
+        self.positive_weight = params["scale_pos_weight"] if self.favours_positives else 1
 
     def n_outputs(self, data: Labels) -> int:
         return data.y.shape[1]
@@ -106,7 +80,7 @@ class Objective:
 class SquaredError(Objective):
     favours_positives = True
 
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.constant_hessian = self.positive_weight == 1
 
@@ -186,13 +160,13 @@ class Poisson(LogLink):
     default_metric = "poisson-nloglik"
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
-        return exp(m) - y, exp(m) * exp(self.params.get("max_delta_step", 0.7))
+        return exp(m) - y, exp(m) * exp(self.params["max_delta_step"])
 
 
 class Tweedie(LogLink):
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Params) -> None:
         super().__init__(params)
-        self.power = params.get("tweedie_variance_power", 1.5)
+        self.power = params["tweedie_variance_power"]
         self.default_metric = f"tweedie-nloglik@{self.power:g}"
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
@@ -215,7 +189,7 @@ class PseudoHuber(Objective):
     default_metric = "mphe"
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
-        grad, c = rounded_corner(m - y, self.params.get("huber_slope", 1.0))
+        grad, c = rounded_corner(m - y, self.params["huber_slope"])
         return grad, c * np.maximum(c * c, 0.5)  # the true c^3, kept from vanishing
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
@@ -316,7 +290,7 @@ class Softmax(Softprob):
 
 
 class Ranking(Objective):
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.ranker = LambdaMart(params)
         metric = "map" if params["objective"] == "rank:map" else "ndcg"
@@ -352,8 +326,8 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def make_objective(params: dict[str, Any]) -> Objective:
-    name = params.get("objective", "reg:squarederror")
+def make_objective(params: Params) -> Objective:
+    name = params["objective"]
     if name not in OBJECTIVES:
         raise ValueError(f"objective={name!r} is unknown; use one of {', '.join(OBJECTIVES)}.")
     return OBJECTIVES[name](params)

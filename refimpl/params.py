@@ -1,4 +1,4 @@
-"""The parameters that shape trees, under XGBoost's names and with its defaults."""
+"""The parameters that shape a model, under XGBoost's names and with its defaults."""
 
 import ast
 from collections.abc import Mapping
@@ -30,6 +30,20 @@ DEFAULTS: Params = {
     "monotone_constraints": (),  # +1, 0 or -1 for each of the first features
     "interaction_constraints": (),  # groups of features that may share a path
     "seed": 0,
+    "base_score": None,  # the prediction before any tree; None estimates it
+    "boost_from_average": True,
+    "eval_metric": (),
+    "disable_default_eval_metric": False,
+    "scale_pos_weight": 1.0,
+    "huber_slope": 1.0,
+    "tweedie_variance_power": 1.5,
+    "lambdarank_pair_method": "topk",
+    "lambdarank_num_pair_per_sample": None,  # 32 under "topk" and 1 under "mean"
+    "lambdarank_normalization": True,
+    "lambdarank_score_normalization": True,
+    "lambdarank_unbiased": False,
+    "lambdarank_bias_norm": 1.0,
+    "ndcg_exp_gain": True,
 }
 
 ALIASES = {
@@ -44,11 +58,12 @@ CHOICES = {
     "grow_policy": ("depthwise", "lossguide"),
     "tree_method": ("auto", "hist", "approx"),
     "sampling_method": ("uniform", "gradient_based"),
+    "lambdarank_pair_method": ("topk", "mean"),
 }
 
 
 def with_defaults(given: Mapping[str, Any]) -> Params:
-    """Names that are not listed above pass through, for the objective and the metrics to read."""
+    """Other names pass through, such as `num_class` and `quantile_alpha`, which have no default."""
     params = dict(DEFAULTS)
     if given.get("objective") == "count:poisson":
         params["max_delta_step"] = 0.7

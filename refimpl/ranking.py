@@ -1,40 +1,20 @@
-"""Queries, and LambdaMART (Burges, 2010) with the position debiasing of Hu et al. (2019)."""
+"""LambdaMART (Burges, 2010) with the position debiasing of Hu et al. (2019)."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from refimpl.arithmetic import exp, log, random_key, saturate, uniform
+from refimpl.arithmetic import LN2, exp, in_order, log, random_key, saturate, uniform
+from refimpl.labels import Labels
+from refimpl.params import Params
+from refimpl.sampling import PAIRS
 
-LN2 = 0.6931471805599453
 UNIT = 2.0**-32  # each pair's share is a whole number of these, so shares add in any order
 LIMIT = 2.0**14
 
 
-class Labels:
-    """float32 (rows, targets) labels. With sorted query ids, `weight` has one value a query."""
-
-    def __init__(self, y: np.ndarray, weight: Any = None, qid: Any = None) -> None:
-        self.y, self.has_queries = y, qid is not None
-        ids = np.zeros(len(y)) if qid is None else np.asarray(qid)
-        _, firsts, sizes = np.unique(ids, return_index=True, return_counts=True)
-        self.queries = [np.arange(n) + first for first, n in zip(firsts, sizes, strict=True)]
-        self.query_weights = np.ones(len(sizes))
-        self.row_weights = None if weight is None else np.asarray(weight, np.float32)
-        if self.row_weights is not None and len(self.row_weights) == len(sizes):
-            self.query_weights = self.row_weights.astype(np.float64)
-            self.row_weights = np.repeat(self.row_weights, sizes)
-        self.weights = np.ones(len(y)) * (1 if self.row_weights is None else self.row_weights)
-
-
 def descending(scores: np.ndarray) -> np.ndarray:
     return np.argsort(-scores, kind="stable")
-
-
-def in_order(terms: np.ndarray) -> float:
-    """The sum from first to last, which `np.sum` is not."""
-    return np.cumsum(np.append(0.0, terms))[-1]
 
 
 def discounts(count: int) -> np.ndarray:
@@ -45,8 +25,8 @@ def dcg(ranked_gains: np.ndarray) -> float:
     return in_order(ranked_gains * discounts(len(ranked_gains)))
 
 
-def gains_of(y: np.ndarray, params: dict[str, Any]) -> np.ndarray:
-    return np.ldexp(1.0, y.astype(np.int32)) - 1 if params.get("ndcg_exp_gain", True) else y
+def gains_of(y: np.ndarray, params: Params) -> np.ndarray:
+    return np.ldexp(1.0, y.astype(np.int32)) - 1 if params["ndcg_exp_gain"] else y
 
 
 def add_units(rows: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
@@ -56,17 +36,17 @@ def add_units(rows: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
 
 
 class LambdaMart:
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Params) -> None:
         self.params = params
-        count = params.get("lambdarank_num_pair_per_sample")
-        sampled = params.get("lambdarank_pair_method") == "mean"
+        count = params["lambdarank_num_pair_per_sample"]
+        sampled = params["lambdarank_pair_method"] == "mean"
         self.top = None if sampled else count or 32
         self.draws = (count or 1) if sampled else 0
         self.biases: np.ndarray | None = None  # of clicked and unclicked rows, by position
 
     def gradients(self, margins: np.ndarray, data: Labels, round: int) -> np.ndarray:
         longest = max(map(len, data.queries), default=0)
-        if self.params.get("lambdarank_unbiased") and self.biases is None:
+        if self.params["lambdarank_unbiased"] and self.biases is None:
             self.biases = np.ones((2, min(self.top or 32, longest)))
         weights = data.query_weights * (len(data.queries) / (math.fsum(data.query_weights) or 1))
         slopes, costs = np.zeros((2, len(margins))), np.zeros((2, longest))
@@ -87,7 +67,7 @@ class LambdaMart:
             return np.array(np.nonzero(np.triu(y[order][: self.top, None] != y[order])))
         rank, by_label, pairs = np.argsort(order), descending(y), []
         for draw in range(self.draws):
-            key = random_key(self.params.get("seed", 0), 4, round, draw)
+            key = random_key(self.params["seed"], PAIRS, round, draw)
             for row, chance in enumerate(uniform(key, rows)):
                 if len(others := by_label[y[by_label] != y[row]]):
                     pairs.append(sorted([rank[row], rank[others[int(chance * len(others))]]]))
@@ -112,7 +92,7 @@ class LambdaMart:
         """By rank: the gradients and Hessians in units, their factor, and the two costs."""
         n, power, weight = len(y), exp(score - score[0]), self.swap_changes(y, i, j)
         high, low = np.where(y[i] > y[j], i, j), np.where(y[i] > y[j], j, i)
-        by_gap = self.params.get("lambdarank_score_normalization", True) and score[0] != score[-1]
+        by_gap = self.params["lambdarank_score_normalization"] and score[0] != score[-1]
         gap = (score[i] - score[j]) + 0.01 if by_gap else 1.0
 
         costs = np.zeros((2, n))
@@ -137,7 +117,7 @@ class LambdaMart:
         hess = add_units(low, curvature, n) + add_units(high, curvature, n)
 
         factor, total = 1.0, in_order(add_units(i, force, n)) * (2 * UNIT)
-        if self.params.get("lambdarank_normalization", True):
+        if self.params["lambdarank_normalization"]:
             if self.draws:
                 factor = 1 / self.draws
             elif total > 0:
@@ -146,7 +126,7 @@ class LambdaMart:
 
     def update_biases(self, biases: np.ndarray, costs: np.ndarray) -> None:
         """A position's bias is a root of its cost, relative to that of the first position."""
-        root = 1 + self.params.get("lambdarank_bias_norm", 1.0)
+        root = 1 + self.params["lambdarank_bias_norm"]
         for side, cost in enumerate(costs[:, : biases.shape[1]]):
             if len(cost) and cost[0] > 0:
                 biases[side] = 0

@@ -7,7 +7,7 @@ import numpy as np
 from refimpl.arithmetic import Gradients, log, random_key, saturate, to_fixed_point, uniform
 from refimpl.params import Params
 
-ROWS, TREE_FEATURES, LEVEL_FEATURES, NODE_FEATURES = range(4)
+ROWS, TREE_FEATURES, LEVEL_FEATURES, NODE_FEATURES, PAIRS = range(5)  # what a draw is for
 
 
 @dataclass

@@ -1,6 +1,8 @@
 """`lockstep` and `properties.verify`, as users run them."""
 
 import json
+import signal
+import subprocess
 import sys
 from html.parser import HTMLParser
 
@@ -10,7 +12,10 @@ import pytest
 
 import fastimpl
 import properties
+from properties.check import Check
 from properties.cli import main
+from properties.targets import load_target
+from properties.user_data import laws_for, read_problem
 
 UNRELIABLE = """
 import os, signal, time
@@ -46,6 +51,8 @@ def test_a_crash_or_a_hang_fails_one_law_and_the_run_goes_on(tmp_path, monkeypat
     ]
     assert "Replay: python lockstep-failures/thread_count_cpu.py" in capsys.readouterr().out
     assert "'threads': 2" in (tmp_path / "lockstep-failures/thread_count_cpu.py").read_text()
+    replay = subprocess.run([sys.executable, "lockstep-failures/thread_count_cpu.py"])
+    assert replay.returncode == -signal.SIGKILL
     assert "the target crashed" in (tmp_path / "r.html").read_text()
 
 
@@ -113,3 +120,21 @@ def test_verify_refuses_what_it_cannot_check():
         properties.verify(X, X[0], {"max_depth": -1})
     with pytest.raises(ValueError, match="pass labelled data"):
         properties.verify(X, None)
+    with pytest.raises(ValueError, match="no rows in query 1"):
+        properties.verify(X, X[0], group=[1, 0, 2])
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"max_depth": "3", "base_score": "[0.3]", "disable_default_eval_metric": "true"},
+        {"objective": "rank:ndcg", "lambdarank_unbiased": "false"},
+        {"objective": "binary:logistic", "eval_metric": "ndcg@5", "boost_from_average": "0"},
+    ],
+)
+def test_no_law_raises_a_false_alarm_on_unusual_parameters(params):
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    problem = read_problem(fastimpl.DMatrix(X, X[:, 0] + X[:, 1] ** 2 > 1), params, 2)
+    results = [Check(law, load_target(), problem=problem).run() for law in laws_for(problem)]
+    assert [result.explain() for result in results if result.outcome == "failed"] == []
+    assert "equal_models" in [result.property for result in results if result.outcome == "passed"]

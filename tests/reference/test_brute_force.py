@@ -178,6 +178,20 @@ def test_bad_input_is_refused(params, X, y, text):
         refimpl.train(params, X, y, 1)
 
 
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"qid": [0, 1, 0]}, "ascending"),
+        ({"qid": [0, 1]}, "one id a row"),
+        ({"weight": [1]}, "pass 3 values"),
+        ({"qid": [0, 0, 1], "weight": [1, 1, 1]}, "pass 2 values"),
+    ],
+)
+def test_queries_and_weights_that_do_not_fit_are_refused(fields, text):
+    with pytest.raises(ValueError, match=text):
+        refimpl.train({}, np.eye(3), [0, 1, 2], 1, **fields)
+
+
 def test_gradients_that_are_not_numbers_are_refused():
     with pytest.raises(ValueError, match="gradients of round 0"):
         refimpl.train({}, [[1]], [0], 1, obj=lambda margins: (margins * np.nan, margins))

@@ -1,0 +1,45 @@
+"""What is known of each row besides its features, and weighted summaries over the rows."""
+
+import math
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Labels:
+    """float32 (rows, targets) labels. With sorted query ids, `weight` has one value a query."""
+
+    def __init__(
+        self, y: ArrayLike, weight: ArrayLike | None = None, qid: ArrayLike | None = None
+    ) -> None:
+        self.y, self.has_queries = np.column_stack([np.asarray(y, np.float32)]), qid is not None
+        ids = np.zeros(len(self.y)) if qid is None else np.asarray(qid)
+        if len(ids) != len(self.y) or (ids[1:] < ids[:-1]).any():
+            raise ValueError(f"qid={ids} does not fit; pass one id a row, in ascending order.")
+        _, firsts, sizes = np.unique(ids, return_index=True, return_counts=True)
+        self.queries = [np.arange(n) + first for first, n in zip(firsts, sizes, strict=True)]
+
+        count = len(sizes) if self.has_queries else len(ids)
+        given = np.ones(count) if weight is None else np.asarray(weight, np.float32).astype(float)
+        if given.shape != (count,):
+            raise ValueError(f"weight has shape {given.shape}; pass {count} values.")
+        self.query_weights = given if self.has_queries else np.ones(len(sizes))
+        self.weights = np.repeat(given, sizes) if self.has_queries else given
+
+
+def column_sums(terms: np.ndarray, data: Labels) -> np.ndarray:
+    """Weighted, exact and so free of row order. Rows of no weight do not count."""
+    weights = data.weights[:, None]
+    terms = np.where(weights > 0, terms, 0.0) * weights
+    return np.array([math.fsum(c) if np.isfinite(c).all() else c.sum() for c in terms.T])
+
+
+def column_means(terms: np.ndarray, data: Labels) -> np.ndarray:
+    return column_sums(terms, data) / (math.fsum(data.weights) or math.inf)
+
+
+def quantile(y: np.ndarray, weights: np.ndarray, level: float) -> float:
+    """The least label with that share of the weight at or below it."""
+    values, share = np.unique(y[weights > 0]) + 0.0, level * math.fsum(weights)
+    return values[bisect_left(values, share, key=lambda value: math.fsum(weights[y <= value]))]
