@@ -87,6 +87,8 @@ class Booster(Inspection):
             require_matrix(dtrain, "dtrain")
             if self.model.schema is not NO_FEATURES:
                 self._schema_for(dtrain)
+            if not self.model.rounds:
+                dtrain.schema.refuse_numerals()
             self._forget()
             self._session = Session(self.model, self.params, dtrain, custom)
         return self._session

@@ -50,6 +50,8 @@ def predict(
     options = {k: v for k, v in options.items() if k not in ("client", "model", "data", "missing")}
     client = client_or_default(client)
     reading = data.reading_options if isinstance(data, DaskDMatrix) else {"missing": missing}
+    if missing not in (None, reading["missing"]) and missing == missing:
+        raise ValueError(f"missing={missing} is not the DaskDMatrix's; give it to the matrix.")
 
     def work() -> Any:
         booster = _booster(model)

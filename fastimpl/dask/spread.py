@@ -221,13 +221,14 @@ class Spread(Accessors):
                     )
         if not hasattr(self, "schema"):
             schema = reduce(Schema.merge, (survey.schema for survey in surveys))
-            schema.refuse_numerals()
             for name, width in surveys[0].widths.items():
                 if any(survey.widths[name] != width for survey in surveys):
                     raise ValueError(f"Partitions differ in the columns of their {name}.")
                 self.info.fields[name] = RemoteField(self, name, width)  # type: ignore[assignment]
             self._own_schema, self.schema = schema, self._ref.schema if self._ref else schema
             self.schema.positions_in(schema)
+            if (by_column := self.info.weights_of(self.schema, schema)) is not None:
+                self.info.fields["feature_weights"] = by_column
         if (weights := self._source.info.row_weights) is not None:
             crew.tell("set_weights", self.layout.split(weights))
         self._n_entries = sum(crew.ask_all("adopt", self._own_schema))

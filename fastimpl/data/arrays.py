@@ -20,6 +20,8 @@ def as_numbers(data: Any, what: str) -> Any:
         array = array_module(data).asarray(data)
     elif isinstance(data, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    elif hasattr(data, "columns"):  # as an array, it would lose the names that it is matched by
+        raise TypeError(f"Not supported type for {what}: {type(data)}; convert it to pandas.")
     else:
         try:
             array = np.asarray(data)

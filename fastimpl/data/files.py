@@ -25,7 +25,7 @@ from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, check_compressed, read_svmlight, sparse_block
 from fastimpl.errors import XGBoostError
-from fastimpl.files import write_atomically
+from fastimpl.files import PathLike, write_atomically
 
 MAGIC = b"\x89Lockstep matrix 1\n"
 DTYPES = ("<f4", "<i4", "<i8")
@@ -40,7 +40,7 @@ class Contents(NamedTuple):
 
 
 def save_matrix(
-    path: str, blocks: Iterable[Block], schema: Schema, info: MetaInfo, max_bin: int | None
+    path: PathLike, blocks: Iterable[Block], schema: Schema, info: MetaInfo, max_bin: int | None
 ) -> None:
     """A failure leaves any earlier file at `path` as it was."""
     head = {"schema": schema.to_plain(), "n_rows": info.n_rows, "max_bin": max_bin}

@@ -85,7 +85,6 @@ class DMatrix(Accessors):
         else:
             contents = self._read(data, columns, fields, enable_categorical, copy=True)
             self._block, self.schema, self.info, _ = contents
-        self.schema.refuse_numerals()
 
     def _configure(
         self, missing: float | None, nthread: int | None, silent: bool = False, split_mode: int = 0
@@ -163,8 +162,8 @@ class DMatrix(Accessors):
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Save features and meta information, for `DMatrix(fname)` or `QuantileDMatrix(fname)`."""
-        path = os.path.expanduser(fname)
-        save_matrix(path, self.blocks(self.schema), self.schema, self.info, self._fixed_max_bin())
+        self.schema.refuse_numerals()  # a file holds every level as declared
+        save_matrix(fname, self.blocks(self.schema), self.schema, self.info, self._fixed_max_bin())
 
     def _fixed_max_bin(self) -> int | None:
         return None

@@ -70,7 +70,6 @@ class BinnedMatrix(DMatrix):
     def _bin_block(self, block: Block, ref: DMatrix | None, max_bin: int) -> None:
         own, backend = self.schema, self._backend(block)
         if ref is None:
-            own.refuse_numerals()
             cuts = exact_cuts(backend, block, self.info.row_weights, max_bin, own)
             self._binning = Binning(cuts, max_bin, own, None)
         else:
@@ -81,7 +80,6 @@ class BinnedMatrix(DMatrix):
     def _bin_stream(self, stream: Stream, ref: DMatrix | None, page_bytes: int) -> None:
         """The stream has been surveyed."""
         if ref is None:
-            self.schema.refuse_numerals()
             max_bin, weights = self.max_bin or DEFAULT_MAX_BIN, self.info.row_weights
             cuts = self._search_cuts(stream.blocks, self.schema, weights, max_bin, stream.n_entries)
             self._binning = Binning(cuts, max_bin, self.schema, None)

@@ -83,7 +83,6 @@ def read_features(
     """A block, and the schema that the data and the arguments give it.
 
     With `copy`, the block shares no memory with `data`. With `defer`, it may be a `DeferredBlock`.
-    The caller refuses numerals, once it has the schema of the whole data set.
     """
     blurred: list[int] = []
     defer = defer and feature_types is None

@@ -200,7 +200,7 @@ class Schema:
         return replace(self, levels=levels, level_dtypes=dtypes)
 
     def refuse_numerals(self) -> None:
-        """Refuse undeclared text that could as well be numbers. Call it on a whole data set."""
+        """Refuse undeclared text that could as well be numbers, before a new model learns it."""
         for column in sorted(self.plain_text):
             check_text(self.levels[column], self.label(column))
 

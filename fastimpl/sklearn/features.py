@@ -93,7 +93,7 @@ def as_table(X: Any) -> Any:
 
 def refuse_empty(X: Any) -> None:
     for size, what in zip(getattr(X, "shape", ()), ("sample", "feature"), strict=False):
-        if size == 0:
+        if isinstance(size, int) and size == 0:
             raise ValueError(
                 f"X has 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
             )

@@ -144,6 +144,15 @@ def test_a_quantile_matrix_keeps_its_max_bin_and_the_cuts_of_ref(client, table):
         dxgb.train(client, {}, dtrain, 1)
 
 
+def test_feature_weights_follow_their_columns_into_the_order_of_ref(client, table):
+    frame, y = pd.DataFrame(table[0][:, :2], columns=["a", "b"]), da.from_array(table[1])
+    ref = dxgb.DaskQuantileDMatrix(client, dd.from_pandas(frame, 2), y)
+    turned = dd.from_pandas(frame[["b", "a"]], 2)
+    dtrain = dxgb.DaskQuantileDMatrix(client, turned, y, ref=ref, feature_weights=[0, 1])
+    model = dxgb.train(client, {"colsample_bytree": 0.5}, dtrain, 2)["booster"]
+    assert list(model.get_score()) == ["a"]
+
+
 def test_a_worker_may_have_a_device_of_its_own(client, table, device):
     def choose(name):
         import dask
@@ -190,6 +199,10 @@ def test_bad_input_is_named(client, table):
         dxgb.DaskDMatrix(client, lazy, qid=da.from_array(y))
     with pytest.raises(TypeError, match="wrap Dask collections in a DaskDMatrix"):
         dxgb.train(client, {}, xgb.DMatrix(X, y))
+    with pytest.raises(TypeError, match="convert it to pandas"):
+        xgb.XGBRegressor().fit(dd.from_dask_array(lazy), y)
+    with pytest.raises(ValueError, match="missing=-9 is not the DaskDMatrix's"):
+        dxgb.predict(client, xgb.Booster(), dxgb.DaskDMatrix(client, lazy), missing=-9)
     with pytest.raises(ValueError, match="but row 777 has 2"):
         dxgb.train(client, PARAMS, spread(client, X, np.where(np.arange(len(y)) == 777, 2, y)))
     with pytest.raises(ValueError, match="weight cannot change during training"):

@@ -132,14 +132,16 @@ def test_the_missing_marker_applies_to_levels_not_codes():
 
 
 @pytest.mark.parametrize("frame", FRAMES)
-def test_text_of_numerals_is_refused_unless_something_settles_it(matrix, frame):
+def test_text_of_numerals_is_refused_unless_something_settles_it(matrix, frame, tmp_path):
     numerals, mixed = frame({"zip": ["10", " 2.5", "", None]}), frame({"zip": ["10", "n/a"]})
     with pytest.raises(ValueError, match="'zip' is text that holds only numerals"):
-        matrix(numerals)
+        train(matrix(numerals, [0, 1, 0, 1]))
     with pytest.raises(ValueError, match="only numerals"):
-        matrix(Batches([{"data": numerals}] * 2))
-    assert matrix(numerals, feature_types=["c"]).num_nonmissing() == 3
-    assert matrix(Batches([{"data": numerals}, {"data": mixed}])).num_nonmissing() == 5
+        matrix(Batches([{"data": numerals}] * 2)).save_binary(tmp_path / "matrix")
+    train(matrix(numerals, [0, 1, 0, 1], feature_types=["c"]))
+    both = [{"data": numerals, "label": [9, 1, 0, 1]}, {"data": mixed, "label": [9, 0]}]
+    model = train(matrix(Batches(both)))
+    assert_array_equal(model.predict(matrix(numerals)), model.inplace_predict(numerals))
     assert xgb.QuantileDMatrix(numerals, ref=matrix(mixed)).num_nonmissing() == 1
     assert matrix(numerals, feature_types=matrix(mixed).get_categories()).num_nonmissing() == 1
 
@@ -152,8 +154,8 @@ def test_text_of_numerals_is_refused_unless_something_settles_it(matrix, frame):
 def test_numbers_that_a_file_reader_left_as_text_are_refused(matrix, spelling, stray):
     texts = pd.DataFrame({"cost": [*map(spelling.format, range(10, 30)), stray]})
     with pytest.raises(ValueError, match=r"'cost' is text.*numerals" + r".*'\?'" * bool(stray)):
-        matrix(texts)
-    assert matrix(texts.astype("category")).feature_types == ["c"]
+        train(matrix(texts, range(21)))
+    assert train(matrix(texts.astype("category"), range(21))).feature_types == ["c"]
 
 
 def test_names_with_digits_are_categories(matrix):
@@ -162,7 +164,7 @@ def test_names_with_digits_are_categories(matrix):
         "doors": ["2", "4", "5more"],
         "id": ["A1", "1B", "2"],
     }
-    assert matrix(pd.DataFrame(names)).feature_types == ["c"] * 3
+    assert train(matrix(pd.DataFrame(names), range(3))).feature_types == ["c"] * 3
 
 
 def test_fractions_are_the_same_levels_in_either_precision():
