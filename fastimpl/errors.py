@@ -11,7 +11,7 @@ class XGBoostError(ValueError):
 
 
 class FileError(OSError, XGBoostError):
-    """A model file could not be read or written. Handlers of either base class catch it."""
+    """A file could not be read or written. Handlers of either base class catch it."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning, verbosity: int | None = None) -> None:

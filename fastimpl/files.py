@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from fastimpl.errors import FileError
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
@@ -16,7 +18,13 @@ def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any])
     `content` is bytes, or buffers to write one after the other.
     """
     pieces: Any = [content] if isinstance(content, bytes | bytearray) else content
-    path = os.path.expanduser(path)
+    try:
+        _replace(os.path.expanduser(path), pieces)
+    except OSError as error:
+        raise FileError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _replace(path: str, pieces: Iterable[Any]) -> None:
     mode = os.stat(path).st_mode if os.path.exists(path) else None
     if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced
         with open(path, "wb") as stream:

@@ -33,10 +33,7 @@ def save(model: Model, params: Params, path: PathLike) -> None:
     if form not in ("json", "ubj"):
         form = "ubj"
         warn("Saving model in the UBJSON format as default; end the name in .json or .ubj.")
-    try:
-        write_atomically(path, encode(model, params, form))
-    except OSError as error:
-        raise FileError(error.errno, error.strerror, os.fspath(path)) from None
+    write_atomically(path, encode(model, params, form))
 
 
 def load(source: PathLike | bytes | bytearray) -> tuple[Model, Params]:

@@ -201,13 +201,17 @@ class XGBModel(Fitted):
 
     def apply(self, X: Any, iteration_range: Sequence[int] | None = None) -> np.ndarray:
         """(rows, trees): the leaf that each row reaches in each tree."""
-        matrix = self._prediction_matrix(X)
-        return self.get_booster().predict(
-            matrix,
-            pred_leaf=True,
-            validate_features=bool(matrix.feature_names),
-            iteration_range=self._get_iteration_range(iteration_range),
-        )
+        booster, rounds = self.get_booster(), self._get_iteration_range(iteration_range)
+        parts = []
+        for _, chunk in self._reading.in_chunks(X):
+            matrix = self._prediction_matrix(chunk)
+            by_name = bool(matrix.feature_names)
+            parts.append(
+                booster.predict(
+                    matrix, pred_leaf=True, validate_features=by_name, iteration_range=rounds
+                )
+            )
+        return np.concatenate(parts)
 
     def _checked(self, X: Any) -> Any:
         X = features.as_table(X)

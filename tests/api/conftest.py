@@ -1,6 +1,12 @@
+import multiprocessing
+import resource
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_limits
 
 import fastimpl as xgb
 
@@ -9,6 +15,28 @@ import fastimpl as xgb
 def peer():
     """Real XGBoost, in the release whose API this is. It needs Python 3.12."""
     return pytest.importorskip("xgboost", minversion="3.4.1")
+
+
+@pytest.fixture
+def capped():
+    """Runs a function in a forked child with 10 s of processor time and 512 MiB more memory."""
+    if sys.platform != "linux":
+        pytest.skip("reads /proc")
+
+    def limited(function):
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**29,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+        with threadpool_limits(1, "openmp"):  # each thread would take a stack
+            function()
+
+    def run(function):
+        child = multiprocessing.get_context("fork").Process(target=limited, args=[function])
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    return run
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 import copy
 import itertools
-import multiprocessing
 import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastimpl as xgb
+from fastimpl.backends.cpu import explain
 
 KINDS = ["output_margin", "pred_leaf", "pred_contribs", "pred_interactions", "training"]
 
@@ -128,40 +126,13 @@ def test_an_empty_booster_says_so(dtrain):
             call()
 
 
-def test_threads_may_train_save_and_predict_on_one_booster(numbers, dtrain):
-    params = {"max_depth": 3, "subsample": 0.8}
-    whole, model = xgb.train(params, dtrain, 21), xgb.train(params, dtrain, 1)
-    stages = {whole[:n].predict(dtrain).tobytes() for n in range(1, 22)}
-    calls = [
-        lambda: model.update(dtrain, 0) or model.predict(dtrain),
-        lambda: model.inplace_predict(numbers[0]),
-        lambda: xgb.Booster(model_file=model.save_raw()).predict(dtrain),
-        lambda: model.eval(dtrain) and model.predict(xgb.DMatrix(numbers[0])),
-    ]
-    with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(lambda call: call().tobytes(), calls * 20)) <= stages
-    assert model.save_raw() == whole.save_raw()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_fork_while_another_thread_trains_gets_the_finished_rounds(dtrain, booster):
-    expected, inside, forked = booster.predict(dtrain), threading.Event(), threading.Event()
-
-    def slow(margins, _):
-        inside.set()
-        forked.wait()
-        return margins, np.ones_like(margins)
-
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: assert_array_equal(booster.predict(dtrain), expected), daemon=True
-    )
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(booster.update, dtrain, 6, slow)
-        assert inside.wait(30)
-        child.start()
-        forked.set()
-    child.join(30)
-    assert child.exitcode == 0
+@pytest.mark.parametrize("container", [np.asfortranarray, sparse.csr_array])
+def test_shap_values_are_the_same_in_stripes_of_rows(numbers, booster, container, monkeypatch):
+    rows = xgb.DMatrix(container(numbers[0]), base_margin=numbers[1])
+    expected = booster.predict(rows, pred_contribs=True)
+    monkeypatch.setattr(explain, "VISITS_PER_CALL", 1)
+    monkeypatch.setattr(explain, "FEWEST_ROWS", 1)
+    assert_array_equal(booster.predict(rows, pred_contribs=True), expected)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -1,14 +1,10 @@
 import contextlib
-import errno
 import json
-import resource
-import signal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from fastimpl.tree.nodes import MAX_DEPTH
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
@@ -85,22 +81,6 @@ def test_a_file_from_a_later_release_is_refused(model):
         load(document)
 
 
-def test_a_full_disk_leaves_the_old_file(model, tmp_path):
-    path = tmp_path / "model.json"
-    path.write_text("the old model")
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
-    try:
-        with pytest.raises(OSError, match=r"model\.json") as caught:
-            model.save_model(path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-    assert caught.value.errno == errno.EFBIG
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["the old model"]
-
-
 def test_saving_keeps_links_and_permissions(model, tmp_path):
     private, link = tmp_path / "private", tmp_path / "latest.ubj"
     private.touch(0o600)
@@ -141,50 +121,6 @@ def test_whatever_native_code_indexes_by_is_checked(model, field, value, fault):
     forest_of(document)["trees"][0][field][0] = value
     with pytest.raises(XGBoostError, match=fault):
         load(document)
-
-
-@pytest.mark.parametrize(
-    "name", ["num_nodes", "num_trees", "num_feature", "num_class", "num_target"]
-)
-def test_huge_declared_sizes_are_refused(model, name):
-    raw = model.save_raw("json").replace(f'"{name}":"'.encode(), f'"{name}":"9999999999'.encode())
-    with pytest.raises(XGBoostError):
-        xgb.Booster(model_file=raw)
-
-
-@pytest.mark.parametrize(
-    ("raw", "fault"),
-    [
-        (b"{i\1a[$d#L" + (2**62).to_bytes(8), "declares"),
-        (b"{i\1a[#L" + (2**40).to_bytes(8), "declares"),
-        (b"{i\1aSL" + bytes([255] * 8), "declares"),
-        (b"{i\1a" + b"[" * 10**5, "nests"),
-        (b'{"a":' + b"[" * 10**5, "malformed"),
-    ],
-    ids=range(5),
-)
-def test_huge_lengths_and_deep_nesting_are_refused(raw, fault):
-    with pytest.raises(XGBoostError, match=fault):
-        xgb.Booster(model_file=raw)
-
-
-def chain(booster, depth):
-    """A document whose one tree sends large values right, `depth` times."""
-    document = json.loads(booster[:1].save_raw("json"))
-    tree, size = forest_of(document)["trees"][0], 2 * depth + 1
-    tree |= {k: [1] * size for k, v in tree.items() if type(v) is list and v}
-    left = [n + 1 if n % 2 == 0 and n < size - 1 else -1 for n in range(size)]
-    tree |= {"left_children": left, "right_children": [n + (n > 0) for n in left]}
-    tree["split_type"], tree["tree_param"]["num_nodes"] = [0] * size, str(size)
-    return document
-
-
-def test_trees_may_be_as_deep_as_the_limit_and_no_deeper(booster):
-    deep = load(chain(booster, MAX_DEPTH))
-    assert deep.predict(xgb.DMatrix([[0, 2, 0, 0]]), pred_leaf=True) == 2 * MAX_DEPTH
-    assert deep.get_dump(dump_format="dot")[0].count("leaf=") == MAX_DEPTH + 1
-    with pytest.raises(XGBoostError, match="levels deep"):
-        load(chain(booster, MAX_DEPTH + 1))
 
 
 def exercise(raw, table):

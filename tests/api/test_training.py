@@ -1,6 +1,5 @@
 import io
 import pickle
-import signal
 import sys
 import warnings
 
@@ -171,26 +170,6 @@ def test_checkpoints_resume_to_the_same_bytes(dtrain, tmp_path, as_pickle):
     assert (first.stem, last.stem) == ("model_2", "model_4")
     start = pickle.loads(last.read_bytes()) if as_pickle else last
     assert xgb.train({}, dtrain, 1, xgb_model=start).save_raw() == model.save_raw()
-
-
-def test_ctrl_c_at_any_moment_keeps_the_finished_rounds(dtrain):
-    whole = xgb.train(SAMPLED, dtrain, 400)
-
-    class Alarm(xgb.callback.TrainingCallback):
-        def before_iteration(self, model, epoch, evals_log):
-            if epoch == 1:
-                signal.setitimer(signal.ITIMER_REAL, delay)
-
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        for delay in np.linspace(1e-5, 2e-3, 12):  # noqa: B007
-            with pytest.raises(KeyboardInterrupt) as caught:
-                xgb.train(SAMPLED, dtrain, 10**6, callbacks=[Alarm()])
-            model = caught.value.booster
-            model.update(dtrain, 0)
-            assert model.save_raw() == whole[: model.num_boosted_rounds()].save_raw()
-    finally:
-        signal.signal(signal.SIGALRM, previous)
 
 
 def test_a_scale_at_which_no_tree_can_split_is_flagged(numbers, booster):

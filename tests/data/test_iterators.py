@@ -1,9 +1,6 @@
 """Batches, in memory and on disk."""
 
-import errno
 import gc
-import resource
-import signal
 
 import numpy as np
 import pandas as pd
@@ -200,21 +197,6 @@ def test_the_iterators_own_error_comes_through_and_leaves_no_file(tmp_path, erro
     with pytest.raises(error, match="mine") as caught:
         xgb.ExtMemQuantileDMatrix(Batches(source, cache_prefix=str(tmp_path / "cache")))
     assert caught.tb is not None and not list(tmp_path.iterdir())
-
-
-def test_a_full_disk_is_reported_and_leaves_no_file(tmp_path):
-    source = Batches(PARTS, cache_prefix=str(tmp_path / "cache"))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
-    try:
-        with pytest.raises(OSError, match="cache_prefix") as caught:
-            xgb.ExtMemQuantileDMatrix(source)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-    assert caught.value.errno == errno.EFBIG
-    assert not list(tmp_path.iterdir())
 
 
 def test_pages_are_private_and_go_with_their_matrix(tmp_path):

@@ -7,6 +7,7 @@ from sklearn.metrics import average_precision_score, ndcg_score
 
 import fastimpl as xgb
 import generators
+import refimpl.labels
 import refimpl.objectives
 import refimpl.params
 from fastimpl.backends.base import RowData
@@ -62,7 +63,7 @@ def test_long_queries_equal_the_reference_on_every_instruction_set(monkeypatch, 
     weight = rng.integers(4, size=9) / 3
     params = {"objective": objective, "lambdarank_pair_method": method, "lambdarank_unbiased": True}
     reference = refimpl.objectives.make_objective(refimpl.params.with_defaults(params))
-    data = refimpl.objectives.Labels(y[:, None], weight, qid)
+    data = refimpl.labels.Labels(y[:, None], weight, qid)
     expected = [reference.gradients(m[:, None], data, at) for at, m in enumerate(rounds)]
     for isa in instruction_sets():
         monkeypatch.setenv(ISA_VARIABLE, isa)

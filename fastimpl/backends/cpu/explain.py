@@ -7,8 +7,11 @@ import numpy as np
 
 from fastimpl.backends.cpu import processor
 from fastimpl.backends.cpu.forest import Forest
-from fastimpl.data.block import Block
+from fastimpl.data.block import Block, take_rows
 from fastimpl.tree.tree import Tree
+
+# Of one thread in one native call: a fraction of a second, after which Ctrl-C is heard.
+VISITS_PER_CALL, FEWEST_ROWS = 2**27, 256
 
 
 def _explain(
@@ -33,9 +36,12 @@ def _explain(
     features, slots[splits] = np.unique(forest.nodes["feature"][splits], return_inverse=True)
     if len(features):
         rules, ranges = _rules(np.minimum(forest.depths, 1 if approximate else len(features)))
-        kernels.explain(
-            forest, block, features, slots, means, rules, ranges, result, approximate, n_threads
-        )
+        tables, n_rows = (features, slots, means, rules, ranges), len(result)
+        step = n_threads * FEWEST_ROWS * (VISITS_PER_CALL // (FEWEST_ROWS * len(splits)) + 1)
+        for first in range(0, n_rows, step):
+            end = min(first + step, n_rows)
+            rows = block if step >= n_rows else take_rows(block, np.arange(first, end))
+            kernels.explain(forest, rows, *tables, result[first:end], approximate, n_threads)
     return result
 
 
