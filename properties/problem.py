@@ -52,6 +52,12 @@ class Problem:
         return self.params.get("objective", "reg:squarederror")
 
     @property
+    def n_outputs(self) -> int:
+        levels = self.params.get("quantile_alpha") or self.params.get("expectile_alpha") or 1
+        n_targets = self.y.shape[1] if self.y.ndim > 1 else 1
+        return self.params.get("num_class") or np.size(levels) * n_targets
+
+    @property
     def categorical(self) -> np.ndarray:
         """One flag per feature."""
         return np.array(self.feature_types or ["q"] * self.X.shape[1]) == "c"

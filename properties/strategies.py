@@ -96,6 +96,7 @@ EXACT_PARAMETERS: dict[str, Sequence[Any]] = {
     "sampling_method": [None, "gradient_based"],
     "max_cat_to_onehot": [None, 1, 8, 100],
     "max_cat_threshold": [None, 1, 3, 200],
+    "boost_from_average": [None] * 7 + [False],
     "seed": [None, 1, -1, 2**63 - 1],
 }
 ROW_SAMPLING = ("subsample",)
@@ -111,21 +112,23 @@ class Objective(NamedTuple):
 
 _ERRORS = ("rmse", "mae", "mphe", "mape")
 _BINARY = ("logloss", "error", "error@0.7", "auc", "aucpr")
+_POSITIVES: dict[str, Sequence[Any]] = {"scale_pos_weight": [None, None, 3, 0.1]}
 _CLASSES: dict[str, Sequence[Any]] = {"num_class": [3, 2, 5]}
 _PAIRS: dict[str, Sequence[Any]] = {
     "lambdarank_pair_method": [None, "mean"],
     "lambdarank_num_pair_per_sample": [None, 1, 3],
     "lambdarank_unbiased": [None, None, True],
+    "lambdarank_bias_norm": [None, 0, 2.5],
     "lambdarank_normalization": [None, False],
     "lambdarank_score_normalization": [None, False],
 }
 OBJECTIVES = {
-    "reg:squarederror": Objective("real", _ERRORS),
-    "binary:logistic": Objective("binary", _BINARY, {"scale_pos_weight": [None, 3]}),
-    "multi:softprob": Objective("class", ("mlogloss", "merror", "auc"), _CLASSES),
+    "reg:squarederror": Objective("real", _ERRORS, _POSITIVES),
+    "binary:logistic": Objective("binary", _BINARY, _POSITIVES),
+    "multi:softprob": Objective("class", ("mlogloss", "merror", "auc", "aucpr"), _CLASSES),
     "multi:softmax": Objective("class", ("mlogloss", "merror"), _CLASSES),
-    "reg:logistic": Objective("share", ("rmse", "logloss")),
-    "binary:logitraw": Objective("binary", ("auc", "error")),
+    "reg:logistic": Objective("share", ("rmse", "logloss"), _POSITIVES),
+    "binary:logitraw": Objective("binary", ("auc", "error", "logloss"), _POSITIVES),
     "binary:hinge": Objective("binary", ("error",)),
     "reg:absoluteerror": Objective("real", _ERRORS),
     "reg:pseudohubererror": Objective("real", _ERRORS, {"huber_slope": [None, 0.3]}),
@@ -133,7 +136,7 @@ OBJECTIVES = {
     "reg:quantileerror": Objective("real", ("quantile",), {"quantile_alpha": [0.5, [0.1, 0.8]]}),
     "reg:expectileerror": Objective("real", ("expectile",), {"expectile_alpha": [0.3, [0.2, 0.9]]}),
     "count:poisson": Objective("count", ("poisson-nloglik", "rmse")),
-    "reg:gamma": Objective("positive", ("gamma-nloglik", "gamma-deviance")),
+    "reg:gamma": Objective("positive", ("gamma-nloglik", "gamma-deviance"), _POSITIVES),
     "reg:tweedie": Objective(
         "count",
         ("tweedie-nloglik@1.2", "tweedie-nloglik@1"),
@@ -299,9 +302,10 @@ def _rows(
         makers = tables.ORDINARY_WEIGHTS | (tables.HARD_WEIGHTS if hard else {})
         fields["weight"] = _pick(draw, makers.values())(rng, n_weights).astype(np.float32)
     if sometimes("base_margin", 5):
-        levels = params.get("quantile_alpha") or params.get("expectile_alpha") or 1
-        n_outputs = params.get("num_class") or np.size(levels) * n_targets
+        n_outputs = Problem(params, X, y).n_outputs
         margins = rng.normal(0, _pick(draw, [0.5, 12] if hard else [0.5]), (n_rows, n_outputs))
+        if hard and sometimes("whole_margins", 4):  # some then equal their labels, or each other
+            margins = margins.round()
         fields["base_margin"] = (margins if n_outputs > 1 else margins[:, 0]).astype(np.float32)
     if sometimes("feature_weights", 3):
         weights = np.array(rng.choice([0, 0.1, 1, 5], X.shape[1]))

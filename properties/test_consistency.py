@@ -183,7 +183,7 @@ def test_matrix_reuse(impl: Target, problem: Problem, before: dict[str, Any]) ->
 
 @law(examples=8, needs={"xgboost_api"}, problem=problems(), single=st.booleans())
 def test_single_precision_histogram(impl: Target, problem: Problem, single: bool) -> None:
-    """S-4: `single_precision_histogram` is accepted and has no effect."""
+    """`single_precision_histogram` is accepted and has no effect."""  # S-4
     found = impl.fit(problem.with_params(single_precision_histogram=single))
     assert_same_model(impl, found, impl.fit(problem))
 

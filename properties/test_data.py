@@ -72,7 +72,7 @@ def test_order_of_levels_does_not_matter(
     sparsity=st.floats(0, 0.99),
 )
 def test_bins_read_back(impl: Target, rows: int, columns: int, sparsity: float) -> None:
-    """A QuantileDMatrix gives back a number in each value's bin, and nothing else (Q-13)."""
+    """A QuantileDMatrix gives back a number in each value's bin, and nothing else."""  # Q-13
     library = impl.library
     X, y = generators.make_sparse_regression(rows, columns, sparsity, False)
     filled, _ = generators.make_sparse_regression(rows, columns, sparsity, True)

@@ -47,7 +47,7 @@ def _stacked_expectiles(m: np.ndarray, y: np.ndarray, _: Any) -> np.ndarray:
 LOSSES: dict[str, tuple[Callable[..., np.ndarray], str]] = {
     "reg:squarederror": (lambda m, y, S: (m - y) ** 2 / 2, "equal"),
     "reg:logistic": (_logistic, "equal"),
-    "binary:logistic": (lambda m, y, S: _logistic(m, y, S) * np.where(y == 1, 3, 1), "equal"),
+    "binary:logistic": (_logistic, "equal"),
     "binary:logitraw": (_logistic, "equal"),
     "reg:gamma": (lambda m, y, S: m + y * np.exp(-m), "equal"),
     "reg:tweedie": (lambda m, y, S: np.exp(0.7 * m) / 0.7 + y * np.exp(-0.3 * m) / 0.3, "equal"),
@@ -70,7 +70,7 @@ def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int
     for name in POINTWISE:
         problem, (loss, relation) = ordinary_problem(name, rng, 40), LOSSES[name]
         y = problem.y[:n_rows].astype(np.float32)
-        width = 3 if name.startswith("multi:") else 2 if name.endswith("ileerror") else 1
+        width = problem.n_outputs
         # Odd sixteenths keep clear of the hinge's corner.
         m = (2 * rng.integers(-7, 20, (n_rows, width)) + 1) / 16
         weight = rng.integers(1, 8, n_rows) / 4
@@ -78,6 +78,7 @@ def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int
         # This penalty keeps every step below the limit that count:poisson sets.
         trees = impl.fit(problem.with_params(**{"lambda": 1e4, "eta": 1})).model.trees
         scale = np.average(np.sqrt(np.abs(m - y[:, None])), axis=0, weights=weight) ** 2
+        weight = weight * np.where(y == 1, problem.params.get("scale_pos_weight", 1), 1)
         for tree, direction in zip(trees, np.eye(width), strict=True):
             below, at, above = (
                 weight @ loss(m + step * direction, y[:, None].astype(float), scale).sum(1)

@@ -17,13 +17,14 @@ from properties.strategies import (
 from properties.targets import Target
 
 _SQUARED_ERROR = ["reg:squarederror"]
+_OTHER_LOSSES = ("custom_loss", "scale_pos_weight")  # each makes it more than squared error
 
 
 @law(
     examples=20,
     problem=problems(
         _SQUARED_ERROR,
-        without={*ROW_SAMPLING, "custom_loss", "eval_metric", "monotone_constraints"},
+        without={*ROW_SAMPLING, *_OTHER_LOSSES, "eval_metric", "monotone_constraints"},
         hard=False,
     ),
 )
@@ -87,7 +88,8 @@ def test_margins_are_sums_of_leaves(
     problem=problems(
         _SQUARED_ERROR,
         hard=False,
-        without={"gamma", "alpha", "max_delta_step", "base_score", "base_margin", "custom_loss"},
+        without={"gamma", "alpha", "max_delta_step", *_OTHER_LOSSES}
+        | {"base_score", "boost_from_average", "base_margin"},
     ),
     exponent=st.integers(-60, 60),
 )

@@ -96,7 +96,7 @@ def test_training_loss_never_rises(
     weights: int | None,
     margins: int | None,
 ) -> None:
-    """S-1: on the standard data sets, no round raises the training loss by 1e-4 or more."""
+    """On the standard data sets, no round raises the training loss by 1e-4 or more."""  # S-1
     assume(params["max_leaves"] != 1 or DATA_SETS[name][1] is not _ABSOLUTE)
     assume(name != "empty" or impl.exact)  # other libraries need not define the loss of no rows
     problem = make_problem(name, params, rounds, weights, margins)
@@ -105,7 +105,7 @@ def test_training_loss_never_rises(
 
 @law(examples=1, needs={"lockstep"}, weights=st.none() | seeds, margins=st.none() | seeds)
 def test_sycl_ordinals(impl: Target, weights: int | None, margins: int | None) -> None:
-    """S-6: on every SYCL device, addressed by its ordinal, the training loss never rises."""
+    """On every SYCL device, addressed by its ordinal, the training loss never rises."""  # S-6
     if not impl.device.startswith("sycl"):
         raise Skip("needs a SYCL device")
     listed = [d.device for d in list_devices() if d.device.startswith("sycl:") and not d.problem]

@@ -32,7 +32,7 @@ def column_sums(terms: np.ndarray, data: Labels) -> np.ndarray:
     """Weighted, exact and so free of row order. Rows of no weight do not count."""
     weights = data.weights[:, None]
     terms = np.where(weights > 0, terms, 0.0) * weights
-    return np.array([math.fsum(c) if np.isfinite(c).all() else c.sum() for c in terms.T])
+    return np.array([math.fsum(column) for column in terms.T])
 
 
 def column_means(terms: np.ndarray, data: Labels) -> np.ndarray:

@@ -73,7 +73,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
         with np.errstate(all="ignore"):
             losses = LOSSES[stem](p, y, np.asarray(argument or default, np.float64))
             total = column_sums(np.cumsum(losses, axis=1)[:, -1:], data)[0]
-        mean = float(total / (math.fsum(data.weights) * losses.shape[1] or math.inf)) + 0.0
+        mean = float(total / (math.fsum(data.weights) * losses.shape[1] or math.inf))
         return math.sqrt(mean) if stem in ("rmse", "rmsle") else mean
 
     if stem in ("auc", "aucpr") and data.has_queries:
@@ -90,7 +90,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
 
     if stem not in ("ndcg", "map", "pre"):
         raise ValueError(f"eval_metric={name!r} is unknown.")
-    gains = gains_of(y[:, 0], objective.params) if stem == "ndcg" else y[:, 0]
+    gains = gains_of(y[:, 0], objective.params)  # 0 and 1 are their own gains
     top = int(argument or (32 if stem == "pre" else len(y)))
     if_none_relevant = 0.0 if name.endswith("-") else 1.0
     ratios = [found_and_best(stem, gains[q][descending(p[q, 0])], top) for q in data.queries]

@@ -222,7 +222,7 @@ class Quantile(Levels):
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         scale = residual_scale(m - y, data)
-        x = np.where(scale == 0, 0.0, (m - y) / (0.04 * scale))
+        x = (m - y) / (0.04 * scale)
         decay = exp(-2 * np.abs(x))
         tanh_over_x = np.where(np.abs(x) < 1e-4, 1.0, (1 - decay) / ((1 + decay) * np.abs(x)))
         grad = 0.5 * scale * (tanh_over_x * x + (1 - 2 * self.alpha))
@@ -249,7 +249,7 @@ class Expectile(SeparateExpectiles):
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         own = super().slopes(self.predict(m).astype(np.float64), y, data)
-        grad, hess = (np.cumsum(x[:, ::-1], axis=1)[:, ::-1] + 0.0 for x in own)
+        grad, hess = (np.cumsum(x[:, ::-1], axis=1)[:, ::-1] for x in own)
         reach = np.hstack([np.ones_like(y), sigmoid(m[:, 1:])])
         return reach * grad, reach * reach * hess
 

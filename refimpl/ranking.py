@@ -103,9 +103,8 @@ class LambdaMart:
             cost = log((power[i] + power[j]) / power[low]) * weight / gap
             with np.errstate(all="ignore"):
                 for side, (rows, bias) in enumerate([(high, minus), (low, plus)]):
-                    costs[side] = add_units(
-                        rows, np.where(bias > 0, cost / bias, 0).clip(0, LIMIT), n
-                    )
+                    charge = np.where(bias > 0, np.minimum(cost / bias, LIMIT), 0)
+                    costs[side] = add_units(rows, charge, n)
                 corrected = np.minimum(weight / (plus * minus), LIMIT * gap)
             weight = np.where((plus > 0) & (minus > 0), corrected, weight)
 

@@ -23,7 +23,6 @@ Bounds: TypeAlias = tuple[float, float]  # the least and the greatest weight all
 class Split:
     score: float  # of both children together
     feature: int
-    left_sums: np.ndarray
     missing_left: bool
     bin: int = 0  # numeric: the bins below go left
     right_bins: list[int] = field(default_factory=list)  # categorical: all others go left
@@ -106,7 +105,7 @@ class Splitter:
         exists = np.arange(cells.shape[1]) < self.n_bins[features, None, None]
         scores = np.where(exists, scores, -np.inf)
         best = np.unravel_index(np.argmax(scores), scores.shape)
-        return Split(scores[best], int(features[best[0]]), left[best], best[1] == 1, int(best[2]))
+        return Split(scores[best], int(features[best[0]]), best[1] == 1, int(best[2]))
 
     def _categorical(
         self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, feature: int
@@ -126,4 +125,4 @@ class Splitter:
         left = total - np.array([cells[levels].sum(axis=0) for levels in sets])
         scores = self.scorer.split_score(left, total, bounds, self.monotone[feature])
         best = np.argmax(scores)
-        return Split(scores[best], int(feature), left[best], True, right_bins=sorted(sets[best]))
+        return Split(scores[best], int(feature), True, right_bins=sorted(sets[best]))

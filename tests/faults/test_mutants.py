@@ -13,6 +13,7 @@ from properties.laws import all_laws
 from properties.targets import load_target
 
 LAWS = [
+    "equal_models_in_corners",
     "equal_models",
     "every_objective_and_metric_equals_the_reference",
     "equal_ranking_models",
