@@ -272,7 +272,7 @@ class Trainer:
         if cover >= 2 * least * mean > 0:
             cause, fix = f"the sample weights average {mean:.3g}", "the weights to average 1"
         elif mean > 0 and cover < TINY_HESSIAN * mean * self._part.n_rows and not self._n_earlier:
-            cause, fix = f"{self._objective.name} is nearly flat at these labels", "the labels"
+            cause, fix = f"{self._objective.name} is nearly flat here", "real-valued labels"
         else:
             return
         warn(

@@ -179,7 +179,7 @@ def test_a_scale_at_which_no_tree_can_split_is_flagged(numbers, booster):
         with pytest.warns(UserWarning, match="No tree can split.*Scale the weights") as caught:
             xgb.train({}, light, 3, xgb_model=start)
         assert len(caught) == 1
-    with pytest.warns(UserWarning, match="No tree can split.*Scale the labels"):
+    with pytest.warns(UserWarning, match="No tree can split.*Scale real-valued labels"):
         xgb.train({"objective": "count:poisson"}, xgb.DMatrix(X, np.abs(y) * 1e-6), 1)
     with warnings.catch_warnings(action="error"):
         xgb.train({"objective": "binary:logistic"}, xgb.DMatrix(X[:3], [0, 1, 0]), 1)
