@@ -38,6 +38,7 @@ class ReferenceTrace:
         elif stage == "tree":
             self.trees[self.round["round"], facts["tree"]] = self.round | facts | {"nodes": []}
         else:
+            assert stage == "node", stage
             self.trees[self.round["round"], facts["tree"]]["nodes"].append(facts)
 
 

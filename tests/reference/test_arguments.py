@@ -55,6 +55,25 @@ def test_labels_weights_and_margins_are_read_as_float32():
     assert (found.trees, found.history) == (expected.trees, expected.history)
 
 
+def test_custom_gradients_are_read_as_float32():
+    wide = np.random.default_rng(0).uniform(0.5, 2, (2, len(X), 1))
+    found, expected = (
+        refimpl.train({"lambda": 0}, X, X[:, 0], 1, obj=lambda _, pair=pair: pair)
+        for pair in (wide, wide.astype(np.float32))
+    )
+    assert found.trees == expected.trees and len(found.trees[0].nodes) > 1
+
+
+def test_features_and_their_rows_weights_are_read_as_float32():
+    assert refimpl.quantile_cuts([[1], [1 + 1e-12]])[0].tolist() == [1]
+    assert refimpl.quantile_cuts([[1], [2]], weight=[1e-60, 1])[0].tolist() == [2]
+
+
+def test_the_defaults_are_ten_rounds_and_256_bins():
+    assert len(refimpl.train({"max_depth": 1}, X, X[:, 0]).trees) == 10
+    assert len(refimpl.quantile_cuts(np.arange(999)[:, None])[0]) == 256
+
+
 def test_a_prediction_starts_from_the_margin_given():
     params, y, start = {"objective": "binary:logistic"}, X[:, 0] > 0, X[:, 1]
     engine = fastimpl.train(params, fastimpl.DMatrix(X, y), 2)

@@ -109,9 +109,11 @@ def test_cuts_share_rows_evenly_and_spend_one_bin_on_a_heavy_value():
     assert cuts.tolist() == [0, 100, 200, 300, 400, 451, 501, 601, 701, 801]
 
 
-@pytest.mark.parametrize(("max_bin", "gap", "bins"), [(256, 0, 256), (256, 1, 255), (255, 1, 255)])
-def test_a_missing_value_takes_one_of_256_bins(max_bin, gap, bins):
-    column = np.append(np.arange(1000.0), [np.nan] * gap)
+@pytest.mark.parametrize(
+    ("max_bin", "gap", "bins"), [(256, 0, 256), (256, 1, 255), (255, 1, 255), (65536, 1, 65535)]
+)
+def test_a_missing_value_takes_one_bin_only_where_the_codes_are_full(max_bin, gap, bins):
+    column = np.append(np.arange(max_bin + 9.0), [np.nan] * gap)
     assert len(refimpl.quantile_cuts(column[:, None], max_bin)[0]) == bins
 
 
