@@ -10,6 +10,7 @@ import numpy as np
 from fastimpl.backends import get_backend
 from fastimpl.backends.base import Bins, Part, RowData, Scores
 from fastimpl.backends.parts import Parts
+from fastimpl.data.arrays import saturate
 from fastimpl.data.cuts import Cuts, fixed_point_unit
 from fastimpl.data.quantile import rows_for
 from fastimpl.data.schema import Schema
@@ -20,7 +21,7 @@ from fastimpl.objectives import Objective
 from fastimpl.params import Params
 from fastimpl.tree.grower import Grower, GrownTree
 from fastimpl.tree.records import RULES, TreeSetup
-from fastimpl.tree.sampling import ColumnChoice, Purpose, sample_by_gradient, saturate
+from fastimpl.tree.sampling import ColumnChoice, Purpose, sample_by_gradient
 from fastimpl.tree.tree import Tree
 
 Gradients = tuple[np.ndarray, np.ndarray]
@@ -271,7 +272,7 @@ class Trainer:
         mean = 1.0 if weights is None else float(weights.mean(dtype=np.float64))
         if cover >= 2 * least * mean > 0:
             cause, fix = f"the sample weights average {mean:.3g}", "the weights to average 1"
-        elif mean > 0 and cover < TINY_HESSIAN * mean * self._part.n_rows and not self._n_earlier:
+        elif 0 < cover < TINY_HESSIAN * mean * self._part.n_rows and not self._n_earlier:
             cause, fix = f"{self._objective.name} is nearly flat here", "real-valued labels"
         else:
             return

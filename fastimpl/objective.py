@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastimpl.data.block import to_host
 from fastimpl.errors import XGBoostError, warn
 
 
@@ -38,7 +39,7 @@ def read_gradient(values: Any, name: str, shape: tuple[int, int]) -> np.ndarray:
     if values is None:
         raise TypeError(f"{name} is missing; pass both grad and hess.")
     with np.errstate(over="ignore"):
-        array = np.asarray(values.get() if _is_on_device(values) else values, np.float32, "C")
+        array = np.asarray(to_host(values), np.float32, "C")
     is_flat = array.size == shape[0] * shape[1] and array.shape in ((array.size,), (array.size, 1))
     if array.shape != shape and not is_flat:
         raise XGBoostError(
@@ -48,7 +49,3 @@ def read_gradient(values: Any, name: str, shape: tuple[int, int]) -> np.ndarray:
     if array.shape != shape and shape[1] > 1:
         warn(f"The shape of the gradient and hessian should be {shape}, not flat.", FutureWarning)
     return array.reshape(shape)
-
-
-def _is_on_device(values: Any) -> bool:
-    return hasattr(values, "__cuda_array_interface__")

@@ -10,8 +10,10 @@ from fastimpl.data.scan import has_infinity
 from fastimpl.errors import XGBoostError
 
 FLOAT32 = np.dtype(np.float32)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 NUMERIC_KINDS = "biuf"
 NULL_TYPES = ("NoneType", "NAType")
+_NOT_REAL = (np.ndarray, np.flexible, np.complexfloating, np.datetime64, np.timedelta64)
 
 
 def as_numbers(data: Any, what: str) -> Any:
@@ -58,9 +60,6 @@ def _objects_as_numbers(array: np.ndarray, what: str) -> np.ndarray:
         raise ValueError(f"{what} holds a number too large for a float; scale it down.") from error
 
 
-_NOT_REAL = (np.ndarray, np.flexible, np.complexfloating, np.datetime64, np.timedelta64)
-
-
 def as_float32(array: Any, copy: bool = False) -> Any:
     """Aligned, native and contiguous. What is too large becomes infinite, for a later check."""
     flags = array.flags
@@ -68,6 +67,11 @@ def as_float32(array: Any, copy: bool = False) -> Any:
         return array
     with np.errstate(over="ignore"):
         return array.astype(FLOAT32, order="F" if array.strides[0] < array.strides[-1] else "C")
+
+
+def saturate(values: np.ndarray) -> np.ndarray:
+    """As float32, with what is too large clipped."""
+    return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
 def without_marker(values: Any, missing: float) -> Any:

@@ -53,7 +53,6 @@ OBJECTIVES = {name: Spec(*row) for name, row in {  # type: ignore[arg-type]
     "rank:pairwise": (LambdaRank, "pairwise", "identity", "ndcg"),
 }.items()}
 # fmt: on
-OBJECTIVES["reg:linear"] = OBJECTIVES["reg:squarederror"]  # its name in old model files
 
 
 def make_objective(params: Params) -> Objective:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastimpl.backends.base import Formula, Scores
 from fastimpl.backends.cpu.processor import kernels, thread_count
+from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
 from fastimpl.formulas import losses
@@ -18,7 +19,6 @@ from fastimpl.objectives.domains import REAL, Domain
 from fastimpl.params import Params
 
 T = TypeVar("T")
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 NO_DATA_SCORE = 0.5
 EPSILON = 1e-6
 
@@ -144,10 +144,6 @@ def n_targets(info: MetaInfo) -> int:
 def check_one_target(info: MetaInfo, user: str) -> None:
     if n_targets(info) > 1:
         raise XGBoostError(f"label has {n_targets(info)} columns, but {user} takes one.")
-
-
-def saturate(values: np.ndarray) -> np.ndarray:
-    return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
 def totals(scores: Scores, formula: Formula) -> list[float]:

@@ -7,12 +7,13 @@ import numpy as np
 
 from fastimpl.backends.base import Scores
 from fastimpl.backends.cpu.processor import kernels
+from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
 from fastimpl.formulas import exact_sum
 from fastimpl.formulas.functions import exp, log, random_key
 from fastimpl.objectives import domains
-from fastimpl.objectives.base import Objective, Spec, check_one_target, saturate
+from fastimpl.objectives.base import Objective, Spec, check_one_target
 from fastimpl.params import Params
 from fastimpl.ranking import Queries
 

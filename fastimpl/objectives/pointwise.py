@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.base import Formula, Scores
+from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
 from fastimpl.errors import XGBoostError
 from fastimpl.formulas import exact_sum, losses
@@ -16,7 +17,6 @@ from fastimpl.objectives.base import (
     Spec,
     check_one_target,
     newton_step,
-    saturate,
     totals,
 )
 from fastimpl.params import Params

@@ -5,11 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from fastimpl.data.arrays import saturate
 from fastimpl.data.cuts import fixed_point_unit
 from fastimpl.formulas.functions import log, random_key, uniform
 from fastimpl.params import Params
-
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Purpose(IntEnum):
@@ -112,7 +111,3 @@ def sample_by_gradient(
 
 def _fixed_point(values: np.ndarray) -> np.ndarray:
     return np.rint(values / fixed_point_unit(np.abs(values).max(initial=0))).astype(np.int64)
-
-
-def saturate(values: np.ndarray) -> np.ndarray:
-    return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)

@@ -36,7 +36,7 @@ def assert_travels(model, reader, *inputs):
     return loaded
 
 
-@pytest.mark.parametrize("objective", sorted(set(OBJECTIVES) - {"reg:linear"}))
+@pytest.mark.parametrize("objective", sorted(OBJECTIVES))
 def test_every_objective(libraries, numbers, objective):
     (writer, reader), (X, y) = libraries, numbers
     is_binary = objective.startswith(("binary", "rank", "reg:logistic"))

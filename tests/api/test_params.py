@@ -80,6 +80,11 @@ def test_text_numpy_values_and_aliases_read_alike():
     assert parse_params(odd | {"random_state": np.int8(7), "gamma": None}).portable() == plain
 
 
+def test_an_old_files_name_for_squared_error(booster):
+    old = booster.save_raw("json").replace(b"reg:squarederror", b"reg:linear")
+    assert xgb.Booster(model_file=old).save_raw() == booster.save_raw()
+
+
 def test_two_names_with_two_values_are_refused():
     assert parse_params({"eta": 0.1, "learning_rate": "0.1"}).learning_rate == 0.1
     with pytest.raises(XGBoostError, match=r"eta=0\.1 and learning_rate=0\.9"):
