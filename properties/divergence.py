@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-# In the order in which a round works them out.
-STAGES = ("cuts", "gradients", "histogram", "split", "leaf", "metric", "prediction")
-
 
 @dataclass(frozen=True)
 class Divergence:
     """The first place at which two runs differ."""
 
-    stage: str
+    stage: str  # cuts, gradients, histogram, split, leaf, metric or prediction
     what: str
     found: str
     expected: str
