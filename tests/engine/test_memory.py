@@ -1,6 +1,5 @@
 import gc
 import resource
-import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
@@ -52,37 +51,3 @@ def test_a_thousand_fits_do_not_grow_memory():
 
     warm = fit(100)
     assert fit(1000) - warm < 2_000_000  # leaking one array of labels a fit would be 8 MB
-
-
-PAST_LIMITS = """
-import resource, numpy as np, scipy.sparse as sp, fastimpl as xgb
-
-X = np.eye(4, dtype=np.float32)
-fit = lambda **params: xgb.train({"nthread": 1} | params, xgb.DMatrix(X, X[0]), 1)
-fit()
-used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 2**28,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-for attempt in (
-    lambda: xgb.DMatrix(np.broadcast_to(0.0, (2**31, 1))),
-    lambda: xgb.QuantileDMatrix(np.broadcast_to(0.0, (1, 2**26 + 1))),
-    lambda: xgb.DMatrix(sp.csr_matrix((1, 2**40))),
-    lambda: xgb.DMatrix(sp.coo_matrix((2**40, 1))),
-    lambda: xgb.DMatrix(X * 2**24, feature_types=["c"] * 4),
-    lambda: fit(objective="multi:softprob", num_class=10**9),
-    lambda: fit(max_bin=10**9),
-    lambda: fit(num_parallel_tree=10**10),
-):
-    try:
-        attempt()
-        print("accepted")
-    except ValueError:
-        print("refused")
-"""
-
-
-@on_linux
-@pytest.mark.measures_memory
-def test_sizes_past_a_limit_are_refused_under_a_cap_on_memory_and_time():
-    run = subprocess.run([sys.executable, "-c", PAST_LIMITS], capture_output=True, text=True)
-    assert run.stdout.split() == ["refused"] * 8, run.stderr

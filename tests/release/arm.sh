@@ -22,7 +22,8 @@ cmake --install arm-build --prefix "$site"
 
 PYTHONPATH=$site qemu-aarch64 -L "$root" "$root/usr/bin/python3.11" - "${@:-fingerprints}" <<'END'
 import platform, sys
-from properties.laws import PROFILES, Check, all_laws
+from properties.check import PROFILES, Check
+from properties.laws import all_laws
 from properties.targets import load_target
 
 laws = all_laws()

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the parsers: `fuzz.py models|matrices [libFuzzer's options]`.
+"""Coverage-guided fuzzing of the parsers: `fuzz.py [models|matrices] [libFuzzer's options]`.
 
 An input may be refused with a ValueError. Any other exception, crash or hang is a finding.
 """
@@ -8,6 +8,7 @@ import io
 import json
 import math
 import struct
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -68,11 +69,20 @@ def open_matrix(raw):
 
 TARGETS = {"models": (model_seeds, open_model), "matrices": (matrix_seeds, open_matrix)}
 
-if __name__ == "__main__":
+
+def fuzz(name, options):
     warnings.simplefilter("ignore")
-    seeds, target = TARGETS[sys.argv.pop(1)]
+    seeds, target = TARGETS[name]
     corpus = Path(tempfile.mkdtemp(prefix="corpus-", dir="."))
     for number, seed in enumerate(seeds()):
         (corpus / str(number)).write_bytes(seed)
-    atheris.Setup([*sys.argv, "-timeout=10", str(corpus)], target)
+    atheris.Setup([sys.argv[0], *options, "-timeout=10", str(corpus)], target)
     atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] and sys.argv[1] in TARGETS:
+        fuzz(sys.argv[1], sys.argv[2:])
+    else:  # libFuzzer ends its process
+        runs = [subprocess.run([sys.executable, __file__, name, *sys.argv[1:]]) for name in TARGETS]
+        sys.exit(any(run.returncode for run in runs))
