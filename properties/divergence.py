@@ -10,7 +10,7 @@ import numpy as np
 class Divergence:
     """The first place at which two runs differ."""
 
-    stage: str  # cuts, gradients, histogram, split, leaf, metric or prediction
+    stage: str  # cuts, gradients, histogram, split, leaf, prediction or metric
     what: str
     found: str
     expected: str

@@ -237,12 +237,10 @@ def _describe(
 def in_results(found: Fitted, expected: Fitted) -> Divergence | None:
     """What is left to differ when every tree has grown alike."""
     rows = {"training": expected.problem.X, "unseen": expected.problem.unseen_rows()}
-    checks = [
-        first_difference(found.model, expected.model),
-        history_difference(found.history, expected.history),
-    ]
+    checks = [first_difference(found.model, expected.model)]
     for name, X in rows.items():
         for what, margin in (("margin", True), ("prediction", False)):
             pair = (fitted.predictor(X, margin) for fitted in (found, expected))
             checks.append(_in_values("prediction", f"the {what} of {name} row {{}}", *pair))
+    checks.append(history_difference(found.history, expected.history))  # it rests on predictions
     return next(filter(None, checks), None)

@@ -23,5 +23,5 @@ def test_the_quick_profile_catches_the_fault_and_names_its_stage(name, monkeypat
     results = (Check(law, load_target(), profile).run() for law in laws)
     failure = next((result for result in results if result.outcome == "failed"), None)
     assert failure, "every law held"
-    assert failure.divergence and failure.divergence.stage == stage, failure.explain()
+    assert failure.divergence and failure.divergence.stage in stage.split(), failure.explain()
     print(f"{failure.property}, example {failure.examples}: {failure.divergence}")

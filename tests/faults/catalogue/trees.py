@@ -105,7 +105,8 @@ def larger_sibling_keeps_its_parents_histogram(real, self, nodes):
     return histograms
 
 
-@fault("histogram", CpuPart, "partition")
+# Misplaced rows show in the children's histograms, or in the margins if the children are leaves.
+@fault("histogram leaf", CpuPart, "partition")
 def partition_sends_missing_values_left(real, self, splits):
     records = splits.records.copy()
     records["default_left"] = 1
