@@ -17,7 +17,8 @@ from fastimpl.data.columns import (
     pandas_column,
     polars_column,
 )
-from fastimpl.data.schema import CATEGORICAL, INTEGER_DTYPES, Schema, checked_levels
+from fastimpl.data.levels import checked_levels
+from fastimpl.data.schema import CATEGORICAL, INTEGER_DTYPES, Schema
 
 
 class Frame(NamedTuple):
@@ -49,10 +50,17 @@ def _pandas(data: Any) -> Frame:
     return Frame(len(frame), pandas_names(frame), arrays, pandas_column, whole)
 
 
+def _stored_index(names: Sequence[str]) -> list[str]:
+    """The columns in which pandas has stored an unnamed index, which is no feature."""
+    return [name for name in names if name.startswith("__index_level_")]
+
+
 def _polars(data: Any) -> Frame:
     if hasattr(data, "collect"):
         data = data.collect()
     frame = data.to_frame() if hasattr(data, "to_frame") else data
+    if index := _stored_index(frame.columns):
+        frame = frame.drop(index)
     return Frame(frame.height, frame.columns, frame.get_columns(), polars_column)
 
 
@@ -60,8 +68,7 @@ def _arrow(data: Any) -> Frame:
     import pyarrow as pa
 
     table = pa.table({"0": data} if isinstance(data, pa.Array | pa.ChunkedArray) else data)
-    # pandas stores an unnamed index, which is no feature, as a column of this name.
-    table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+    table = table.drop_columns(_stored_index(table.column_names))
     return Frame(table.num_rows, table.column_names, table.columns, arrow_column)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.data.schema import Level, Schema
+from fastimpl.data.levels import Level
+from fastimpl.data.schema import Schema
 from fastimpl.formats.packing import require
 
 _INTEGER_TYPES = dict(enumerate(map(np.dtype, "bBhHiIqQ"), start=9))

@@ -76,9 +76,10 @@ def test_arrow_slices_chunks_and_nulls():
         assert_array_equal(dense(xgb.DMatrix(data)), expected)
 
 
-def test_an_index_that_pandas_stored_in_arrow_is_no_feature():
+@pytest.mark.parametrize("reader", [pa.table, pl.from_arrow])
+def test_an_index_that_pandas_stored_in_arrow_is_no_feature(reader):
     frame = pd.DataFrame({"a": [1.0, 2.0, 3.0]}, index=[7, 3, 4])
-    stored = xgb.DMatrix(pa.Table.from_pandas(frame))
+    stored = xgb.DMatrix(reader(pa.Table.from_pandas(frame)))
     assert stored.feature_names == ["a"]
     assert_same_data(stored, xgb.DMatrix(frame))
 
