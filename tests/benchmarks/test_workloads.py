@@ -65,7 +65,8 @@ def test_speed(benchmark, record_property, pytestconfig, workload):
         for name, contender in contenders.items():
             share = contender.row_share
             own = data if share == 1 else workload.table(round(rows * share))
-            runner = stack.enter_context(closing(Runner(contender, workload.job, own, options)))
+            runner = Runner(contender, workload.job, own, options, workload.model is not None)
+            stack.enter_context(closing(runner))
             if "device" in contender.options:
                 runner.warm_up()
             runners[name] = runner

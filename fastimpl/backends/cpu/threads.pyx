@@ -68,6 +68,7 @@ ctypedef struct Crew:
 
 cdef Crew crews[MOST_CREWS]
 cdef int64_t work_done_alone = 0, last_job_alone = 0  # only steer, so races on them do no harm
+cdef int64_t shared_time = 0
 
 
 cdef inline int64_t now() noexcept nogil:
@@ -165,6 +166,7 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int n_threads,
         for index in range(count):
             task(context, index, 0)
         return
+    cdef int64_t start = now()
     crew.task, crew.context, crew.count, crew.finished = task, context, count, 0
     store(&crew.unclaimed, count)
     take_tasks(crew, 0)
@@ -172,7 +174,13 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int n_threads,
         idle(turn)
         turn += 1
     store(&crew.last_job, now())
+    fetch_and_add(&shared_time, crew.last_job - start)
     store(&crew.hired, False)
+
+
+def shared_seconds():
+    """How long callers have spent in jobs that threads shared; the rest of a fit is serial."""
+    return shared_time * 1e-9
 
 
 def instruction_set_level():

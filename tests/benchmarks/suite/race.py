@@ -50,14 +50,14 @@ def in_fresh_process(function, *args, **kwargs):
 class Runner:
     """One contender's process and figures."""
 
-    def __init__(self, contender, job, data, options):
+    def __init__(self, contender, job, data, options, holds_model):
         self.seconds, self.peak_mb = [], None
         self._busy = contender.busy
         self._process = ProcessPoolExecutor(1, PROCESSES)
         with tempfile.NamedTemporaryFile() as file:  # much quicker than the pool's pipe
             pickle.dump(data, file, pickle.HIGHEST_PROTOCOL)
             file.flush()
-            self._process.submit(_prepare, contender, job, file.name, options).result()
+            self._process.submit(_prepare, contender, job, file.name, options, holds_model).result()
 
     def run(self):
         with _spinning(self._busy):
@@ -108,26 +108,34 @@ def _spin(started, stop):
 _state = {}
 
 
-def _prepare(contender, job, data_file, options):
+def _prepare(contender, job, data_file, options, holds_model):
     with open(data_file, "rb") as file:
         data = pickle.load(file)
     os.environ["LOCKSTEP_ISA"] = contender.isa
+    before_model = _settled_mb()
     _state["run"], _state["judge"] = job(contender.library, data, **options | contender.options)
+    # XGBoost walks the trees as it loaded them, and we lay out a copy; both count.
+    _state["before"] = before_model if holds_model else _settled_mb()
+    _state["first"] = True
     gc.freeze()  # or a full collection of the imports lands in somebody's time
 
 
 def _run():
     """Seconds, and how far the resident memory rose above that of the data and the imports."""
     _state["result"] = None
-    if "before" not in _state:
-        ctypes.CDLL(None).malloc_trim(0)
+    if _state.pop("first", False):
+        _settled_mb()
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        _state["before"] = _status_mb("VmRSS") - _status_mb("RssFile")
     start = time.perf_counter()
     _state["result"] = _state["run"]()
     seconds = time.perf_counter() - start
     # Pages of the libraries' own files are left out.
     return seconds, _status_mb("VmHWM") - _status_mb("RssFile") - _state["before"]
+
+
+def _settled_mb():
+    ctypes.CDLL(None).malloc_trim(0)
+    return _status_mb("VmRSS") - _status_mb("RssFile")
 
 
 def _status_mb(field):

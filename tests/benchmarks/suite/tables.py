@@ -20,9 +20,9 @@ class Table(NamedTuple):
     objective: str = "binary:logistic"
 
 
-def _split(X, y, objective="binary:logistic"):
+def _split(X, y, objective="binary:logistic", n_test=TEST_ROWS):
     y = np.asarray(y, np.float32)
-    return Table(X[:-TEST_ROWS], y[:-TEST_ROWS], X[-TEST_ROWS:], y[-TEST_ROWS:], objective)
+    return Table(X[:-n_test], y[:-n_test], X[-n_test:], y[-n_test:], objective)
 
 
 def _normal(rows, columns):
@@ -62,8 +62,9 @@ def classes(rows, n_classes):
 
 
 def ranking(rows):
-    _, X, score = _normal(rows - rows % QUERY_SIZE, 40)
-    return _split(X, np.digitize(score, [0, 2, 3.5, 5]), "rank:ndcg")
+    """Its loss has one term for each query, so it takes more test rows to be as steady."""
+    _, X, score = _normal(rows - rows % QUERY_SIZE + 9 * TEST_ROWS, 40)
+    return _split(X, np.digitize(score, [0, 2, 3.5, 5]), "rank:ndcg", 10 * TEST_ROWS)
 
 
 def sparse(rows, columns, entries=30):

@@ -103,6 +103,8 @@ WORKLOADS = [
     fit("classes5", "5 classes, {rows:,} x 28", classes(5), 100_000, rounds=40),
     fit("classes100", "100 classes, {rows:,} x 28", classes(100), 20_000, rounds=10),
     fit("small500", "Small {rows:,} x 28", tables.dense, 500, rounds=300),
+    fit("small-leaves31", "Small {rows:,} x 28, 31 leaves", tables.dense, 2000, rounds=300,
+        **leaf_wise(31)),
     fit("small5000", "Small {rows:,} x 28", tables.dense, 5000, rounds=300),
     fit("ranking", "Ranking {rows:,} x 40", tables.ranking, 100_000, rounds=50),
     fit("categorical", "Frame {rows:,} x 28, 10 categorical", tables.categorical, 200_000),
@@ -116,8 +118,7 @@ WORKLOADS = [
         100_000, job=jobs.classifier, rounds=200),
     against_ourselves("threads-busy", "Fit of {rows:,} rows beside a busy process", 1 / 1.3,
                       ONE_THREAD, OURS._replace(busy=True)),
-    # By Amdahl's law, a serial share of 2% allows this speed-up on two threads.
-    against_ourselves("threads-scaling", "Fit of {rows:,} rows on two threads", 2 / 1.02,
+    against_ourselves("threads-scaling", "Fit of {rows:,} rows on two threads", None,
                       ONE_THREAD, OURS._replace(options={"n_jobs": 2})),
     against_ourselves("rows-scaling", "Fit of {rows:,} rows", 1 / 12,
                       {"a tenth of the rows": OURS._replace(row_share=0.1)}),
