@@ -8,6 +8,8 @@ import numpy as np
 
 from fastimpl.backends import get_backend
 from fastimpl.backends.base import Backend, Predictor
+from fastimpl.backends.cpu.explain import Explainer
+from fastimpl.backends.cpu.predictor import CpuPredictor
 from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.data.block import Block, array_module, on_device, to_host
 from fastimpl.data.info import MetaInfo
@@ -48,6 +50,10 @@ class Scorer:
     def predictor(self) -> Predictor:
         return self.backend.predictor(self.trees, self.schema.n_features, self.n_outputs)
 
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.trees, self.schema.n_features, self.n_outputs, self.n_threads)
+
     def read(self, data: Any, missing: float | None, validate_features: bool) -> Block:
         return read_block(
             data,
@@ -83,8 +89,6 @@ class Scorer:
         return matrix_margins(self.predictor, rows_for(self.trees, matrix, schema), schema, start)
 
     def leaves(self, matrix: Any, schema: Schema, strict_shape: bool) -> np.ndarray:
-        from fastimpl.backends.cpu.predictor import CpuPredictor
-
         rows = rows_for(self.trees, matrix, schema)
         host = CpuPredictor(self.trees, schema.n_features, self.n_outputs, self.n_threads)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), rows, schema, self.intercept)
@@ -101,19 +105,15 @@ class Scorer:
         self, matrix: Any, schema: Schema, pairs: bool, approximate: bool, strict_shape: bool
     ) -> np.ndarray:
         """SHAP values of features or of their `pairs`; the last feature is the bias."""
-        from fastimpl.backends.cpu.explain import contributions, interactions
-
         if not isinstance(schema.positions_in(matrix.schema), range):
             raise ValueError(
                 "feature_names mismatch: the columns are not in the model's order, so SHAP values "
                 "could be taken for the wrong ones; pass X[booster.feature_names]."
             )
         rows = rows_for(self.trees, matrix, schema)
-        explain = interactions if pairs else contributions
-        sizes = schema.n_features, self.n_outputs, self.n_threads
 
         def values_of(block: Block, start: np.ndarray) -> np.ndarray:
-            return explain(self.trees, to_host(block), start, *sizes, approximate=approximate)
+            return self.explainer.values(to_host(block), start, bool(pairs), approximate)
 
         values = by_block(values_of, rows, schema, start_margins(matrix.info, self.intercept))
         return values if strict_shape or self.n_outputs > 1 else values[:, 0]

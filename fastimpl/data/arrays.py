@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.block import Block, DeferredBlock, array_module, check_shape, on_device
-from fastimpl.data.scan import has_infinity
+from fastimpl.data.scan import has_infinity, narrowed
 from fastimpl.errors import XGBoostError
 
-FLOAT32 = np.dtype(np.float32)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 NUMERIC_KINDS = "biuf"
 NULL_TYPES = ("NoneType", "NAType")
@@ -74,14 +74,15 @@ def saturate(values: np.ndarray) -> np.ndarray:
     return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
-def without_marker(values: Any, missing: float) -> Any:
+def without_marker(values: Any, missing: float, n_threads: int = 1) -> Any:
     """Contiguous float32 values with NaN for `missing`, in a copy if it occurs; no infinity."""
     if missing == missing:
         marked = values == as_float32(np.array([missing]))[0]
         if marked.any():
             values = values.copy(order="K")
             values[marked] = np.nan
-    if array_module(values).isinf(values).any() if on_device(values) else has_infinity(values):
+    xp = array_module(values)
+    if has_infinity(values, n_threads) if xp is np else xp.isinf(values).any():
         raise XGBoostError(
             "Input data contains `inf` or a value too large for float32, while `missing` is not "
             "set to `inf`; replace it with NaN or a finite number."
@@ -89,7 +90,9 @@ def without_marker(values: Any, missing: float) -> Any:
     return values
 
 
-def dense_block(array: Any, missing: float, copy: bool = False, defer: bool = False) -> Block:
+def dense_block(
+    array: Any, missing: float, copy: bool = False, defer: bool = False, n_threads: int = 1
+) -> Block:
     """From the result of `as_numbers`. With `defer`, a conversion is left for later."""
     if array.ndim != 2:
         raise ValueError(
@@ -99,5 +102,10 @@ def dense_block(array: Any, missing: float, copy: bool = False, defer: bool = Fa
     check_shape(array.shape)
     is_ready = array.dtype == FLOAT32 and array.flags.forc and missing != missing
     if defer and not is_ready and not on_device(array):
-        return DeferredBlock(array.shape, lambda *place: dense_block(array[place], missing))
-    return without_marker(as_float32(array, copy), missing)
+        return DeferredBlock(
+            array.shape, lambda *place: dense_block(array[place], missing, n_threads=n_threads)
+        )
+    is_double = array.dtype == FLOAT64 and missing != missing and not on_device(array)
+    if is_double and (block := narrowed(array, n_threads)) is not None:
+        return block
+    return without_marker(as_float32(array, copy), missing, n_threads)

@@ -107,7 +107,7 @@ def _adapter_of(container: type) -> Callable[[Any], Frame] | None:
 
 
 def read_frame(
-    frame: Frame, missing: float, copy: bool, blurred: list[int] | None, defer: bool
+    frame: Frame, missing: float, copy: bool, blurred: list[int] | None, defer: bool, n_threads: int
 ) -> tuple[Block, Schema]:
     """One float32 block and its unnamed schema. `blurred` collects columns that lose precision."""
     shape = (frame.n_rows, len(frame.columns))
@@ -116,7 +116,8 @@ def read_frame(
         if blurred is not None and precision.may_lose_precision(frame.whole.dtype):
             blurred += precision.blurred_columns(precision.sample_rows(frame.whole)).tolist()
         types = (FEATURE_TYPE[frame.whole.dtype.kind],) * shape[1]
-        return dense_block(frame.whole, missing, copy, defer), Schema(shape[1], None, types)
+        block = dense_block(frame.whole, missing, copy, defer, n_threads)
+        return block, Schema(shape[1], None, types)
 
     kinds, levels, dtypes = [], {}, {}
     columns: list[tuple[np.ndarray, np.ndarray | None]] = []

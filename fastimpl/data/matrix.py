@@ -10,6 +10,7 @@ import numpy as np
 
 from fastimpl.backends import get_backend
 from fastimpl.backends.base import Backend, Bins
+from fastimpl.backends.cpu.processor import thread_count
 from fastimpl.compat import keywords_by_position
 from fastimpl.config import get_config
 from fastimpl.data.accessors import Accessors
@@ -115,6 +116,7 @@ class DMatrix(Accessors):
                 enable_categorical=enable_categorical,
                 copy=copy,
                 defer=not copy,
+                n_threads=thread_count(self._threads()),
                 **columns,
             )
             contents = Contents(block, schema, MetaInfo(block.shape[0]))

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data import precision
-from fastimpl.data.arrays import FLOAT32, NUMERIC_KINDS, as_numbers, dense_block
+from fastimpl.data.arrays import FLOAT32, FLOAT64, NUMERIC_KINDS, as_numbers, dense_block
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
 from fastimpl.data.matching import match, retype
-from fastimpl.data.scan import has_infinity, narrow
+from fastimpl.data.scan import has_infinity, narrowed
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, sparse_block
 
 # Up to here pandas gathers a frame faster than a loop over its columns, even through objects.
 FEW_ROWS = 32
 FEW_VALUES = 1 << 16
-FLOAT64 = np.dtype(np.float64)
 _PANDAS = ADAPTERS["pandas", "DataFrame"]
 
 
@@ -47,17 +46,20 @@ def read_block(
     if not schema.categorical_columns:
         values = data if type(data) is np.ndarray else _few_numeric_rows(data, schema)
         if values is not None and values.shape[1:] == (schema.n_features,):
-            flags = values.flags
-            if missing != missing and flags.forc and flags.aligned:
-                if values.dtype == FLOAT64 and flags.c_contiguous and values.size <= FEW_VALUES:
-                    values = narrow(values, np.empty(values.shape, FLOAT32))
-                if values.dtype == FLOAT32 and not has_infinity(values, n_threads):
-                    return values
+            if missing != missing and (block := _as_it_is(values, n_threads)) is not None:
+                return block
             data = values
-    block, source = _read(data, missing_marker(missing), copy=False, blurred=None, defer=defer)
+    block, source = _read(data, missing_marker(missing), False, None, None, defer, n_threads)
     if not validate_features:
         source = source.unnamed
     return match(block, source, schema)
+
+
+def _as_it_is(values: np.ndarray, n_threads: int) -> np.ndarray | None:
+    """The block of an array that needs none of the general steps, which a single row notices."""
+    if values.dtype == FLOAT32 and (flags := values.flags).forc and flags.aligned:
+        return None if has_infinity(values, n_threads) else values
+    return narrowed(values) if values.dtype == FLOAT64 and values.size <= FEW_VALUES else None
 
 
 def _few_numeric_rows(data: Any, schema: Schema) -> np.ndarray | None:
@@ -79,6 +81,7 @@ def read_features(
     copy: bool = False,
     defer: bool = False,
     check_precision: bool = True,
+    n_threads: int = 1,
 ) -> tuple[Block, Schema]:
     """A block, and the schema that the data and the arguments give it.
 
@@ -87,7 +90,7 @@ def read_features(
     blurred: list[int] = []
     defer = defer and feature_types is None
     block, schema = _read(
-        data, missing, copy, blurred if check_precision else None, feature_names, defer
+        data, missing, copy, blurred if check_precision else None, feature_names, defer, n_threads
     )
     if schema.levels and not enable_categorical:
         raise ValueError(
@@ -103,12 +106,13 @@ def _read(
     missing: float,
     copy: bool,
     blurred: list[int] | None,
-    names: Any = None,
-    defer: bool = False,
+    names: Any,
+    defer: bool,
+    n_threads: int,
 ) -> tuple[Block, Schema]:
     if adapter := frame_adapter(data):
         frame = adapter(data)
-        block, schema = read_frame(frame, missing, copy, blurred, defer)
+        block, schema = read_frame(frame, missing, copy, blurred, defer, n_threads)
         names = frame.names if names is None else names
     elif hasattr(data, "tocsr"):
         csr = canonical_csr(data)
@@ -117,7 +121,8 @@ def _read(
             blurred += precision.blurred_sparse_columns(csr.indices, csr.data).tolist()
     else:
         array = as_numbers(data, "data")
-        block, schema = dense_block(array, missing, copy, defer), Schema(array.shape[1])
+        block = dense_block(array, missing, copy, defer, n_threads)
+        schema = Schema(array.shape[1])
         if blurred is not None and precision.may_lose_precision(array.dtype):
             blurred += precision.blurred_columns(to_host(precision.sample_rows(array))).tolist()
     return block, schema if names is None else schema.with_names(names)

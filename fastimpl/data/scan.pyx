@@ -1,15 +1,18 @@
 """Single passes over a buffer, at the speed of memory and with little cost per call."""
 
+import numpy as np
+
 from cpython.buffer cimport (
     PyBUF_ANY_CONTIGUOUS,
-    PyBUF_SIMPLE,
-    PyBUF_WRITABLE,
+    PyBUF_STRIDES,
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
+from libc.math cimport INFINITY, fabsf
 from libc.stdint cimport uint32_t, uint64_t
 
 from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.buffers cimport address
 
 cdef enum:
     WORDS_PER_TASK = 1 << 16
@@ -43,21 +46,52 @@ def has_infinity(values, int n_threads=1):
     return search.found
 
 
-def narrow(doubles, singles):
-    """Cast an aligned C-order float64 array into a new float32 one of the same shape.
+ctypedef struct Narrowing:
+    const char* lines  # rows, or columns if those are the contiguous ones
+    float* singles
+    Py_ssize_t line_stride, length, count
+    bint found_infinity
 
-    NumPy would warn of overflow, and silencing that costs more than a row does.
+
+cdef void narrow_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Narrowing* job = <Narrowing*>context
+    cdef Py_ssize_t at = index * WORDS_PER_TASK, end = min(at + WORDS_PER_TASK, job.count)
+    cdef Py_ssize_t i, size, line = at // job.length, offset = at % job.length
+    cdef const double* doubles
+    cdef float* singles = job.singles
+    cdef bint found = False
+    while at < end:
+        doubles = <const double*>(job.lines + line * job.line_stride) + offset
+        size = min(job.length - offset, end - at)
+        for i in range(size):
+            singles[at + i] = <float>doubles[i]
+            found |= -<int>(fabsf(singles[at + i]) == INFINITY)
+        at, line, offset = at + size, line + 1, 0
+    if found:
+        job.found_infinity = True
+
+
+def narrowed(doubles, int n_threads=1):
+    """A native float64 (rows, columns) array as float32, in C or Fortran order.
+
+    None if it is unaligned, has no contiguous axis, or gives an infinity.
     """
-    cdef Py_buffer source, target
-    cdef Py_ssize_t i
-    PyObject_GetBuffer(doubles, &source, PyBUF_SIMPLE)
-    PyObject_GetBuffer(singles, &target, PyBUF_WRITABLE)
+    cdef Py_buffer view
+    PyObject_GetBuffer(doubles, &view, PyBUF_STRIDES)
+    cdef int axis = view.strides[1] == 8  # the contiguous one
+    cdef Narrowing job = Narrowing(<const char*>view.buf, NULL, view.strides[1 - axis],
+                                   view.shape[axis], view.len // 8, False)
+    cdef bint is_plain = view.strides[axis] == 8 and (<size_t>view.buf | job.line_stride) % 8 == 0
+    cdef Py_ssize_t n_lines = view.shape[1 - axis]
+    PyBuffer_Release(&view)
+    if not is_plain:
+        return None
+    singles = np.empty((n_lines, job.length), np.float32)
+    job.singles = <float*>address(singles)
     with nogil:
-        for i in range(min(source.len // 8, target.len // 4)):
-            (<float*>target.buf)[i] = <float>(<const double*>source.buf)[i]
-    PyBuffer_Release(&source)
-    PyBuffer_Release(&target)
-    return singles
+        run_tasks(narrow_task, &job, (job.count + WORDS_PER_TASK - 1) // WORDS_PER_TASK, n_threads,
+                  0.3 * job.count)
+    return None if job.found_infinity else singles if axis else singles.T
 
 
 def checksum(values):

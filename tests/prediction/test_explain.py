@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastimpl.backends.cpu.explain import contributions, interactions
+from fastimpl.backends.cpu.explain import Explainer
+
+VALUES, PAIRS = False, True
 
 
 def expectation(case, X, known):
@@ -48,10 +50,10 @@ def shapley_by_definition(case, X):
     return values, pairs
 
 
-def explain(function, case, X, *, layout="C", n_threads=1, start=0, **options):
+def explain(pairs, case, X, *, layout="C", n_threads=1, start=0, approximate=False):
     start = np.zeros(case.n_outputs, np.float32) + start
-    sizes = X.shape[1], case.n_outputs, n_threads
-    return function(case.trees, case.block(X, layout), start, *sizes, **options)
+    explainer = Explainer(case.trees, X.shape[1], case.n_outputs, n_threads)
+    return explainer.values(case.block(X, layout), start, pairs, approximate)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -75,8 +77,8 @@ def test_values_and_interactions_equal_the_definition(draw_case, seed, n_rows, z
     X = case.rows(n_rows)
     values, pairs = shapley_by_definition(case, X)
     # The results are rounded to float32 once.
-    assert_allclose(explain(contributions, case, X), values, rtol=2**-23, atol=1e-12)
-    assert_allclose(explain(interactions, case, X), pairs, rtol=2**-23, atol=1e-12)
+    assert_allclose(explain(VALUES, case, X), values, rtol=2**-23, atol=1e-12)
+    assert_allclose(explain(PAIRS, case, X), pairs, rtol=2**-23, atol=1e-12)
 
 
 def test_a_tree_that_needs_several_passes_equals_the_definition(draw_case):
@@ -85,35 +87,35 @@ def test_a_tree_that_needs_several_passes_equals_the_definition(draw_case):
     nodes["feature"][nodes["left"] >= 0] = np.arange(10) % 9
     X = case.rows(20)
     values, pairs = shapley_by_definition(case, X)
-    assert_allclose(explain(contributions, case, X), values, rtol=2**-23, atol=1e-12)
-    assert_allclose(explain(interactions, case, X), pairs, rtol=2**-23, atol=1e-12)
+    assert_allclose(explain(VALUES, case, X), values, rtol=2**-23, atol=1e-12)
+    assert_allclose(explain(PAIRS, case, X), pairs, rtol=2**-23, atol=1e-12)
 
 
 @pytest.mark.parametrize("approximate", [False, True])
-@pytest.mark.parametrize("function", [contributions, interactions])
+@pytest.mark.parametrize("pairs", [VALUES, PAIRS])
 def test_bytes_do_not_depend_on_how_they_are_computed(
-    draw_case, each_instruction_set, function, approximate
+    draw_case, each_instruction_set, pairs, approximate
 ):
     case = draw_case(1, n_features=12, leaves=[200, 40, 1, 64], n_outputs=2)
     X = case.rows(150)
-    expected = explain(function, case, X, approximate=approximate)
+    expected = explain(pairs, case, X, approximate=approximate)
     for _ in each_instruction_set():
         for layout, n_threads, rows in [("C", 2, 150), ("F", 3, 67), ("sparse", 1, 1)]:
             options = {"layout": layout, "n_threads": n_threads, "approximate": approximate}
-            found = explain(function, case, X[-rows:], **options)
+            found = explain(pairs, case, X[-rows:], **options)
             assert found.tobytes() == expected[-rows:].tobytes()
 
 
 @pytest.mark.parametrize(
-    ("function", "approximate", "n_features", "depth"),
+    ("pairs", "approximate", "n_features", "depth"),
     [
-        (contributions, False, 600, 1000),
-        (contributions, False, 3, 5000),
-        (contributions, True, 600, 1000),
-        (interactions, False, 80, 150),
+        (VALUES, False, 600, 1000),
+        (VALUES, False, 3, 5000),
+        (VALUES, True, 600, 1000),
+        (PAIRS, False, 80, 150),
     ],
 )
-def test_very_deep_trees_add_up(draw_case, function, approximate, n_features, depth):
+def test_very_deep_trees_add_up(draw_case, pairs, approximate, n_features, depth):
     case = draw_case(2, n_features=n_features, leaves=[depth + 1], chain=1, categorical=0)
     nodes = case.trees[0].nodes
     splits = np.flatnonzero(nodes["left"] >= 0)
@@ -122,6 +124,6 @@ def test_very_deep_trees_add_up(draw_case, function, approximate, n_features, de
     nodes["cover"] = case.rng.uniform(1, 100, len(nodes))
     X = np.vstack([case.rows(4, missing) for missing in (1, 0.99, 0)])
     start = np.float32(case.rng.normal(size=(len(X), 1)))
-    values = explain(function, case, X, start=start, approximate=approximate).reshape(len(X), -1)
+    values = explain(pairs, case, X, start=start, approximate=approximate).reshape(len(X), -1)
     error = values.sum(axis=1, dtype=np.float64) - case.margins(case.leaves(X), start)[:, 0]
     assert np.all(abs(error) <= 2**-22 * abs(values).sum(axis=1))

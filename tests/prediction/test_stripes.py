@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
 from fastimpl.data import block
+from fastimpl.data.arrays import dense_block
 
 ROWS = 5003
 
@@ -48,3 +49,20 @@ def test_no_whole_copy_is_made(container):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * X.size / 3
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        np.s_[:, :],
+        np.s_[::-3, 5:60],
+        np.s_[7:, ::2],
+        np.s_[:, 3:4],
+        np.s_[9:10],
+        np.s_[:0],
+    ],
+)
+@pytest.mark.parametrize("order", "CF")
+def test_float64_narrows_like_numpy_in_any_layout(view, order):
+    X = np.asarray(np.random.default_rng(0).normal(size=(ROWS, 70)), order=order)[view]
+    assert_array_equal(dense_block(X, np.nan, n_threads=2), X.astype(np.float32), strict=True)

@@ -1,7 +1,7 @@
 """SHAP values and interactions of host blocks. The last feature is the bias."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -14,39 +14,37 @@ from fastimpl.tree.tree import Tree
 VISITS_PER_CALL, FEWEST_ROWS = 2**27, 256
 
 
-def _explain(
-    order: int,
-    trees: Sequence[Tree],
-    block: Block,
-    start: np.ndarray,
-    n_features: int,
-    n_outputs: int,
-    n_threads: int,
-    approximate: bool = False,
-) -> np.ndarray:
-    """float32 (rows, outputs) followed by `order` axes of features + 1. Sums to the margins."""
-    forest, kernels = Forest(trees, n_features, n_outputs), processor.kernels("shapley")
-    result = np.zeros((block.shape[0], n_outputs) + (n_features + 1,) * order, np.float32)
-    means = kernels.node_means(forest)
-    bias = start + np.bincount(forest.outputs, means[forest.roots[:-1]], n_outputs)
-    (result if order == 1 else result[..., -1])[..., -1] = bias
+class Explainer:
+    """Trees prepared for explaining. Safe to share between threads."""
 
-    splits = forest.nodes["left"] > 0
-    slots = np.zeros(len(splits), np.int32)
-    features, slots[splits] = np.unique(forest.nodes["feature"][splits], return_inverse=True)
-    if len(features):
-        rules, ranges = _rules(np.minimum(forest.depths, 1 if approximate else len(features)))
-        tables, n_rows = (features, slots, means, rules, ranges), len(result)
-        step = n_threads * FEWEST_ROWS * (VISITS_PER_CALL // (FEWEST_ROWS * len(splits)) + 1)
+    def __init__(
+        self, trees: Sequence[Tree], n_features: int, n_outputs: int, n_threads: int
+    ) -> None:
+        self._n_features, self._n_threads = n_features, n_threads
+        self._forest = forest = Forest(trees, n_features, n_outputs)
+        self._means = processor.kernels("shapley").node_means(forest)
+        self._bias = np.bincount(forest.outputs, self._means[forest.roots[:-1]], n_outputs)
+        splits = forest.nodes["left"] > 0
+        self._slots = np.zeros(len(splits), np.int32)
+        used = forest.nodes["feature"][splits]
+        self._features, self._slots[splits] = np.unique(used, return_inverse=True)
+        self._rules = _rules(np.minimum(forest.depths, len(self._features))) if len(used) else ()
+
+    def values(self, block: Block, start: np.ndarray, pairs: bool, approximate: bool) -> np.ndarray:
+        """float32 (rows, outputs, features + 1), with that axis twice for `pairs`."""
+        n_rows, axes = block.shape[0], (self._n_features + 1,) * (1 + pairs)
+        result = np.zeros((n_rows, len(self._bias), *axes), np.float32)
+        (result[..., -1] if pairs else result)[..., -1] = start + self._bias
+        if not self._rules:
+            return result
+        explain, threads = processor.kernels("shapley").explain, self._n_threads
+        tables = self._features, self._slots, self._means, *self._rules
+        step = threads * FEWEST_ROWS * (VISITS_PER_CALL // (FEWEST_ROWS * len(self._slots)) + 1)
         for first in range(0, n_rows, step):
             end = min(first + step, n_rows)
             rows = block if step >= n_rows else take_rows(block, np.arange(first, end))
-            kernels.explain(forest, rows, *tables, result[first:end], approximate, n_threads)
-    return result
-
-
-contributions = partial(_explain, 1)
-interactions = partial(_explain, 2)
+            explain(self._forest, rows, *tables, result[first:end], approximate, threads)
+        return result
 
 
 def _rules(path_features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
