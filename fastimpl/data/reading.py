@@ -46,8 +46,8 @@ def read_block(
     if not schema.categorical_columns:
         values = data if type(data) is np.ndarray else _few_numeric_rows(data, schema)
         if values is not None and values.shape[1:] == (schema.n_features,):
-            if missing != missing and (block := _as_it_is(values, n_threads)) is not None:
-                return block
+            if missing != missing and (ready := _as_it_is(values, n_threads)) is not None:
+                return ready
             data = values
     block, source = _read(data, missing_marker(missing), False, None, None, defer, n_threads)
     if not validate_features:
