@@ -54,8 +54,10 @@ def _other_corners() -> Iterator[tuple[str, Problem]]:
 
     approx = squared.with_params(tree_method="approx", max_bin=5)
     yield "approx with heavy positives", replace(approx, y=np.sign(squared.y))
-    targets = replace(approx, y=rng.normal(size=(N_ROWS, 3)), weight=np.full(N_ROWS, 0.1))
-    yield "approx with three targets", targets.with_params(scale_pos_weight=1)
+    targets = replace(approx, y=rng.normal(size=(N_ROWS, 3)), weight=rng.uniform(0, 3e38, N_ROWS))
+    yield "approx with Hessians whose sum saturates", targets.with_params(scale_pos_weight=1)
+    signs = np.sign(squared.y).clip(0)
+    yield "infinite losses of no weight", replace(squared, y=signs, weight=signs)
     positives = replace(squared, y=np.ones(N_ROWS))
     yield "only positives, of no weight", positives.with_params(scale_pos_weight=0)
 
@@ -69,6 +71,8 @@ def _other_corners() -> Iterator[tuple[str, Problem]]:
 
     ones = replace(_start("reg:quantileerror"), y=np.ones(N_ROWS))
     yield "residuals of exactly 1", ones.with_params(base_score=0)
+    ends = replace(ones, y=squared.y, weight=signs).with_params(quantile_alpha=[0, 1])
+    yield "the least and greatest labels of weight", ends
     classes = _start("multi:softprob")
     yield "an absent class", replace(classes, y=classes.y % 2)
 
@@ -76,6 +80,8 @@ def _other_corners() -> Iterator[tuple[str, Problem]]:
     yield "a norm on position biases", clicks.with_params(lambdarank_bias_norm=2.5)
     yield "biases without a click", replace(clicks, y=np.zeros(N_ROWS))
     yield "the top never clicked", replace(clicks, y=clicks.y * (np.arange(N_ROWS) % 10 > 0))
+    long = replace(clicks, qid=np.zeros(N_ROWS, int)).with_params(lambdarank_pair_method="mean")
+    yield "more positions than biases", long
     for spread in (0.1, 5, 400):
         spaced = replace(clicks, base_margin=rng.normal(0, spread, N_ROWS))
         spaced = replace(spaced, weight=np.array([1, 1e-12, 1e-3, 0]))
