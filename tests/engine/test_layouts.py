@@ -85,6 +85,18 @@ def test_layout_gives_the_reference_model(monkeypatch, table, params, is_in_use)
         assert is_in_use(page.arrays)
 
 
+@pytest.mark.parametrize("columns", [12, 29, 45])
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_small_nodes_shared_by_columns_give_the_reference_model(columns, threads):
+    rng = np.random.default_rng(columns)
+    X = rng.normal(size=(4000, columns)).astype(np.float32)
+    y = np.sin(X) @ rng.normal(size=columns)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    params = {"grow_policy": "lossguide", "max_leaves": 9, "colsample_bytree": 0.8}
+    booster = fastimpl.train(params | {"nthread": threads}, fastimpl.DMatrix(X, y), 3)
+    assert_array_equal(booster.inplace_predict(X), refimpl.train(params, X, y, 3).predict(X))
+
+
 @pytest.mark.parametrize("penalty", [1e150, 1e305])
 def test_a_penalty_near_overflow_splits_like_the_reference(penalty):
     X = np.random.default_rng(0).normal(size=(200, 3))

@@ -92,12 +92,14 @@ cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, const uint32_t* ro
                 touched[cell >> 6] |= 1ULL << (cell & 63)
 
 
-cdef void add_rows(const Tiles* t, Py_ssize_t tile, uint32_t* rows, Py_ssize_t count,
-                   Cell* histogram, uint64_t* touched) noexcept nogil:
+cdef void add_rows(const Tiles* t, Py_ssize_t tile, int group, int n_groups, uint32_t* rows,
+                   Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
     """`rows` has room for twice AHEAD more. Sparse tiles set a bit of `touched` for each cell."""
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
-    cdef const Slot* slots = t.slots + t.starts[tile]
-    cdef Py_ssize_t i, n_slots = t.n_slots[tile] if t.code_size else 0
+    cdef Py_ssize_t i, in_tile = t.n_slots[tile] if t.code_size else 0
+    cdef Py_ssize_t first = group * in_tile // n_groups
+    cdef Py_ssize_t n_slots = (group + 1) * in_tile // n_groups - first
+    cdef const Slot* slots = t.slots + t.starts[tile] + first
     if count == 0 or (t.code_size and n_slots == 0):
         return
     for i in range(2 * AHEAD):

@@ -7,6 +7,7 @@ cdef enum:
     TASKS_PER_THREAD = 8
     MERGE_GROUPS = 4  # tasks that share the merging of a tile's partial histograms
     CELLS_PER_RUN = 512  # sparse features are finished this many cells at a time
+    FEWEST_LANES = 6  # in a group
     NO_SCAN = -1
 
 
@@ -18,12 +19,13 @@ ctypedef struct Job:
     Cell* parent  # the histogram to subtract it from, or NULL
     bint keep_sibling  # in the parent's place
     int n_chunks  # threads share a big node by rows, and fill partial histograms
+    int n_groups  # they share a small one by lanes
     Py_ssize_t first_partial
 
 
 ctypedef struct Piece:
     Job* job
-    int32_t tile, chunk
+    int32_t tile, chunk, group
 
 
 ctypedef struct Build:
@@ -57,6 +59,7 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
     cdef Py_ssize_t i, shard, size, count = 0
     cdef uint32_t first
     cdef Span span
+    cdef int group = piece.group, n_groups = piece.job.n_groups
     for shard in range(piece.chunk * b.n_shards // piece.job.n_chunks,
                        (piece.chunk + 1) * b.n_shards // piece.job.n_chunks):
         span, first = b.spans[2 * (piece.job.id * b.n_shards + shard) + LIVE], shard * b.shard_size
@@ -67,9 +70,9 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
             span.begin += size
             count += size
             if count == ROW_BATCH:
-                add_rows(&b.tiles, piece.tile, batch, count, histogram, touched)
+                add_rows(&b.tiles, piece.tile, group, n_groups, batch, count, histogram, touched)
                 count = 0
-    add_rows(&b.tiles, piece.tile, batch, count, histogram, touched)
+    add_rows(&b.tiles, piece.tile, group, n_groups, batch, count, histogram, touched)
 
 
 cdef inline void finish_features(Search* s, const Job* job, Py_ssize_t first, Py_ssize_t last,
@@ -220,9 +223,9 @@ cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil
         finish_touched(b, piece, thread, touched)
     else:
         add_node(b, piece, thread, scratch, NULL)
-        finish(b, piece, thread, 0, 1)
+        finish(b, piece, thread, piece.group, job.n_groups)
 
 
 cdef void merge_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef const Build* b = <Build*>context
-    finish(b, b.pieces + index, thread, b.pieces[index].chunk, MERGE_GROUPS)
+    finish(b, b.pieces + index, thread, b.pieces[index].group, MERGE_GROUPS)

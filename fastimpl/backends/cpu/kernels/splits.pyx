@@ -127,7 +127,7 @@ cdef class SplitFinder(Scanner):
         cdef Py_ssize_t shard, n_rows = 0
         for shard in range(self.build.n_shards):
             n_rows += spans[2 * shard + LIVE].end - spans[2 * shard + LIVE].begin
-        return Job(id, index, NO_SCAN, n_rows, NULL, NULL, False, 1, 0)
+        return Job(id, index, NO_SCAN, n_rows, NULL, NULL, False, 1, 1, 0)
 
     cdef Job job_in_batch(self, int32_t index) noexcept:
         cdef const Node* node = self.searches.nodes + index
@@ -194,21 +194,33 @@ cdef class SplitFinder(Scanner):
         self.run(jobs, n_jobs)
         return result
 
+    cdef void share_out(self, Job* job, Py_ssize_t n_jobs, Py_ssize_t n_rows) noexcept:
+        """Cut up a job that is too large a part of `n_jobs`, which have `n_rows` in all."""
+        cdef Build* b = &self.build
+        # Scanning a histogram, or merging it, costs about as much as adding this many rows.
+        cdef double fixed = 2 * self.n_cells / self.entries_per_row
+        cdef double share = (job.n_rows + fixed) / (n_rows + n_jobs * fixed) / self.n_tiles
+        cdef int most_groups = min(b.n_threads, b.tiles.width // FEWEST_LANES)
+        if b.tiles.code_size == 1 and most_groups > 1 and job.n_rows < 32 * fixed:
+            # Lanes need no merging. The 0.9 leaves a job of about one thread's share whole.
+            job.n_groups = min(<int>(0.9 * share * b.n_threads) + 1, most_groups)
+            return
+        # A chunk is an even share of the work, but well worth the merging of its histogram.
+        cdef double chunk_rows = max(
+            <double>n_rows * self.n_tiles / (TASKS_PER_THREAD * b.n_threads), 2 * fixed, 1024.0)
+        job.n_chunks = <int>max(min(job.n_rows / chunk_rows, b.n_shards), 1)
+
     cdef run(self, Job* jobs, Py_ssize_t n_jobs):
         cdef Build* b = &self.build
         cdef Py_ssize_t i, n_rows = 0, n_builds = 0, n_merges = 0, partials = 0
         for i in range(n_jobs):
             n_rows += jobs[i].n_rows
-        # A chunk is an even share of the work, but well worth the merging of its histogram.
-        cdef double chunk_rows = max(
-            <double>n_rows * self.n_tiles / (TASKS_PER_THREAD * b.n_threads),
-            4 * self.n_cells / self.entries_per_row, 1024.0)
         for i in range(n_jobs):
             if b.n_threads > 1:
-                jobs[i].n_chunks = <int>max(min(jobs[i].n_rows / chunk_rows, b.n_shards), 1)
+                self.share_out(jobs + i, n_jobs, n_rows)
             jobs[i].first_partial = partials
             partials += self.n_tiles * n_partials(b, jobs + i)
-            n_builds += self.n_tiles * jobs[i].n_chunks
+            n_builds += self.n_tiles * jobs[i].n_chunks * jobs[i].n_groups
             n_merges += self.n_tiles * MERGE_GROUPS * (jobs[i].n_chunks > 1)
         if partials > self.partials:
             self.partials = partials
@@ -220,12 +232,14 @@ cdef class SplitFinder(Scanner):
         cdef Piece* merges = pieces + n_builds
         # Whole nodes go first, so that the even chunks of the shared ones level the threads.
         for i in range(n_jobs):
-            if jobs[i].n_chunks == 1:
-                builds = list_pieces(builds, jobs + i, self.n_tiles, 1)
+            if jobs[i].n_chunks == jobs[i].n_groups == 1:
+                builds = list_pieces(builds, jobs + i, self.n_tiles, 1, 1)
         for i in range(n_jobs):
+            if jobs[i].n_chunks * jobs[i].n_groups > 1:
+                builds = list_pieces(builds, jobs + i, self.n_tiles, jobs[i].n_chunks,
+                                     jobs[i].n_groups)
             if jobs[i].n_chunks > 1:
-                builds = list_pieces(builds, jobs + i, self.n_tiles, jobs[i].n_chunks)
-                merges = list_pieces(merges, jobs + i, self.n_tiles, MERGE_GROUPS)
+                merges = list_pieces(merges, jobs + i, self.n_tiles, 1, MERGE_GROUPS)
         arrays = dict(self.bins.arrays)
         b.tiles.codes = <const char*>address(arrays.get("tiles"))
         b.tiles.row_starts = <const int64_t*>address(arrays.get("row_starts"))
@@ -238,8 +252,8 @@ cdef class SplitFinder(Scanner):
             run_tasks(merge_task, b, n_merges, b.n_threads, 2 * partials * b.tiles.n_cells)
 
 
-cdef Piece* list_pieces(Piece* pieces, Job* job, int n_tiles, int n_chunks) noexcept:
-    cdef int i
-    for i in range(n_tiles * n_chunks):
-        pieces[i] = Piece(job, i // n_chunks, i % n_chunks)
-    return pieces + n_tiles * n_chunks
+cdef Piece* list_pieces(Piece* pieces, Job* job, int n_tiles, int n_chunks, int n_groups) noexcept:
+    cdef int i, each = n_chunks * n_groups
+    for i in range(n_tiles * each):
+        pieces[i] = Piece(job, i // each, i % n_chunks, i // n_chunks % n_groups)
+    return pieces + n_tiles * each
