@@ -58,6 +58,21 @@ def test_large_trees_with_more_thresholds_than_a_byte_holds(
     check_every_path(case, case.rows(900), each_instruction_set, 2)
 
 
+@pytest.mark.parametrize("n_outputs", [1, 3])
+@pytest.mark.parametrize(("n_features", "chain"), [(5, 0), (5, 0.95), (300, 0.95)])
+def test_many_numeric_trees_are_walked_in_their_slim_form(
+    draw_case, each_instruction_set, n_features, chain, n_outputs
+):
+    leaves = [1, 2, 40, 9, 70] * 14
+    case = draw_case(
+        3, n_features=n_features, leaves=leaves, n_outputs=n_outputs, categorical=0, chain=chain
+    )
+    for tree, threshold in zip(case.trees[1:], [np.inf, -np.inf, np.nan], strict=False):
+        tree.nodes["value"][0] = threshold
+    assert CpuPredictor(case.trees, n_features, n_outputs, 1)._slim is not None
+    check_every_path(case, case.rows(75), each_instruction_set, 2)
+
+
 def test_a_feature_may_be_split_both_ways_and_hold_any_number(draw_case, each_instruction_set):
     case = draw_case(2, n_features=2, leaves=[30], categorical=1)
     case.categorical[:] = False

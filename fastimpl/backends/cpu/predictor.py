@@ -1,11 +1,14 @@
 """Margins and leaves of raw feature values."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastimpl.backends.cpu import processor
 from fastimpl.backends.cpu.forest import Forest
+from fastimpl.backends.cpu.slim_forest import slim_forest
 from fastimpl.backends.cpu.sweep_plan import SweepPlan, plan_sweep
 from fastimpl.data.block import Block, DeferredBlock, to_host
 from fastimpl.tree.tree import Tree
@@ -25,6 +28,10 @@ class CpuPredictor:
         self._n_threads = n_threads
         self._plan: SweepPlan | None = None
         self._batched_rows = 0
+
+    @cached_property
+    def _slim(self) -> Any:
+        return slim_forest(self._forest)
 
     def margins(self, block: Block, start: np.ndarray) -> np.ndarray:
         """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in turn."""
@@ -55,4 +62,7 @@ class CpuPredictor:
             if self._plan is not None:
                 kernels.sweep(self._forest, self._plan, block, margins, leaves, self._n_threads)
                 return
-        self._forest.walk(block, margins, leaves, self._n_threads)
+        if leaves is None and self._slim is not None:
+            self._slim.add_to(block, margins, self._n_threads)
+        else:
+            self._forest.walk(block, margins, leaves, self._n_threads)
