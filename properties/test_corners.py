@@ -61,6 +61,13 @@ def _other_corners() -> Iterator[tuple[str, Problem]]:
     positives = replace(squared, y=np.ones(N_ROWS))
     yield "only positives, of no weight", positives.with_params(scale_pos_weight=0)
 
+    logistic = _start("binary:logistic").with_params(scale_pos_weight=1)
+    for label in (0, 1):
+        yield f"a mean label of {label}", replace(logistic, y=np.full(N_ROWS, label))
+    yield "a base score that float32 rounds", logistic.with_params(base_score=0.999)
+    silent = logistic.with_params(eval_metric=None, disable_default_eval_metric=True)
+    yield "no metric at all", silent
+
     sampled = squared.with_params(sampling_method="gradient_based", subsample=0.6, base_score=0)
     for loss in ("huber", "cauchy"):
         far = replace(sampled, y=squared.y + 9, custom_loss=loss)
