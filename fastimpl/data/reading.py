@@ -116,7 +116,7 @@ def _read(
         names = frame.names if names is None else names
     elif hasattr(data, "tocsr"):
         csr = canonical_csr(data)
-        block, schema = sparse_block(csr, missing, copy), Schema(int(csr.shape[1]))
+        block, schema = sparse_block(csr, missing, copy, n_threads), Schema(int(csr.shape[1]))
         if blurred is not None and precision.may_lose_precision(csr.dtype):
             blurred += precision.blurred_sparse_columns(csr.indices, csr.data).tolist()
     else:

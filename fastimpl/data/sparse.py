@@ -61,10 +61,12 @@ def _require(condition: Any, fault: str) -> None:
         raise ValueError(f"data is a malformed sparse matrix: {fault}. Build it again.")
 
 
-def sparse_block(csr: Any, missing: float, copy: bool = False) -> SparseBlock:
+def sparse_block(csr: Any, missing: float, copy: bool = False, n_threads: int = 1) -> SparseBlock:
     """From the result of `canonical_csr`."""
-    values = without_marker(as_float32(csr.data), missing)
-    block = keep_entries(from_csr(csr, values), values == values)
+    values = without_marker(as_float32(csr.data), missing, n_threads)
+    block = from_csr(csr, values)
+    if np.isnan(values.min(initial=0)):  # spares most matrices a mask
+        block = keep_entries(block, values == values)
     return block.copy() if copy else block
 
 
