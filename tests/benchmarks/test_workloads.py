@@ -18,7 +18,9 @@ SUMMATION_ORDER = 1e-4
 
 def scaled(options, scale):
     sizes = {"rounds", "calls", "explained"} & options.keys()
-    return options | {name: max(2, round(options[name] * min(scale, 1))) for name in sizes}
+    return options | {
+        name: min(options[name], max(2, round(options[name] * scale))) for name in sizes
+    }
 
 
 def other_contenders(workload):

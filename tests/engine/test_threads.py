@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -20,6 +21,33 @@ def test_a_child_forked_after_training_trains_too():
     expected = fit()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(fit).get(timeout=60) == expected
+
+
+def affinities_of_new_threads(cores):
+    """Seen between the rounds of a fit, while its helpers wait for work."""
+    os.sched_setaffinity(0, cores)
+    seen = {}
+
+    class Watch(fastimpl.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
+                with suppress(ProcessLookupError):
+                    seen.setdefault(thread, []).append(os.sched_getaffinity(thread))
+
+    X = np.random.default_rng(0).normal(size=(30_000, 8))
+    fastimpl.train({"nthread": 2}, fastimpl.DMatrix(X, X.sum(axis=1)), 200, callbacks=[Watch()])
+    return [affinity for affinities in seen.values() for affinity in affinities]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("n_cores", [1, 2])
+def test_helpers_get_all_of_the_callers_cores_and_no_other(n_cores):
+    cores = set(sorted(os.sched_getaffinity(0))[:n_cores])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        seen = pool.apply_async(affinities_of_new_threads, [cores]).get(timeout=60)
+    assert cores in seen
+    assert all(affinity <= cores for affinity in seen)
 
 
 def test_default_thread_count_follows_threadpoolctl():

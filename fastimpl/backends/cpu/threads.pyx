@@ -18,10 +18,36 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
         pass
-    int pthread_create(pthread_t* thread, void* attributes, void* (*run)(void*) noexcept nogil,
-                       void* argument)
+    ctypedef struct pthread_attr_t:
+        pass
+    int pthread_attr_init(pthread_attr_t* attributes)
+    int pthread_attr_destroy(pthread_attr_t* attributes)
+    int pthread_create(pthread_t* thread, pthread_attr_t* attributes,
+                       void* (*run)(void*) noexcept nogil, void* argument)
     int pthread_detach(pthread_t thread)
     int sched_yield()
+
+
+cdef extern from * nogil:
+    """
+    #ifndef __GLIBC__
+    typedef struct { char unused; } ls_cores;
+    #define cpu_set_t ls_cores
+    #define sched_getaffinity(...) -1
+    #define sched_setaffinity(...) -1
+    #define sched_getcpu() 0
+    #define pthread_attr_setaffinity_np(...) -1
+    #undef CPU_CLR
+    #define CPU_CLR(...)
+    #endif
+    """
+    ctypedef struct cpu_set_t:
+        pass
+    int sched_getaffinity(int thread, size_t size, cpu_set_t* cores)
+    int sched_setaffinity(int thread, size_t size, const cpu_set_t* cores)
+    int sched_getcpu()
+    int pthread_attr_setaffinity_np(pthread_attr_t* attributes, size_t size, const cpu_set_t* cores)
+    void CPU_CLR(int core, cpu_set_t* cores)
 
 
 cdef extern from * nogil:
@@ -63,6 +89,8 @@ ctypedef struct Crew:
     Task task
     void* context
     int64_t count, unclaimed, finished
+    cpu_set_t cores  # the caller's
+    bint started_elsewhere
     char padding[128]  # keeps crews off each other's cache lines
 
 
@@ -108,10 +136,36 @@ cdef void serve(Crew* crew, int thread) noexcept nogil:
 cdef void* host_crew(void* argument) noexcept nogil:
     cdef Crew* crew = <Crew*>argument
     cdef int thread, n_threads = crew.n_threads
+    if crew.started_elsewhere:
+        sched_setaffinity(0, sizeof(cpu_set_t), &crew.cores)
     for thread in prange(1, n_threads, schedule="static", num_threads=n_threads - 1):
         serve(crew, thread)
     store(&crew.n_threads, 0)
     return NULL
+
+
+cdef bint launch(Crew* crew, bint elsewhere) noexcept nogil:
+    """`elsewhere` begins on a core other than the caller's, and fails if there is none.
+
+    In a virtual machine, Linux would queue a new thread behind the caller for milliseconds rather
+    than wake a sleeping core.
+    """
+    cdef pthread_attr_t attributes
+    cdef pthread_t host
+    cdef cpu_set_t others
+    if elsewhere and sched_getaffinity(0, sizeof(cpu_set_t), &crew.cores) != 0:
+        return False
+    pthread_attr_init(&attributes)
+    crew.started_elsewhere = elsewhere
+    if elsewhere:
+        others = crew.cores
+        CPU_CLR(sched_getcpu(), &others)
+        pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &others)
+    cdef bint started = pthread_create(&host, &attributes, host_crew, crew) == 0
+    pthread_attr_destroy(&attributes)
+    if started:
+        pthread_detach(host)
+    return started
 
 
 cdef Crew* waiting_crew(int n_threads) noexcept nogil:
@@ -128,7 +182,6 @@ cdef Crew* waiting_crew(int n_threads) noexcept nogil:
 
 cdef Crew* new_crew(int n_threads) noexcept nogil:
     cdef Crew* crew
-    cdef pthread_t host
     cdef int i
     for i in range(MOST_CREWS):
         crew = crews + i
@@ -136,8 +189,7 @@ cdef Crew* new_crew(int n_threads) noexcept nogil:
             if load(&crew.n_threads) == 0:
                 store(&crew.leaving, False)
                 store(&crew.n_threads, n_threads)
-                if pthread_create(&host, NULL, host_crew, crew) == 0:
-                    pthread_detach(host)
+                if launch(crew, True) or launch(crew, False):
                     return crew
                 store(&crew.n_threads, 0)
             store(&crew.hired, False)
