@@ -70,6 +70,7 @@ def decode(raw: bytes, label: str) -> tuple[Model, Params]:
 
 
 def _parse(raw: bytes) -> Any:
+    raw = raw.removeprefix(b"\xef\xbb\xbf")  # the byte order mark of some Windows editors
     if not re.match(rb'\s*\{\s*"', raw):
         require(raw[:1] in b"{", "it is neither JSON nor UBJSON")
         return ubjson.loads(raw, table_key="trees")

@@ -38,6 +38,12 @@ def test_a_file_holds_the_model_exactly(model, frame, tmp_path, form):
     assert_array_equal(loaded.inplace_predict(frame[0]), model.inplace_predict(frame[0]))
 
 
+def test_json_opens_as_an_editor_on_windows_saves_it(model, tmp_path):
+    text = json.dumps(json.loads(model.save_raw("json")), indent=2) + "\n"
+    (tmp_path / "model.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert xgb.Booster(model_file=tmp_path / "model.json").save_raw() == model.save_raw()
+
+
 def test_bytes_do_not_depend_on_how_training_ran_or_was_spelled(dtrain, booster):
     params = {"max_depth": "3", "nthread": 1, "verbosity": 0, "eta": 0.3, "tree_method": "auto"}
     assert xgb.train(params, dtrain, 6).save_raw() == booster.save_raw()
