@@ -32,6 +32,8 @@ class DeferredBlock:
 
     shape: tuple[int, int]
     convert: Callable[[slice, slice], Any]  # rows and columns to a dense block
+    # The whole block in C order, where `convert` would do no more than refuse an infinity.
+    unchecked: np.ndarray | None = None
 
     def __getitem__(self, place: slice | tuple[slice, slice]) -> np.ndarray:
         return (

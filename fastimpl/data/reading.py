@@ -1,13 +1,14 @@
 """The one conversion at the boundary, for matrices, batches and in-place prediction alike."""
 
 import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastimpl.data import precision
 from fastimpl.data.arrays import FLOAT32, FLOAT64, NUMERIC_KINDS, as_numbers, dense_block
-from fastimpl.data.block import Block, to_host
+from fastimpl.data.block import Block, DeferredBlock, to_host
 from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
 from fastimpl.data.matching import match, retype
 from fastimpl.data.scan import has_infinity, narrowed
@@ -46,7 +47,7 @@ def read_block(
     if not schema.categorical_columns:
         values = data if type(data) is np.ndarray else _few_numeric_rows(data, schema)
         if values is not None and values.shape[1:] == (schema.n_features,):
-            if missing != missing and (ready := _as_it_is(values, n_threads)) is not None:
+            if missing != missing and (ready := _as_it_is(values, defer, n_threads)) is not None:
                 return ready
             data = values
     block, source = _read(data, missing_marker(missing), False, None, None, defer, n_threads)
@@ -55,11 +56,17 @@ def read_block(
     return match(block, source, schema)
 
 
-def _as_it_is(values: np.ndarray, n_threads: int) -> np.ndarray | None:
+def _as_it_is(values: np.ndarray, defer: bool, n_threads: int) -> Block | None:
     """The block of an array that needs none of the general steps, which a single row notices."""
     if values.dtype == FLOAT32 and (flags := values.flags).forc and flags.aligned:
+        if defer and values.size > FEW_VALUES and len(values) > FEW_ROWS and flags.c_contiguous:
+            return DeferredBlock(values.shape, partial(_piece, values, n_threads), values)
         return None if has_infinity(values, n_threads) else values
     return narrowed(values) if values.dtype == FLOAT64 and values.size <= FEW_VALUES else None
+
+
+def _piece(values: np.ndarray, n_threads: int, *place: slice) -> Block:
+    return dense_block(values[place], np.nan, n_threads=n_threads)
 
 
 def _few_numeric_rows(data: Any, schema: Schema) -> np.ndarray | None:

@@ -19,18 +19,15 @@ cdef enum:
 
 
 ctypedef struct Search:
-    const uint32_t* words
+    const float* values
     Py_ssize_t count
     bint found
 
 
 cdef void search_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Search* search = <Search*>context
-    cdef Py_ssize_t i, first = index * WORDS_PER_TASK
-    cdef uint32_t found = 0
-    for i in range(first, min(first + WORDS_PER_TASK, search.count)):
-        found |= -<uint32_t>((search.words[i] & 0x7FFFFFFFU) == 0x7F800000U)
-    if found:
+    cdef Py_ssize_t first = index * WORDS_PER_TASK
+    if any_infinite(search.values + first, min(<Py_ssize_t>WORDS_PER_TASK, search.count - first)):
         search.found = True
 
 
@@ -38,7 +35,7 @@ def has_infinity(values, int n_threads=1):
     """Whether a native float32 array, in C or Fortran order, holds an infinity."""
     cdef Py_buffer view
     PyObject_GetBuffer(values, &view, PyBUF_ANY_CONTIGUOUS)
-    cdef Search search = Search(<const uint32_t*>view.buf, view.len // 4, False)
+    cdef Search search = Search(<const float*>view.buf, view.len // 4, False)
     with nogil:
         run_tasks(search_task, &search, (search.count + WORDS_PER_TASK - 1) // WORDS_PER_TASK,
                   n_threads, 0.1 * search.count)

@@ -40,6 +40,22 @@ def test_infinity_is_refused_in_the_last_row(short_stripes, dtype):
         model.inplace_predict(X)
 
 
+@pytest.mark.parametrize("shape", [(70_001, 1), (ROWS, 30), (2100, 101), (700, 101)])
+def test_a_large_array_is_checked_as_it_is_scored(shape):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape).astype(np.float32)
+    X[rng.random(shape) < 0.1] = np.nan
+    X[1, 0] = np.finfo(np.float32).max
+    model = xgb.train({"nthread": 2}, xgb.DMatrix(X, rng.normal(size=len(X))), 2)
+    expected = model.predict(xgb.DMatrix(X))
+    for place in [0, X.size - 1, *rng.integers(X.size, size=20)]:
+        assert_array_equal(model.inplace_predict(X), expected)
+        spoilt = X.copy()
+        spoilt.flat[place] = rng.choice([-np.inf, np.inf])
+        with pytest.raises(ValueError, match="contains `inf`"):
+            model.inplace_predict(spoilt)
+
+
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
 def test_no_whole_copy_is_made(container):
     X = container(np.random.default_rng(0).normal(size=(100_000, 50)))

@@ -37,11 +37,11 @@ class CpuPredictor:
         """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in turn."""
         margins = np.empty((block.shape[0], self._n_outputs), np.float32)
         margins[...] = start
-        if isinstance(block, DeferredBlock):
-            for first, stripe in block.stripes():
-                self._run(stripe, margins[first : first + len(stripe)], None)
-        else:
+        if not isinstance(block, DeferredBlock):
             self._run(block, margins, None)
+        elif block.unchecked is None or not self._sweep(block.unchecked, margins, None, check=True):
+            for first, stripe in block.stripes():  # which refuses an infinity
+                self._run(stripe, margins[first : first + len(stripe)], None)
         return margins
 
     def leaves(self, block: Block) -> np.ndarray:
@@ -51,18 +51,28 @@ class CpuPredictor:
         return leaves
 
     def _run(self, block: Block, margins: np.ndarray | None, leaves: np.ndarray | None) -> None:
-        """Walk, until batches have brought enough rows to repay planning a sweep."""
         block = to_host(block)
-        n_rows = block.shape[0]
-        if n_rows >= SMALLEST_SWEEP:
-            kernels = processor.kernels("sweep")
-            self._batched_rows += n_rows
-            if self._plan is None and self._batched_rows >= ROWS_THAT_REPAY_A_PLAN:
-                self._plan = plan_sweep(self._forest, kernels.SMALLEST_SHARE)
-            if self._plan is not None:
-                kernels.sweep(self._forest, self._plan, block, margins, leaves, self._n_threads)
+        if block.shape[0] >= SMALLEST_SWEEP:
+            if self._sweep(block, margins, leaves):
                 return
+            self._batched_rows += block.shape[0]
         if leaves is None and self._slim is not None:
             self._slim.add_to(block, margins, self._n_threads)
         else:
             self._forest.walk(block, margins, leaves, self._n_threads)
+
+    def _sweep(
+        self,
+        block: Block,
+        margins: np.ndarray | None,
+        leaves: np.ndarray | None,
+        check: bool = False,
+    ) -> bool:
+        """False until batches have brought enough rows to repay a plan, or if `check` fails."""
+        kernels = processor.kernels("sweep")
+        if self._plan is None:
+            if self._batched_rows + block.shape[0] < ROWS_THAT_REPAY_A_PLAN:
+                return False
+            self._plan = plan_sweep(self._forest, kernels.SMALLEST_SHARE)
+        threads = self._n_threads
+        return kernels.sweep(self._forest, self._plan, block, margins, leaves, check, threads)

@@ -110,7 +110,7 @@ _state = {}
 
 def _prepare(contender, job, data_file, options, holds_model):
     with open(data_file, "rb") as file:
-        data = pickle.load(file)
+        _state["data"] = data = pickle.load(file)  # kept, or freeing it would hide memory
     os.environ["LOCKSTEP_ISA"] = contender.isa
     before_model = _settled_mb()
     _state["run"], _state["judge"] = job(contender.library, data, **options | contender.options)

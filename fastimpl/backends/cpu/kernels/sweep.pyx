@@ -16,6 +16,7 @@ from fastimpl.backends.cpu.forest cimport (
 )
 from fastimpl.backends.cpu.threads cimport run_tasks
 from fastimpl.buffers cimport address
+from fastimpl.data.scan cimport any_infinite
 
 
 cdef extern from "lanes.h" nogil:
@@ -83,6 +84,7 @@ cdef struct Job:
     Py_ssize_t scratch_size  # of each thread
     float* margins
     int32_t* leaves
+    bint check, found_infinity
 
 
 cdef struct Tile:
@@ -95,9 +97,14 @@ cdef inline int8_t* column_at(Tile tile, Py_ssize_t index) noexcept nogil:
     return tile.columns + index * TILE
 
 
-def sweep(Forest forest, plan, block, margins, leaves, int n_threads):
-    """The same as `forest.walk`."""
+def sweep(Forest forest, plan, block, margins, leaves, bint check, int n_threads):
+    """The same as `forest.walk`.
+
+    With `check`, the block is in C order, and the result is false if it holds an infinity. Looking
+    for one while the rows are in cache saves a pass over memory.
+    """
     cdef Job job
+    job.check, job.found_infinity = check, False
     job.trees, job.rows = &forest.trees, forest.read(block)
     job.steps = <const Step*>address(plan.steps)
     job.step_starts = <const int32_t*>address(plan.step_starts)
@@ -122,10 +129,11 @@ def sweep(Forest forest, plan, block, margins, leaves, int n_threads):
     job.scratch = <int8_t*>aligned(address(scratch))
     with nogil:
         run_tasks(sweep_tile, &job, n_tiles, n_threads, work)
+    return not job.found_infinity
 
 
 cdef void sweep_tile(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    cdef const Job* job = <Job*>context
+    cdef Job* job = <Job*>context
     cdef Py_ssize_t n_outputs = job.trees.n_outputs, tree, row, output, first_step, n_steps
     cdef Py_ssize_t first = task * TILE, n_rows = min(<Py_ssize_t>TILE, job.rows.count - first)
     cdef int8_t* scratch = job.scratch + thread * job.scratch_size
@@ -242,12 +250,15 @@ cdef void write_leaves(const Job* job, Tile tile, Py_ssize_t tree,
         job.leaves[(tile.first + row) * trees.count + tree] = trees.nodes[leaves[row]].original
 
 
-cdef void read_dense(const Job* job, Tile tile) noexcept nogil:
+cdef void read_dense(Job* job, Tile tile) noexcept nogil:
     cdef bint is_wide = job.rows.column_step == 1 and job.rows.row_step >= WIDE_ROW
-    cdef Py_ssize_t first = 0, height = BAND if is_wide else TILE
+    cdef Py_ssize_t n_rows, first = 0, height = BAND if is_wide else TILE
     while first < tile.n_rows:
-        read_band(job, tile, first, min(height, tile.n_rows - first),
-                  BAND * job.rows.row_step if is_wide else 3 * STRIP)
+        n_rows = min(height, tile.n_rows - first)
+        if job.check and any_infinite(job.rows.values + (tile.first + first) * job.rows.row_step,
+                                      n_rows * job.trees.n_features):
+            job.found_infinity = True
+        read_band(job, tile, first, n_rows, BAND * job.rows.row_step if is_wide else 3 * STRIP)
         first += height
 
 
