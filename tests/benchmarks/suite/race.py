@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PATIENCE = 3.0  # seconds of runs after which a contender is not run again
+REST = 0.02  # seconds before each run, for the last contender's idle threads to stop spinning
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -126,6 +127,7 @@ def _run():
     if _state.pop("first", False):
         _settled_mb()
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    time.sleep(REST)
     start = time.perf_counter()
     _state["result"] = _state["run"]()
     seconds = time.perf_counter() - start
