@@ -7,7 +7,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 # Contraction would fuse a * b + c on some processors only, and so change the model. The two
 # math flags change no value; they let the compiler vectorise sqrt and conditional expressions.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
-include_directories(fastimpl/formulas fastimpl/backends/cpu)
+include_directories(fastimpl/formulas fastimpl/backends/cpu fastimpl/backends/cpu/predicting)
 
 set(FLAGS_portable "")
 set(FLAGS_avx2 -mavx2 -mbmi -mbmi2 -mpopcnt)

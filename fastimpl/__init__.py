@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastimpl import callback, interpret, objective
+from fastimpl.backends import registry as _registry
 from fastimpl.config import config_context, get_config, set_config
 from fastimpl.core import (
     Booster,
@@ -14,6 +15,7 @@ from fastimpl.core import (
     __version__,
     build_info,
 )
+from fastimpl.engine.self_check import check_against_cpu as _check_against_cpu
 from fastimpl.plotting import plot_importance, plot_tree, to_graphviz
 from fastimpl.training import cv, train
 
@@ -53,6 +55,8 @@ __all__ = [
     "to_graphviz",
     "train",
 ]
+
+_registry.FIRST_USE_CHECKS.append(_check_against_cpu)
 
 _UNSUPPORTED = ("RabitTracker", "collective", "federated", "spark", "tracker")
 

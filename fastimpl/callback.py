@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastimpl.booster import Booster, Metric
-from fastimpl.compat import keywords_by_position
-from fastimpl.errors import warn
-from fastimpl.files import PathLike, write_atomically
+from fastimpl.matrix.protocol import Matrix
 from fastimpl.metrics import is_maximised
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import warn
+from fastimpl.runtime.files import PathLike, write_atomically
 
 # By data set and metric, one value per round: a float, or in `cv` the folds' (mean, deviation).
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
@@ -72,10 +73,10 @@ class CallbackContainer:
     def after_training(self, model: Any) -> Any:
         return self._hand_along(model, "after_training")
 
-    def before_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
+    def before_iteration(self, model: Any, epoch: int, dtrain: Matrix, evals: Any) -> bool:
         return any(hooks.before_iteration(model, epoch, self.history) for hooks in self.callbacks)
 
-    def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
+    def after_iteration(self, model: Any, epoch: int, dtrain: Matrix, evals: Any) -> bool:
         if evals or self.is_cv:
             results = model.evaluate(evals, self.metric, self.output_margin)
             # A custom metric replaces a built-in one of its name, so a round has one entry.

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from fastimpl.backends.cpu.processor import instruction_set
 from fastimpl.booster import Booster
-from fastimpl.data.iterator import DataIter
-from fastimpl.data.matrix import DMatrix
-from fastimpl.data.quantile import ExtMemQuantileDMatrix, QuantileDMatrix
 from fastimpl.data.schema import Categories
-from fastimpl.errors import XGBoostError
 from fastimpl.formats.configuration import XGBOOST_VERSION
+from fastimpl.matrix.dmatrix import DMatrix
+from fastimpl.matrix.iterator import DataIter
+from fastimpl.matrix.quantile import ExtMemQuantileDMatrix, QuantileDMatrix
+from fastimpl.runtime.errors import XGBoostError
+from fastimpl.runtime.processor import instruction_set
 
 __all__ = [
     "Booster",

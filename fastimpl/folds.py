@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from fastimpl.booster import Booster, CustomObjective, Metric
-from fastimpl.model import BestRound
+from fastimpl.matrix.dmatrix import DMatrix
+from fastimpl.matrix.protocol import Matrix
+from fastimpl.matrix.quantile import BinnedMatrix
+from fastimpl.model.ensemble import BestRound
 from fastimpl.params import Params, RawParams
 
 
 class CVPack:
     """One fold: its two matrices and its booster, `bst`."""
 
-    def __init__(self, dtrain: Any, dtest: Any, param: RawParams) -> None:
+    def __init__(self, dtrain: Matrix, dtest: Matrix, param: RawParams) -> None:
         self.dtrain, self.dtest = dtrain, dtest
         self.watchlist = [(dtrain, "train"), (dtest, "test")]
         self.bst = Booster(param, [dtrain, dtest])
@@ -40,7 +43,7 @@ class Folds(BestRound):
     def params(self) -> Params:
         return self.cvfolds[0].bst.params
 
-    def update(self, dtrain: Any, iteration: int, fobj: CustomObjective | None) -> None:
+    def update(self, dtrain: Matrix, iteration: int, fobj: CustomObjective | None) -> None:
         for fold in self.cvfolds:
             fold.update(iteration, fobj)
 
@@ -69,10 +72,10 @@ class Folds(BestRound):
 
 
 def split_matrix(
-    matrix: Any, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
-) -> list[tuple[Any, Any]]:
+    matrix: Matrix, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
+) -> list[tuple[DMatrix, DMatrix]]:
     """(train, test) matrices. A seed gives XGBoost's folds, and leaves NumPy's own state alone."""
-    if hasattr(matrix, "ref"):
+    if isinstance(matrix, BinnedMatrix) or not isinstance(matrix, DMatrix):
         raise ValueError("`QuantileDMatrix` is not yet supported by cv; pass a DMatrix.")
     group_ptr = matrix.info.group_ptr
     if folds is None and stratified:
@@ -108,7 +111,7 @@ def _random_folds(
         yield rows(np.concatenate(shares[:held_out] + shares[held_out + 1 :])), rows(share)
 
 
-def _take(matrix: Any, rows: Any) -> Any:
+def _take(matrix: DMatrix, rows: Any) -> DMatrix:
     """Some rows, still grouped by query and with their queries' weights."""
     group_ptr = matrix.info.group_ptr
     if group_ptr is None:

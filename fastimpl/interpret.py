@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastimpl.booster import booster_of
-from fastimpl.data.matrix import DMatrix
-from fastimpl.prediction import Scorer
-from fastimpl.tree.tree import Tree
+from fastimpl.engine.prediction import Scorer
+from fastimpl.matrix.dmatrix import DMatrix
+from fastimpl.model.tree import Tree
 
 
 def shap_values(

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.block import to_host
-from fastimpl.errors import XGBoostError, warn
+from fastimpl.matrix.protocol import Matrix
+from fastimpl.runtime.errors import XGBoostError, warn
 
 
 class Objective(ABC):
     """A custom objective that is also told the number of the round."""
 
     @abstractmethod
-    def __call__(self, iteration: int, y_pred: np.ndarray, dtrain: Any) -> tuple[Any, Any]:
+    def __call__(self, iteration: int, y_pred: np.ndarray, dtrain: Matrix) -> tuple[Any, Any]:
         """The gradients and Hessians at the margins `y_pred`, in their shape."""
 
 
@@ -24,7 +25,7 @@ class TreeObjective(Objective):
 
 
 def call_objective(
-    function: Any, iteration: int, margins: np.ndarray, dtrain: Any
+    function: Any, iteration: int, margins: np.ndarray, dtrain: Matrix
 ) -> tuple[Any, Any]:
     if not isinstance(function, Objective):
         return function(margins, dtrain)

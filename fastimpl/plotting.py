@@ -6,10 +6,10 @@ from io import BytesIO
 from typing import Any
 
 from fastimpl.booster import Booster, booster_of
-from fastimpl.compat import keywords_by_position
-from fastimpl.errors import warn
-from fastimpl.files import PathLike
-from fastimpl.tree.dump import dump_trees
+from fastimpl.model.dump import dump_trees
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import warn
+from fastimpl.runtime.files import PathLike
 
 
 @keywords_by_position

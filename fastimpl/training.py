@@ -5,7 +5,7 @@ from contextlib import closing
 from numbers import Integral
 from typing import Any
 
-from fastimpl.booster import Booster, CustomObjective, Evals, Metric, require_matrix
+from fastimpl.booster import Booster, CustomObjective, Metric
 from fastimpl.callback import (
     CallbackContainer,
     EarlyStopping,
@@ -13,12 +13,14 @@ from fastimpl.callback import (
     EvaluationMonitor,
     TrainingCallback,
 )
-from fastimpl.compat import frame_if_possible, keywords_by_position
-from fastimpl.config import config_context
+from fastimpl.config import config_context, get_config
+from fastimpl.engine.learner import Evals
 from fastimpl.folds import CVPack, Folds, split_matrix
+from fastimpl.formats.model_file import ModelSource
+from fastimpl.matrix.protocol import Matrix, require_matrix
 from fastimpl.params import RawParams, parse_params
-from fastimpl.progress import Progress
-from fastimpl.state import ModelSource
+from fastimpl.runtime.compat import frame_if_possible, keywords_by_position
+from fastimpl.runtime.progress import Progress
 
 __all__ = ["CVPack", "cv", "train"]
 
@@ -26,7 +28,7 @@ __all__ = ["CVPack", "cv", "train"]
 @keywords_by_position
 def train(
     params: RawParams,
-    dtrain: Any,
+    dtrain: Matrix,
     num_boost_round: int = 10,
     *,
     evals: Evals | None = None,
@@ -58,7 +60,7 @@ def train(
     if num_boost_round:  # an earlier fit's best round would hide the new ones from estimators
         booster.set_attr(best_iteration=None, best_score=None)
 
-    progress = Progress(num_boost_round)
+    progress = Progress()
     standard = _standard_callbacks(progress, verbose_eval, False, early_stopping_rounds, maximize)
     hooks = CallbackContainer([*(callbacks or ()), *standard], custom_metric, callable(obj))
     booster = hooks.before_training(booster)
@@ -76,7 +78,7 @@ def train(
 @keywords_by_position
 def cv(
     params: RawParams,
-    dtrain: Any,
+    dtrain: Matrix,
     num_boost_round: int = 10,
     *,
     nfold: int = 3,
@@ -112,7 +114,7 @@ def cv(
         for fold in split_matrix(dtrain, nfold, stratified, folds, shuffle, seed)
     ]
 
-    progress = Progress(num_boost_round)
+    progress = Progress()
     standard = _standard_callbacks(
         progress, verbose_eval, show_stdv, early_stopping_rounds, maximize
     )
@@ -150,7 +152,7 @@ def _run_rounds(
     hooks: CallbackContainer,
     progress: Progress,
     n_rounds: int,
-    dtrain: Any,
+    dtrain: Matrix,
     evals: Evals | None,
     obj: CustomObjective | None,
 ) -> bool:
@@ -158,11 +160,13 @@ def _run_rounds(
     if not isinstance(n_rounds, Integral) or n_rounds < 0:
         raise ValueError(f"Cannot boost {n_rounds!r} rounds; pass a whole number, 0 or more.")
     with closing(progress), config_context(verbosity=model.params.verbosity):
+        if get_config()["verbosity"]:
+            progress.start(n_rounds)
         for epoch in range(n_rounds):
             if hooks.before_iteration(model, epoch, dtrain, evals):
                 return True
             model.update(dtrain, epoch, obj)
             if hooks.after_iteration(model, epoch, dtrain, evals):
                 return True
-            progress.advance(epoch + 1)
+            progress.advance()
     return False

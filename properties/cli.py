@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from fastimpl.backends.devices import list_devices
+from fastimpl.backends.registry import list_devices
 from properties.check import PROFILES
 from properties.laws import all_laws
 from properties.report import Report, Result

@@ -121,7 +121,7 @@ def _from_reference(tree: refimpl.Tree) -> Tree:
 
 
 def from_engine(tree: Any) -> Tree:
-    """From a `fastimpl.tree.tree.Tree`."""
+    """From a `fastimpl.model.tree.Tree`."""
     nodes = np.zeros(len(tree.nodes), NODE)
     renamed = {"threshold": "value", "missing_left": "default_left"}
     for name in NODE.names or ():

@@ -4,12 +4,10 @@ import math
 
 import jinja2
 
-from properties.report import Report
-
 _WIDTH, _HEIGHT = 200, 80  # of a chart's plotting area
 
 
-def render(report: Report) -> str:
+def render(report: object) -> str:
     loader = jinja2.PackageLoader("properties", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from properties.divergence import Divergence
+from properties.page import render
 from properties.script import summary
 
 OWN = "your data"  # the label of the user's own problem
@@ -115,6 +116,4 @@ class Report:
         return json.dumps(content, indent=1, allow_nan=False)
 
     def to_html(self) -> str:
-        from properties.page import render
-
         return render(self)

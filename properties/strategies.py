@@ -4,7 +4,7 @@ Inside a law they draw only what its target can do, and keep extreme values for 
 exact arithmetic. Under a plain `@given` they draw everything.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,7 +176,7 @@ def problems(
     objectives: Sequence[str] | None = None,
     shape: str | Sequence[str] = "small",
     *,
-    params: dict[str, Sequence[Any]] | None = None,
+    params: Mapping[str, Sequence[Any]] | None = None,
     without: Collection[str] = (),
     categorical: bool | None = None,
     hard: bool = True,
@@ -205,7 +205,7 @@ def problems(
     X, feature_types = _table(draw, rng, size, hard, categorical)
 
     space = PARAMETERS | (EXACT_PARAMETERS if exact else {}) | OBJECTIVES[name].params
-    space |= {k: v for k, v in size.params.items() if k in space} | (params or {})
+    space |= {k: v for k, v in size.params.items() if k in space} | dict(params or {})
     space |= _constraints(rng, feature_types) | {
         "eval_metric": [None, list(OBJECTIVES[name].metrics)]
     }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fastimpl.backends.cpu.processor import instruction_sets
+from fastimpl.runtime.processor import instruction_sets
 from properties.compare import assert_same_model, assert_same_predictions, assert_same_values
 from properties.divergence import Skip
 from properties.laws import any_problem, law

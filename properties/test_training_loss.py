@@ -9,8 +9,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import generators
-from fastimpl.backends import get_backend
-from fastimpl.backends.devices import list_devices
+from fastimpl.backends.registry import get_backend, list_devices
 from properties.divergence import Skip
 from properties.laws import law
 from properties.problem import Problem, Setup

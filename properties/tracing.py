@@ -4,23 +4,20 @@ Trees are keyed by (round, tree of the round) and nodes by their turns from the 
 engine is free to work in another order than the reference.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
-from fastimpl.boosting import Trainer
+from fastimpl.backends.records import Splits, TreeSetup
 from fastimpl.data.block import SparseBlock
 from fastimpl.data.cuts import Cuts
-from fastimpl.tree.records import Splits, TreeSetup
-from properties.compare import first_difference, history_difference, tree_difference
+from fastimpl.model.tree import Tree
+from properties.differences import first_difference, history_difference, tree_difference
 from properties.divergence import Divergence, first_unequal
+from properties.fitted import Fitted
 from properties.models import from_engine
 from properties.problem import Problem
-from properties.targets.base import Fitted
 from refimpl.binning import as_features, bin_features
 
 _SUMS = ("gradient sum", "Hessian sum")
@@ -42,58 +39,43 @@ class ReferenceTrace:
             self.trees[self.round["round"], facts["tree"]]["nodes"].append(facts)
 
 
-class _Spy:
-    """Stands between the grower and a `Part` while one tree grows."""
+class _TreeRecord:
+    """What the engine worked out while one tree grew."""
 
-    def __init__(self, part: Any, cuts: Cuts, gradients: tuple[np.ndarray, np.ndarray]) -> None:
-        self.part, self.cuts, self.margins_before = part, cuts, part.margins()
+    def __init__(self, part: Any, setup: TreeSetup, gradients: tuple[np.ndarray, ...]) -> None:
+        self.setup, self.cuts, self.margins_before = setup, part.cuts, part.margins()
         self.grad, self.hess = gradients
         self.turns: dict[int, tuple[int, ...]] = {0: ()}
         self.searched: dict[tuple[int, ...], tuple[Any, ...]] = {}
-        self.tree = self.margins_after = None
+        self.tree: Tree | None = None
+        self.margins_after = self.margins_before
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.part, name)
 
-    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
-        self.setup = setup
-        return self.part.start_tree(setup)
+class EngineTrace:
+    """An observer of the engine, which keeps a record of each tree."""
 
-    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
-        splits = self.part.find_splits(nodes, allowed)
-        histograms = np.array(self.part.histograms(np.ascontiguousarray(nodes["id"])))
-        for node, *facts in zip(nodes.copy(), histograms, *map(np.copy, splits), strict=True):
-            self.searched[self.turns[node["id"]]] = (node, *facts)
-        return splits
+    def __init__(self) -> None:
+        self.trees: dict[tuple[int, int], _TreeRecord] = {}
 
-    def partition(self, splits: Splits) -> None:
+    def gradients_computed(self, round: int, part: Any) -> None:
+        self._round, self._part, self._gradients = round, part, part.gradients()
+
+    def tree_started(self, tree: int, setup: TreeSetup) -> None:
+        self._record = _TreeRecord(self._part, setup, self._gradients)
+        self.trees[self._round, tree] = self._record
+
+    def nodes_searched(self, nodes: np.ndarray, best: Splits) -> None:
+        histograms = np.array(self._part.histograms(np.ascontiguousarray(nodes["id"])))
+        for node, *facts in zip(nodes.copy(), histograms, *map(np.copy, best), strict=True):
+            self._record.searched[self._record.turns[node["id"]]] = (node, *facts)
+
+    def nodes_split(self, splits: Splits) -> None:
+        turns = self._record.turns
         for node, left in splits.records[["node", "left"]].tolist():
-            self.turns |= {left + side: (*self.turns[node], side) for side in (0, 1)}
-        self.part.partition(splits)
+            turns |= {left + side: (*turns[node], side) for side in (0, 1)}
 
-
-@contextmanager
-def engine_trace() -> Iterator[dict[tuple[int, int], _Spy]]:
-    """Collects a record of each tree that the engine grows meanwhile."""
-    trace: dict[tuple[int, int], _Spy] = {}
-    gradients: dict[tuple[Trainer, int], Any] = {}
-    grow, measure = Trainer._grow, Trainer._largest_gradients
-
-    def measured(trainer: Any, round: int) -> Any:
-        """The first call of a round comes before any sample can replace the gradients."""
-        gradients.setdefault((trainer, round), trainer._part.gradients())
-        return measure(trainer, round)
-
-    def watched(trainer: Any, round: int, output: int, member: int, *rest: Any) -> Any:
-        part, key = trainer._part, (round, output * trainer._params.num_parallel_tree + member)
-        trace[key] = spy = _Spy(part, trainer._cuts, gradients[trainer, round])
-        with mock.patch.object(trainer, "_part", spy):
-            grown = grow(trainer, round, output, member, *rest)
-        spy.tree, spy.margins_after = grown.tree, part.margins()
-        return grown
-
-    with mock.patch.multiple(Trainer, _grow=watched, _largest_gradients=measured):
-        yield trace
+    def tree_grown(self, tree: Tree) -> None:
+        self._record.tree, self._record.margins_after = tree, self._part.margins()
 
 
 def _in_values(stage: str, what: str, found: Any, expected: Any, **where: Any) -> Divergence | None:
@@ -137,24 +119,27 @@ def _dense(block: Any) -> np.ndarray:
     return dense
 
 
-def in_trees(trace: dict, wanted: ReferenceTrace, expected: Fitted) -> Divergence | None:
+def in_trees(trace: EngineTrace, wanted: ReferenceTrace, expected: Fitted) -> Divergence | None:
     reference = expected.booster
     for at, ((round_, tree), facts) in enumerate(wanted.trees.items()):
-        if (spy := trace.get((round_, tree))) is None:
+        if (seen := trace.trees.get((round_, tree))) is None:
             return None
         output = reference.trees[at].output
         if tree == 0:
             margins = facts["margins"].copy()
-        found = _in_inputs(spy, facts, output, margins[:, output], expected.problem, at == 0)
+        found = _in_inputs(seen, facts, output, margins[:, output], expected.problem, at == 0)
         for node in facts["nodes"]:
-            found = found or _in_node(spy, node, facts["data"].n_bins)
-        if spy.tree is not None:
+            found = found or _in_node(seen, node, facts["data"].n_bins)
+        if seen.tree is not None:
             reference.trees[at].add_to(margins, facts["data"].X)
             found = (
                 found
-                or tree_difference(from_engine(spy.tree), expected.model.trees[at], at)
+                or tree_difference(from_engine(seen.tree), expected.model.trees[at], at)
                 or _in_values(
-                    "leaf", "the margin of row {}", spy.margins_after[:, output], margins[:, output]
+                    "leaf",
+                    "the margin of row {}",
+                    seen.margins_after[:, output],
+                    margins[:, output],
                 )
             )
         if found:
@@ -163,36 +148,36 @@ def in_trees(trace: dict, wanted: ReferenceTrace, expected: Fitted) -> Divergenc
 
 
 def _in_inputs(
-    spy: _Spy, facts: dict, output: int, margins: np.ndarray, problem: Problem, first: bool
+    seen: _TreeRecord, facts: dict, output: int, margins: np.ndarray, problem: Problem, first: bool
 ) -> Divergence | None:
     """What a tree starts from. Later margins were right, unless resuming has predicted them."""
-    stage, before = "gradients" if first else "prediction", spy.margins_before[:, output]
+    stage, before = "gradients" if first else "prediction", seen.margins_before[:, output]
     checks = [_in_values(stage, "the starting margin of row {}", before, margins)]
     for name, key in (("gradient", "grad"), ("Hessian", "hess")):
         # Adding 0 drops the sign of a zero, which no sum keeps.
-        pair = (values[:, output] + 0.0 for values in (getattr(spy, key), facts[key]))
+        pair = (values[:, output] + 0.0 for values in (getattr(seen, key), facts[key]))
         checks.append(_in_values("gradients", f"the {name} of row {{}}", *pair))
-    checks.append(in_cuts(spy.cuts, facts["data"].cuts))  # approx weights them by the Hessians
+    checks.append(in_cuts(seen.cuts, facts["data"].cuts))  # approx weights them by the Hessians
     # A gradient-based sample has units of its own.
     sampled = problem.params.get("sampling_method") == "gradient_based"
     stage = "histogram" if sampled and problem.params.get("subsample", 1) < 1 else "gradients"
     for key in ("grad_unit", "hess_unit"):
         checks.append(
-            _in_values(stage, key, spy.setup.rules[key][0], getattr(facts["gradients"], key))
+            _in_values(stage, key, seen.setup.rules[key][0], getattr(facts["gradients"], key))
         )
     return next(filter(None, checks), None)
 
 
-def _in_node(spy: _Spy, facts: dict, n_bins: np.ndarray) -> Divergence | None:
-    if facts["leaf"].turns not in spy.searched:
+def _in_node(seen: _TreeRecord, facts: dict, n_bins: np.ndarray) -> Divergence | None:
+    if facts["leaf"].turns not in seen.searched:
         return None
-    node, histogram, record, levels = spy.searched[facts["leaf"].turns]
+    node, histogram, record, levels = seen.searched[facts["leaf"].turns]
     where, total, split = {"node": facts["leaf"].id}, facts["total"], facts["split"]
     checks = [
         _in_values("histogram", f"the node's {name}", node[key], total[at], **where)
         for at, (key, name) in enumerate(zip(("grad", "hess"), _SUMS, strict=True))
     ]
-    usable = np.ones(len(n_bins), bool) if spy.setup.features is None else spy.setup.features
+    usable = np.ones(len(n_bins), bool) if seen.setup.features is None else seen.setup.features
     exists = np.arange(facts["histogram"].shape[1]) < n_bins[:, None]
     (features, places), cells = np.nonzero(exists), facts["histogram"][exists]
     for cell, at in np.argwhere((histogram != cells) & (usable[features, None] > 0))[:1].tolist():

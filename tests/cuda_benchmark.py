@@ -54,7 +54,7 @@ def peak_memory(cupy, result):
 @contextlib.contextmanager
 def kernel_times(result):
     """Waits after every launch, so the times rank the kernels but add up to more than a fit."""
-    from fastimpl.backends import get_backend
+    from fastimpl.backends.registry import get_backend
 
     launcher, seconds = get_backend(PARAMS["device"]).launcher, collections.Counter()
     run = launcher.run

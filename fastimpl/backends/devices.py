@@ -1,4 +1,4 @@
-"""Device strings, and which devices this machine can use."""
+"""Device strings, and the errors that a device can raise."""
 
 import re
 from typing import NamedTuple
@@ -47,26 +47,3 @@ def parse_device(device: str) -> DeviceName:
     if match["cuda"]:
         return DeviceName("cuda", None, int(match["card"] or 0))
     return DeviceName("sycl", match["kind"], int(match["ordinal"] or 0))
-
-
-def list_devices() -> list[DeviceStatus]:
-    """Every device, tried as training would try it, and each platform that has none."""
-    from fastimpl.backends import get_backend
-    from fastimpl.backends.cpu import processor
-    from fastimpl.backends.gpu import cuda, sycl
-
-    statuses = [DeviceStatus("cpu", f"host processor, {processor.instruction_set()}", None)]
-    for platform, find_devices in ("cuda", cuda.find_devices), ("sycl", sycl.find_devices):
-        try:
-            found = find_devices()
-        except DeviceError as error:
-            statuses.append(DeviceStatus(platform, "", str(error)))
-            continue
-        for name, description in found.items():
-            try:
-                get_backend(str(name))
-                problem = None
-            except (DeviceError, DeviceMemoryError) as error:
-                problem = str(error)
-            statuses.append(DeviceStatus(str(name), description, problem))
-    return statuses

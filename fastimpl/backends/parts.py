@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.base import Formula
-from fastimpl.backends.cpu.processor import kernels, thread_count
+from fastimpl.backends.histogram_cache import HistogramCache, Source
+from fastimpl.backends.node_part import NodePart
+from fastimpl.backends.records import Splits, TreeSetup
+from fastimpl.backends.registry import host_backend
 from fastimpl.data.cuts import Cuts
-from fastimpl.tree.records import Splits, TreeSetup
+from fastimpl.formulas.formula import Formula
 
 # The histograms asked for at once take at most this, and so do those kept for subtraction.
 HISTOGRAM_BYTES = 1 << 25
 
 
-class Parts:
+class Parts(NodePart):
     """A `Part` made of parts. Override `_ask` and `_tell` to reach members that are elsewhere."""
 
     def __init__(
@@ -28,8 +30,7 @@ class Parts:
         self.members = members
         self.n_rows = sum(sizes)
         self._borders = np.cumsum(sizes)[:-1]
-        self._n_threads = thread_count(nthread)
-        self._kept: dict[int, np.ndarray] = {}
+        self._host = host_backend(nthread)
         self._use_cuts(cuts)
 
     def _ask(self, method: str, arguments: Sequence[tuple]) -> Iterable[Any]:
@@ -52,7 +53,7 @@ class Parts:
         return np.concatenate(list(shares))
 
     def _use_cuts(self, cuts: Cuts) -> None:
-        self._scanner = kernels("splits").Scanner(cuts, self._n_threads)
+        self.cuts, self._scanner = cuts, self._host.split_scanner(cuts)
         self._most_histograms = max(HISTOGRAM_BYTES // max(16 * len(cuts.values), 1), 2)
 
     def margins(self) -> np.ndarray:
@@ -83,7 +84,7 @@ class Parts:
         self._use_cuts(bins[0].cuts)
 
     def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
-        self._kept.clear()
+        self._cache = HistogramCache(self._most_histograms)
         self._scanner.start_tree(setup)
         grad, hess = zip(*self._ask("start_tree", self._same(setup)), strict=True)
         return sum(grad), sum(hess)
@@ -109,22 +110,18 @@ class Parts:
         return Splits(*map(np.concatenate, zip(*found, strict=True)))
 
     def _family_histograms(self, nodes: np.ndarray) -> list[np.ndarray]:
-        """One for each node; the heavier of two siblings by subtraction where possible."""
-        ids, parents, hess = (nodes[field].tolist() for field in ("id", "parent", "hess"))
-        derived = {
-            left + (hess[left] < hess[left + 1]): self._kept.pop(parents[left])
-            for left in range(0, len(nodes), 2)
-            if parents[left] in self._kept
-        }
-        built = [index for index in range(len(nodes)) if index not in derived]
-        histograms = dict(zip(built, self.histograms(nodes["id"][built]), strict=True))
-        for index, parent in derived.items():
-            histograms[index] = np.subtract(parent, histograms[index ^ 1], out=parent)
-        for index in np.flatnonzero(nodes["may_have_grandchildren"]).tolist():
-            if len(self._kept) < self._most_histograms:
-                # A copy lets go of the rest of the array that it arrived in.
-                own = histograms[index] if index in derived else histograms[index].copy()
-                self._kept[ids[index]] = own
+        """Return each node's histogram, by subtraction from its parent's where that was kept."""
+        choices, parents = self._cache.plan(nodes)
+        summed = np.flatnonzero(choices["source"] == Source.SUMMED).tolist()
+        histograms = dict(zip(summed, self.histograms(nodes["id"][summed]), strict=True))
+        for index, (source, keep) in enumerate(choices.tolist()):
+            if source == Source.SUBTRACTED:
+                parent = parents[index // 2]
+                histograms[index] = np.subtract(parent, histograms[index ^ 1], out=parent)
+            if keep:
+                # A copy lets go of the rest of the array that a summed histogram arrived in.
+                own = histograms[index].copy() if source == Source.SUMMED else histograms[index]
+                self._cache.keep(nodes["id"][index], own)
         return [histograms[index] for index in range(len(nodes))]
 
     def partition(self, splits: Splits) -> None:
@@ -133,5 +130,5 @@ class Parts:
     def add_leaves(self, values: np.ndarray) -> None:
         self._tell("add_leaves", self._same(values))
 
-    def add_tree(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
-        self._tell("add_tree", self._same(output, batches, values))
+    def replay(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
+        self._tell("replay", self._same(output, batches, values))

@@ -88,8 +88,8 @@ def _unpack(stream: bytes, buffers: list[np.ndarray]) -> Parcel:
     return Parcel(pickle.loads(stream, buffers=aligned))
 
 
-class Member:
-    """An actor that a `Crew` can call."""
+class Actor:
+    """An actor that a `ActorGroup` can call."""
 
     def serve(self, calls: Parcel) -> Parcel:
         """Make the calls in order, and answer the last."""
@@ -98,10 +98,10 @@ class Member:
         return Parcel(answer)
 
 
-class Crew:
+class ActorGroup:
     """One actor on each of some workers. A call without an answer rides with the next message."""
 
-    def __init__(self, client: Client, actor: type[Member], arguments: Mapping[str, tuple]) -> None:
+    def __init__(self, client: Client, actor: type[Actor], arguments: Mapping[str, tuple]) -> None:
         """`arguments` are those of each worker's actor, by address. They may hold futures."""
         self._client = client
         self._is_direct = client.direct_to_workers

@@ -9,13 +9,13 @@ import numpy as np
 from distributed import Client
 
 from fastimpl.booster import Booster
-from fastimpl.compat import keywords_by_position
 from fastimpl.dask.cluster import blocking, client_or_default
 from fastimpl.dask.matrix import DaskDMatrix
 from fastimpl.dask.partitions import Partitions, compute_together, require_table
 from fastimpl.dask.prediction import map_estimator
 from fastimpl.dask.training import Fit
 from fastimpl.data.info import host_numbers
+from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.sklearn import (
     XGBClassifier,
     XGBModel,

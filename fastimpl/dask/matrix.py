@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from fastimpl.compat import keywords_by_position
 from fastimpl.dask.cluster import blocking, client_or_default
 from fastimpl.dask.partitions import Partitions, Pieces, compute_together, fetch, require_table
 from fastimpl.data.block import check_shape
 from fastimpl.data.info import ARGUMENTS, PER_ROW, MetaInfo
-from fastimpl.data.matrix import check_max_bin
 from fastimpl.data.reading import missing_marker
 from fastimpl.data.schema import Categories
-from fastimpl.errors import XGBoostError
+from fastimpl.matrix.dmatrix import check_max_bin
 from fastimpl.params import parse_params
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import XGBoostError
 
 
 class DaskDMatrix:
@@ -113,8 +113,8 @@ class DaskDMatrix:
 class DaskQuantileDMatrix(DaskDMatrix):
     """A `DaskDMatrix` that insists on `max_bin`, if given, and trains with the cuts of `ref`.
 
-    Workers keep no copy of the raw values in either class, and cuts are exact, so this one saves
-    no memory and `max_quantile_batches` has no effect.
+    It saves no memory. With either class, a worker keeps its partitions, and during training also
+    their float32 values and their bins. Cuts are exact, so `max_quantile_batches` has no effect.
     """
 
     def __init__(

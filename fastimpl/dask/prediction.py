@@ -13,13 +13,13 @@ import pandas as pd
 from distributed import Client, Future
 
 from fastimpl.booster import Booster, booster_of
-from fastimpl.compat import keywords_by_position
 from fastimpl.dask.cluster import blocking, client_or_default
 from fastimpl.dask.matrix import DaskDMatrix
 from fastimpl.dask.partitions import by_rows, join_pieces, require_table
 from fastimpl.dask.shard import device_of_worker
 from fastimpl.data.block import to_host
-from fastimpl.data.matrix import DMatrix
+from fastimpl.matrix.dmatrix import DMatrix
+from fastimpl.runtime.compat import keywords_by_position
 
 # Of a booster, a partition and its base margin or None.
 Scoring = Callable[[Booster, Any, Any], Any]

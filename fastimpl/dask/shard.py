@@ -11,20 +11,21 @@ import dask
 import numpy as np
 from distributed import get_worker
 
-from fastimpl.backends.base import Bins
-from fastimpl.boosting import Site
-from fastimpl.dask.cluster import Member
+from fastimpl.backends.protocol import Bins
+from fastimpl.backends.registry import get_backend, host_backend
+from fastimpl.dask.cluster import Actor
 from fastimpl.dask.partitions import Pieces, join_pieces
 from fastimpl.data.block import Block, count_entries, join_rows, to_host
 from fastimpl.data.cut_search import Request, Summary, summarise
 from fastimpl.data.cuts import Cuts, fixed_point_weights
 from fastimpl.data.info import MetaInfo, join_infos
-from fastimpl.data.iterator import Batch
 from fastimpl.data.matching import match
-from fastimpl.data.pages import bin_in_pages
 from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
-from fastimpl.tree.tree import Tree
+from fastimpl.matrix.iterator import Batch
+from fastimpl.matrix.local_rows import LocalRows
+from fastimpl.matrix.protocol import RunSetup
+from fastimpl.model.tree import Tree
 
 
 class Survey(NamedTuple):
@@ -40,7 +41,7 @@ def device_of_worker(asked: str) -> str:
     return dask.config.get("lockstep.device", None) or asked
 
 
-class Shard(Member):
+class Shard(Actor):
     def __init__(self, partitions: list[tuple[Any, dict[str, Pieces]]], starts: list[int]) -> None:
         """Features and fields of each partition, and the global number of its first row."""
         self._partitions, self._starts = partitions, starts
@@ -83,6 +84,9 @@ class Shard(Member):
         for at in chosen or range(len(self._blocks)):
             yield match(self._blocks[at], self._schema, schema)
 
+    def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
+        return self.blocks(schema)
+
     def reduce_field(self, name: str, function: Callable[[np.ndarray], Any]) -> Any:
         return function(self.info.fields[name])
 
@@ -103,36 +107,38 @@ class Shard(Member):
 
     # Training
 
-    def make_part(
-        self, device: str, nthread: int, schema: Schema, n_outputs: int, cuts: Cuts, numbered: bool
-    ) -> None:
-        """A part numbers its rows without gaps. So where `numbered` rows matter, which is for
-        sampling, each run of adjacent partitions is a part; otherwise all are one, which is faster.
+    def place_rows(self, setup: RunSetup, cuts: Cuts, numbered: bool) -> None:
+        """Bin this worker's rows on its device, for a training run.
+
+        A part numbers its rows without gaps. So if rows must be `numbered` for sampling, each run
+        of adjacent partitions becomes a part. Otherwise all become one part, which is faster.
         """
-        self._threads, self._model_schema = nthread or self._worker_threads, schema
-        self._site = Site(device_of_worker(device), self._threads, schema, n_outputs)
+        threads = setup.nthread or self._worker_threads
+        self._setup = setup._replace(device=device_of_worker(setup.device), nthread=threads)
         sizes = [block.shape[0] for block in self._blocks]
         gaps = np.subtract(self._starts, np.cumsum([0, *sizes[:-1]])) * numbered
         self._runs = [list(run) for _, run in groupby(range(len(sizes)), gaps.__getitem__)]
         pages = [self._bin(run, cuts) for run in self._runs]
-        self._part = self._site.part(self, pages, [self._starts[run[0]] for run in self._runs])
+        first_rows = [self._starts[run[0]] for run in self._runs]
+        self._rows = LocalRows(self, self._setup, pages, first_rows)
 
     def rebin(self, cuts: Cuts) -> None:
-        self._site.rebin(self._part, [self._bin(run, cuts) for run in self._runs])
+        self._rows.rebin([self._bin(run, cuts) for run in self._runs])
 
     def _bin(self, run: list[int], cuts: Cuts) -> Bins:
-        blocks, backend = self.blocks(self._model_schema, run), self._site.backend
-        if backend.device != "cpu" or len(run) == 1:
-            return backend.bins(join_rows(list(blocks)), cuts)
+        device, threads = self._setup.device, self._setup.nthread
+        blocks = self.blocks(self._setup.schema, run)
+        if device != "cpu" or len(run) == 1:
+            return get_backend(device, threads).bins(join_rows(list(blocks)), cuts)
         n_rows = sum(self._blocks[at].shape[0] for at in run)
         n_entries = sum(self._entries[at] for at in run)
-        return next(bin_in_pages(blocks, cuts, n_rows, n_entries, sys.maxsize, self._threads))
+        return next(host_backend(threads).pages(blocks, cuts, n_rows, n_entries, sys.maxsize))
 
     def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
-        self._site.start_margins(self, self._part, intercept, trees)
+        self._rows.start_margins(intercept, trees)
 
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
-        self._site.add_unbinned(self, self._part, trees)
+        self._rows.add_unbinned(trees)
 
     def on_part(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._part, method)(*arguments)
+        return getattr(self._rows.part, method)(*arguments)

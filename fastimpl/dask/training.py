@@ -7,16 +7,19 @@ import numpy as np
 from distributed import Client
 
 from fastimpl import training
-from fastimpl.booster import Booster, CustomObjective, Evals, Metric
+from fastimpl.booster import Booster, CustomObjective, Metric
 from fastimpl.callback import TrainingCallback
-from fastimpl.compat import keywords_by_position
 from fastimpl.dask.cluster import DataLostError, WorkerLost, blocking, client_or_default
+from fastimpl.dask.cluster_matrix import ClusterMatrix
 from fastimpl.dask.matrix import DaskDMatrix
-from fastimpl.dask.spread import Spread
-from fastimpl.errors import warn
+from fastimpl.engine.learner import Evals, Evaluation, Learner
+from fastimpl.engine.prediction import shaped
+from fastimpl.engine.run import Gradients, TrainingRun
+from fastimpl.formats.model_file import ModelSource
+from fastimpl.matrix.protocol import Matrix
 from fastimpl.params import RawParams
-from fastimpl.prediction import shaped
-from fastimpl.state import ModelSource
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import warn
 
 T = TypeVar("T")
 MOST_ATTEMPTS = 5  # at one round; more would only go on killing workers that run out of memory
@@ -73,15 +76,15 @@ class Fit(TrainingCallback):
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._matrices: dict[DaskDMatrix, Spread] = {}
+        self._matrices: dict[DaskDMatrix, ClusterMatrix] = {}
         self._booster: Booster | None = None
 
     def run(
         self, params: RawParams, dtrain: Any, n_rounds: int, evals: Any, callbacks: Any, **rest: Any
     ) -> Booster:
         """Takes the arguments of `fastimpl.train`."""
-        self.dtrain = self._spread(dtrain, "dtrain", with_ref=True)
-        evals = [(self._spread(matrix, "evals"), name) for matrix, name in evals or ()]
+        self.dtrain = self._on_cluster(dtrain, "dtrain", with_ref=True)
+        evals = [(self._on_cluster(matrix, "evals"), name) for matrix, name in evals or ()]
         try:
             for matrix in self._matrices.values():
                 self.persist(matrix.open)
@@ -92,18 +95,17 @@ class Fit(TrainingCallback):
         finally:
             self._release()
             if self._booster is not None:
-                self._booster.__class__ = Booster
-                del vars(self._booster)["_fit"]
+                self._booster._learner = Learner(self._booster.model, self._booster.params)
 
-    def _spread(self, matrix: Any, argument: str, with_ref: bool = False) -> Spread:
+    def _on_cluster(self, matrix: Any, argument: str, with_ref: bool = False) -> ClusterMatrix:
         if not isinstance(matrix, DaskDMatrix):
             raise TypeError(
                 f"Invalid type for the `{argument}`: {type(matrix).__name__}; wrap Dask "
                 "collections in a DaskDMatrix."
             )
         if matrix not in self._matrices:
-            ref = self._spread(matrix.ref, "ref", True) if with_ref and matrix.ref else None
-            self._matrices[matrix] = Spread(self._client, matrix, ref)
+            ref = self._on_cluster(matrix.ref, "ref", True) if with_ref and matrix.ref else None
+            self._matrices[matrix] = ClusterMatrix(self._client, matrix, ref)
         return self._matrices[matrix]
 
     def _release(self) -> None:
@@ -111,8 +113,8 @@ class Fit(TrainingCallback):
             matrix.close()
 
     def before_training(self, model: Booster) -> Booster:
-        # The same object, as other callbacks may have kept it.
-        self._booster, model.__class__, vars(model)["_fit"] = model, _ClusterBooster, self
+        # The booster stays the same object, as other callbacks may have kept it.
+        self._booster, model._learner = model, _ClusterLearner(model._learner, self)
         return model
 
     def persist(self, step: Callable[[], T], forget: Callable[[], Any] = lambda: None) -> T:
@@ -131,41 +133,43 @@ class Fit(TrainingCallback):
         ) from loss
 
 
-class _ClusterBooster(Booster):
-    """A round or an evaluation that fails leaves the model as it was, so it can be repeated."""
+class _ClusterLearner(Learner):
+    """Repeats a round or an evaluation that a lost worker has cut short.
 
-    _fit: Fit
+    Such a failure leaves the model as it was, so the repeat gives the same result.
+    """
 
-    def update(self, dtrain: Any, iteration: int, fobj: CustomObjective | None = None) -> None:
-        if self.params.subsample < 1 and not dtrain.is_sampled:
-            dtrain.is_sampled = True
-            self.reset()
-        self._fit.persist(lambda: Booster.update(self, dtrain, iteration, fobj), self.reset)
+    def __init__(self, learner: Learner, fit: Fit) -> None:
+        super().__init__(learner.model, learner.params)
+        self._fit = fit
 
-    def evaluate(
-        self, evals: Evals, feval: Metric | None = None, output_margin: bool = True
-    ) -> list[tuple[str, str, float]]:
-        def step() -> list[tuple[str, str, float]]:
-            self._session_for(self._fit.dtrain, custom=True)
-            return Booster.evaluate(self, evals, feval, output_margin)
+    def boost(self, dtrain: Matrix, gradients: Callable[[], Gradients] | None = None) -> None:
+        if self.params.subsample < 1 and not self._fit.dtrain.is_sampled:
+            self._fit.dtrain.is_sampled = True
+            self.end_run()
+        self._fit.persist(lambda: Learner.boost(self, dtrain, gradients), self.end_run)
 
-        return self._fit.persist(step, self.reset)
+    def evaluate(self, evals: Evals) -> Evaluation:
+        return self._with_run(lambda _: Learner.evaluate(self, evals))
 
-    def predict(self, data: Any, **options: Any) -> np.ndarray:
-        if not isinstance(data, Spread):
-            return super().predict(data, **options)
-        session = self._session_for(self._fit.dtrain, custom=True)
-        margins = session.trainer.scores(data).margins()
-        return shaped(margins, None if options["output_margin"] else session.objective, False)
+    def predict(
+        self,
+        matrix: Matrix,
+        iteration_range: Sequence[int],
+        by_name: bool,
+        raw: bool,
+        strict_shape: bool,
+    ) -> np.ndarray:
+        if not isinstance(matrix, ClusterMatrix) or any(iteration_range):
+            return super().predict(matrix, iteration_range, by_name, raw, strict_shape)
 
-    def _with_model(self, model: Any) -> Any:
-        """Copies, slices and pickles are ordinary boosters."""
-        other: Booster = super()._with_model(model)
-        other.__class__ = Booster
-        return other
+        def step(run: TrainingRun) -> np.ndarray:
+            margins = run.scores(matrix).margins()
+            return shaped(margins, None if raw else run.objective, strict_shape)
 
-    def _own_fields(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._own_fields().items() if name != "_fit"}
+        return self._with_run(step)
 
-    def __reduce__(self) -> tuple:
-        return Booster, (), self.__getstate__()
+    def _with_run(self, step: Callable[[TrainingRun], T]) -> T:
+        """Take a step that needs the workers' margins, which only a training run keeps."""
+        dtrain = self._fit.dtrain
+        return self._fit.persist(lambda: step(self.run_for(dtrain, custom=True)), self.end_run)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastimpl.data.block import Block, DeferredBlock, array_module, check_shape, on_device
 from fastimpl.data.scan import has_infinity, narrowed
-from fastimpl.errors import XGBoostError
+from fastimpl.runtime.errors import XGBoostError
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 FLOAT32_MAX = float(np.finfo(np.float32).max)

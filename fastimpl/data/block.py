@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 VALUES_PER_STRIPE, FEWEST_STRIPE_ROWS = 1 << 19, 2048
+# Below this share of values present, a sparse layout trains faster than a dense one.
+SPARSE_DENSITY = 0.15
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ def check_shape(shape: tuple[int, ...]) -> None:
             f"data has shape {shape}, past the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
             "columns; use fewer."
         )
+
+
+def is_sparse(n_entries: int, n_rows: int, n_columns: int) -> bool:
+    """Tell whether a table with this many values present is better kept in a sparse layout."""
+    return n_entries < SPARSE_DENSITY * n_rows * n_columns
 
 
 def on_device(data: Any) -> bool:

@@ -22,13 +22,13 @@ from fastimpl.data import tallies  # type: ignore[attr-defined]
 from fastimpl.data.block import MAX_CODE, Block, to_host
 from fastimpl.data.cuts import Cuts, bin_limit, levels_in_order
 from fastimpl.data.schema import Schema
+from fastimpl.formulas.functions import INFINITY_KEY, floats_of_keys
 
 # The buckets of one pass, at 16 bytes each. Very many open cells exceed it, with a few apiece.
 FEWEST_BUCKETS, MOST_BUCKETS = 2**14, 2**21
 BUCKETS_PER_ENTRY = 8
 FEWEST_BITS, MOST_BITS = 4, 16
-_ZERO_KEY, _INFINITY_BITS = 2**31, 0x7F800000
-_ALL_NUMBERS = (0, _ZERO_KEY + _INFINITY_BITS - 1, _ZERO_KEY + _INFINITY_BITS - 1)  # as a cell
+_ALL_NUMBERS = (0, INFINITY_KEY - 1, INFINITY_KEY - 1)  # The cell of every finite value.
 
 
 class Request(NamedTuple):
@@ -122,9 +122,7 @@ class CutSearch:
     def cuts(self) -> Cuts:
         """The result, once there is no request."""
         indptr, cells = self._with_role(tallies.Role.CUT)
-        signed = (~cells["inverted_low"]).astype(np.int64) - _ZERO_KEY
-        magnitudes = np.abs(signed).astype(np.uint32).view(np.float32)
-        values = np.where(signed < 0, -magnitudes, magnitudes)
+        values = floats_of_keys(~cells["inverted_low"])
         return levels_in_order(Cuts(indptr, values, self._schema.categorical), self._schema)
 
 

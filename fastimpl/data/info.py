@@ -10,7 +10,7 @@ from fastimpl.data.arrays import as_float32, as_numbers
 from fastimpl.data.block import to_host
 from fastimpl.data.frames import frame_adapter, frame_values
 from fastimpl.data.schema import Schema
-from fastimpl.errors import XGBoostError
+from fastimpl.runtime.errors import XGBoostError
 
 BOUNDS = ("label_lower_bound", "label_upper_bound")
 PER_ROW = ("label", "base_margin", *BOUNDS)
@@ -62,6 +62,13 @@ class MetaInfo:
     @property
     def feature_weights(self) -> np.ndarray | None:
         return self.fields.get("feature_weights")
+
+    def targets(self, fields: Sequence[str]) -> np.ndarray | None:
+        """Return these per-row fields side by side as float32 columns, or None if one is unset."""
+        arrays = [self.fields[name] for name in fields if name in self.fields]
+        if len(arrays) < len(fields):
+            return None
+        return arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
 
     def weights_of(self, target: Schema, own: Schema) -> np.ndarray | None:
         """`feature_weights`, given for the columns of `own`, in the order of `target`."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastimpl.data.arrays import as_float32
-from fastimpl.errors import warn
+from fastimpl.runtime.errors import warn
 
 SAMPLE_ROWS = 256
 SAMPLE_ENTRIES = 8192

@@ -11,8 +11,8 @@ from cpython.buffer cimport (
 from libc.math cimport INFINITY, fabsf
 from libc.stdint cimport uint32_t, uint64_t
 
-from fastimpl.backends.cpu.threads cimport run_tasks
-from fastimpl.buffers cimport address
+from fastimpl.runtime.threads cimport run_tasks
+from fastimpl.runtime.buffers cimport address
 
 cdef enum:
     WORDS_PER_TASK = 1 << 16

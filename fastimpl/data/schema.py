@@ -10,7 +10,7 @@ import numpy as np
 
 from fastimpl.data.block import MAX_COLUMNS
 from fastimpl.data.levels import Level, check_text, checked_levels
-from fastimpl.errors import XGBoostError
+from fastimpl.runtime.errors import XGBoostError
 
 CATEGORICAL = "c"
 FEATURE_TYPES = ("int", "float", "i", "q", CATEGORICAL)

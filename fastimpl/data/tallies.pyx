@@ -3,7 +3,11 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from fastimpl.backends.cpu.threads cimport run_tasks
+from fastimpl.formulas.cuts cimport (
+    Cell, Light, find_light, is_single, ls_heaviest_light, ls_next_light_bin_start
+)
+from fastimpl.formulas.keys cimport ls_key_of_bits
+from fastimpl.runtime.threads cimport run_tasks
 
 import numpy as np
 
@@ -12,13 +16,8 @@ cdef extern from * nogil:
     void __builtin_prefetch(const void* address)
 
 
-# A range of keys and the weight in it. The lowest key is inverted, so zeros are an empty cell.
+# The struct Cell of formulas/cuts.pxd.
 CELL = np.dtype([("weight", "i8"), ("inverted_low", "u4"), ("high", "u4")])
-
-cdef struct Cell:
-    int64_t weight
-    uint32_t inverted_low
-    uint32_t high
 
 cpdef enum Role:
     PLAIN, OPEN, CUT
@@ -47,12 +46,6 @@ cdef struct Job:
     Py_ssize_t row_stride, column_stride  # dense only
     const int64_t* indptr  # sparse only
     const int32_t* indices
-
-
-cdef inline uint32_t key_of(uint32_t bits) noexcept nogil:
-    """Keys are in the order of the floats. Both zeros share one, and NaN is outside every cell."""
-    cdef uint32_t sign = <uint32_t>(<int32_t>bits >> 31)
-    return 0x80000000U + (((bits & 0x7FFFFFFFU) ^ sign) - sign)
 
 
 cdef inline bint holds(const Job* job, Py_ssize_t cell, uint32_t key) noexcept nogil:
@@ -94,7 +87,7 @@ cdef void tally_run(const Job* job, Py_ssize_t column, const Sieve* sieve, const
     if count == 0:
         return
     for i in range(n_rows):
-        key = key_of(values[i])
+        key = ls_key_of_bits(values[i])
         keys[n_keys], rows[n_keys] = key, i
         n_keys += sieve.passes[(key >> shift) % SIEVE_SLOTS]
     # All the binary searches take each step together, so none waits for its last load.
@@ -145,7 +138,7 @@ cdef void tally_sparse(void* context, Py_ssize_t task, int thread) noexcept nogi
             column = job.indices[entry]
             if not first <= column < first + job.task_columns:
                 continue
-            key, cell = key_of(job.values[entry]), job.cell_ptr[column]
+            key, cell = ls_key_of_bits(job.values[entry]), job.cell_ptr[column]
             count = job.cell_ptr[column + 1] - cell
             while count > 1:
                 half = count >> 1
@@ -243,10 +236,6 @@ def plan(Cell[::1] cells, int64_t[::1] indptr, const int64_t[::1] limits, uint8_
     return result[:size]
 
 
-cdef inline bint is_single(Cell cell) noexcept nogil:
-    return <uint32_t>~cell.inverted_low == cell.high
-
-
 cdef Py_ssize_t plan_quantiles(const Cell* cells, Py_ssize_t count, int64_t limit, Cell* kept,
                                uint8_t* roles) noexcept nogil:
     """The rule for cuts in docs/arithmetic.md, applied to cells in place of values.
@@ -254,29 +243,20 @@ cdef Py_ssize_t plan_quantiles(const Cell* cells, Py_ssize_t count, int64_t limi
     A cell of several values is opened if it could hide a heavy one or the start of a bin. Once
     none could hide a heavy one, the bins are fixed, and cells within a bin are merged.
     """
-    cdef int64_t light = 0, bins = 0, previous = -1, share = 0x7FFFFFFFFFFFFFFFLL
+    cdef Light light = find_light(cells, count, limit)
+    cdef int64_t share = ls_heaviest_light(light)
     cdef bint settled = True, heavy, new_bin = True
     cdef Py_ssize_t i, size = 0
-    while bins != previous:
-        previous, bins, light = bins, limit, 0
-        for i in range(count):
-            if is_single(cells[i]) and cells[i].weight > share:
-                bins -= 1
-            else:
-                light += cells[i].weight
-        share = light // bins  # `w * m > L` is `w > L // m`, which cannot overflow
     for i in range(count):
         settled &= is_single(cells[i]) or cells[i].weight <= share
 
-    cdef int64_t below = 0, step = 0, boundary = 0, spare = light % bins
+    cdef int64_t below = 0, boundary = 0
     cdef Cell cell
     cdef bint crosses
     for i in range(count):
         cell = cells[i]
-        while boundary <= below:  # the light weight at which the next bin starts
-            step += 1
-            boundary = step * share + (step * spare + bins - 1) // bins
-            new_bin = True
+        if boundary <= below:
+            boundary, new_bin = ls_next_light_bin_start(light, below), True
         heavy = is_single(cell) and cell.weight > share
         below += 0 if heavy else cell.weight
         crosses = below > boundary or cell.weight > share

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fastimpl.errors import XGBoostError
-from fastimpl.model import Model
+from fastimpl.model.ensemble import Model
 from fastimpl.params import Params
 from fastimpl.params.kinds import as_text
 from fastimpl.params.table import BY_ANY_NAME, LEARNING, PARAMETERS, RUNNING, TREES
+from fastimpl.runtime.errors import XGBoostError
 
 XGBOOST_VERSION = [3, 4, 1]
 _UNSET_PAIRS = str(2**32 - 1)

@@ -4,21 +4,23 @@ import json
 import os
 import re
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastimpl.data.schema import Schema
-from fastimpl.errors import FileError, XGBoostError, warn
-from fastimpl.files import PathLike, write_atomically
 from fastimpl.formats import configuration, ubjson  # type: ignore[attr-defined]
 from fastimpl.formats.levels import is_storable, read_levels, write_levels
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
-from fastimpl.model import Model, initial_score
+from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params, parse_params
 from fastimpl.params.table import MAX_OUTPUTS, PORTABLE
+from fastimpl.runtime.errors import FileError, XGBoostError, warn
+from fastimpl.runtime.files import PathLike, write_atomically
+
+ModelSource: TypeAlias = PathLike | bytes | bytearray
 
 FORMAT_VERSION = 1
 
@@ -36,7 +38,7 @@ def save(model: Model, params: Params, path: PathLike) -> None:
     write_atomically(path, encode(model, params, form))
 
 
-def load(source: PathLike | bytes | bytearray) -> tuple[Model, Params]:
+def load(source: ModelSource) -> tuple[Model, Params]:
     """From a path or a file's content, in either format whatever its name."""
     if isinstance(source, bytes | bytearray | memoryview):
         return decode(bytes(source), "the buffer")

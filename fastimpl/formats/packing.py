@@ -8,8 +8,8 @@ import numpy as np
 
 from fastimpl.data.block import MAX_CODE
 from fastimpl.formats.records import Records, Runs
-from fastimpl.tree.nodes import join_nodes, linked_nodes, parents_of, starts_of
-from fastimpl.tree.tree import Tree
+from fastimpl.model.nodes import join_nodes, linked_nodes, parents_of, starts_of
+from fastimpl.model.tree import Tree
 
 INT32_MAX = 2**31 - 1
 

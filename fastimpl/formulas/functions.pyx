@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from fastimpl.formulas.keys cimport LS_INFINITY_KEY, ls_bits_of_key
 from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_uniform
+
+INFINITY_KEY = LS_INFINITY_KEY  # The key of minus infinity is 2^32 less this one.
 
 
 cdef _elementwise(double (*formula)(double) noexcept nogil, x):
@@ -42,3 +45,13 @@ def uniform(uint64_t key, const int64_t[::1] counters):
         for i in range(out.shape[0]):
             out[i] = ls_uniform(key, counters[i])
     return result
+
+
+def floats_of_keys(keys):
+    """Return the float32 values that these sort keys of keys.h stand for."""
+    result = np.array(keys, np.uint32)
+    cdef uint32_t[::1] words = result
+    cdef Py_ssize_t i
+    for i in range(words.shape[0]):
+        words[i] = ls_bits_of_key(words[i])
+    return result.view(np.float32)

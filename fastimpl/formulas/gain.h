@@ -1,4 +1,4 @@
-/* Leaf weights and split scores, from integer sums. The structs mirror fastimpl/tree/records.py. */
+/* Leaf weights and split scores, from integer sums. The structs mirror backends/records.py. */
 #ifndef LS_GAIN_H
 #define LS_GAIN_H
 #include "scalar.h"
@@ -60,6 +60,26 @@ LS_FN double ls_split_score(Rules rules, Node node, i64 left_grad, i64 left_hess
         return LS_NO_SPLIT;
     return ls_score(rules, left_grad, left_hess, left)
          + ls_score(rules, right_grad, right_hess, right);
+}
+
+/* A split is made if its gain reaches gamma and is more than the rounding noise of its score. */
+LS_FN int ls_worth_splitting(Split split, double gain, double gamma) {
+    return split.feature >= 0 && gain >= gamma && gain > fabs(split.score) / 1099511627776.0;
+}
+
+/* The left (0) or right (1) child that a split makes, without its place in the tree. Under a
+ * monotone constraint, the mean of the two weights bounds both children from then on. */
+LS_FN Node ls_child(Rules rules, Node parent, Split split, int monotone, int side) {
+    i64 right_grad = parent.grad - split.left_grad, right_hess = parent.hess - split.left_hess;
+    Node child = parent;
+    child.grad = side ? right_grad : split.left_grad;
+    child.hess = side ? right_hess : split.left_hess;
+    if (!monotone) return child;
+    double left = ls_weight(rules, split.left_grad, split.left_hess, parent.lower, parent.upper);
+    double right = ls_weight(rules, right_grad, right_hess, parent.lower, parent.upper);
+    if ((monotone > 0) == side) child.lower = (left + right) * 0.5;
+    else child.upper = (left + right) * 0.5;
+    return child;
 }
 
 #endif

@@ -24,3 +24,5 @@ cdef extern from "gain.h" nogil:
     bint ls_heavy_enough(Rules rules, int64_t hess)
     double ls_split_score(Rules rules, Node node, int64_t left_grad, int64_t left_hess,
                           int monotone)
+    bint ls_worth_splitting(Split split, double gain, double gamma)
+    Node ls_child(Rules rules, Node parent, Split split, int monotone, int side)

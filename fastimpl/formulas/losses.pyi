@@ -1,10 +1,11 @@
 from numpy.typing import ArrayLike
 
-from fastimpl.backends.base import Formula
+from fastimpl.formulas.formula import Formula
 
 LINKS: dict[str, int]
 LOSSES: dict[str, int]
 TERMS: dict[str, int]
+GRADIENT_TERMS: tuple[int, int]
 
 def loss(name: str, n_outputs: int, a: ArrayLike = ..., b: ArrayLike = ...) -> Formula: ...
 def terms(name: str, n_outputs: int, a: ArrayLike = ..., link: str = ...) -> Formula: ...

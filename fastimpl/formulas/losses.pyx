@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastimpl.backends.base import Formula
+from fastimpl.formulas.formula import Formula
 
 
 cdef extern from *:
@@ -24,6 +24,7 @@ cdef dict _kinds(bytes names):
 LINKS = _kinds(LS_LINK_NAMES)
 LOSSES = _kinds(LS_LOSS_NAMES)
 TERMS = _kinds(LS_TERM_NAMES)
+GRADIENT_TERMS = (TERMS["grad"], TERMS["hess"])  # These read the gradients, not the margins.
 
 
 cdef _formula(kind, n_outputs, a, b):

@@ -1,6 +1,5 @@
 """The table of objectives. docs/objectives.md gives their formulas."""
 
-from fastimpl.errors import XGBoostError
 from fastimpl.objectives.base import Objective, Spec
 from fastimpl.objectives.domains import (
     ABOVE_MINUS_ONE,
@@ -23,6 +22,7 @@ from fastimpl.objectives.pointwise import (
     Tweedie,
 )
 from fastimpl.params import Params
+from fastimpl.runtime.errors import XGBoostError
 
 __all__ = ["OBJECTIVES", "Objective", "make_objective"]
 

@@ -8,15 +8,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastimpl.backends.base import Formula, Scores
-from fastimpl.backends.cpu.processor import kernels, thread_count
+from fastimpl.backends.protocol import Scores
+from fastimpl.backends.registry import host_backend
 from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
-from fastimpl.errors import XGBoostError
 from fastimpl.formulas import losses
+from fastimpl.formulas.formula import Formula
 from fastimpl.formulas.functions import log
 from fastimpl.objectives.domains import REAL, Domain
 from fastimpl.params import Params
+from fastimpl.runtime.errors import XGBoostError
 
 T = TypeVar("T")
 NO_DATA_SCORE = 0.5
@@ -31,7 +32,8 @@ class Spec(NamedTuple):
     link: str
     metric: str
     labels: Domain = REAL
-    parameter: str | None = None  # the loss's argument
+    parameter: str | None = None  # The training parameter that is the loss's argument.
+    fields: tuple[str, ...] = ("label",)  # The row fields of a matrix that the loss reads.
 
 
 class Objective:
@@ -42,9 +44,8 @@ class Objective:
         self.name: str = params.objective
         self.default_metric = spec.metric
         self.constant_hessian = spec.loss == "squared" and params.scale_pos_weight == 1
-        self.n_threads = thread_count(params.nthread)
-        self._link = losses.LINKS[spec.link]
-        self._predict = kernels("losses").predict
+        self.host = host_backend(params.nthread)
+        self._link = None if spec.link == "identity" else self.host.link(losses.LINKS[spec.link])
         self._prepared: WeakKeyDictionary[MetaInfo, tuple[int, dict[str, Any]]] = (
             WeakKeyDictionary()
         )
@@ -125,7 +126,7 @@ class Objective:
 
     def transform(self, margins: np.ndarray) -> np.ndarray:
         """Predictions from C-ordered float32 (rows, outputs) margins, which it may overwrite."""
-        return self._predict(self._link, margins, self.n_threads) if self._link else margins
+        return self._link(margins) if self._link else margins
 
     linked = transform  # what metrics see, whatever a subclass makes of it
 

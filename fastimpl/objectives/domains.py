@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastimpl.errors import XGBoostError
+from fastimpl.runtime.errors import XGBoostError
 
 
 class Domain(NamedTuple):

@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.base import Scores
-from fastimpl.backends.cpu.processor import kernels
+from fastimpl.backends.protocol import Scores
 from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
-from fastimpl.errors import XGBoostError
 from fastimpl.formulas import exact_sum
+from fastimpl.formulas.draws import Purpose
 from fastimpl.formulas.functions import exp, log, random_key
 from fastimpl.objectives import domains
 from fastimpl.objectives.base import Objective, Spec, check_one_target
+from fastimpl.objectives.queries import Queries
 from fastimpl.params import Params
-from fastimpl.ranking import Queries
+from fastimpl.runtime.errors import XGBoostError
 
 DEFAULT_TOP = 32
-PAIR_DRAWS = 4  # the purpose that keys their random numbers
 MAX_PAIRS_OF_A_ROW = 2**24  # so that a row's fixed-point sums fit 64 bits
 BIAS_NAMES = ("ti+", "tj-")
 
@@ -55,14 +54,14 @@ class LambdaRank(Objective):
             biases = np.ones((2, min(self.top or DEFAULT_TOP, queries.longest)))
             known = self.biases[:, : biases.shape[1]]
             biases[:, : known.shape[1]] = known
-        key = random_key(self.params.seed, PAIR_DRAWS, round)
+        key = random_key(self.params.seed, Purpose.RANKING_PAIRS, round)
         grad, hess, costs = pairs.gradients(scores.margins().reshape(-1), key, biases)
         scores.set_gradients(grad[:, None], hess[:, None])
         if biases is not None:
             self.biases = saturate(np.array([*map(self._updated_biases, biases, costs)]))
 
     def _prepare(self, info: MetaInfo, n_rows: int) -> tuple[Queries, Any]:
-        queries = Queries(info, n_rows, self.n_threads)
+        queries = Queries(info, n_rows, self.host)
         if queries.longest * max(self.draws, 1) > MAX_PAIRS_OF_A_ROW:
             raise XGBoostError(
                 f"A query of {queries.longest} rows can put a row in over {MAX_PAIRS_OF_A_ROW} "
@@ -75,7 +74,7 @@ class LambdaRank(Objective):
         else:
             best = queries.measure("sum", queries.labels, gains, queries.longest)
         total = exact_sum.total(queries.weights)
-        return queries, kernels("pairs").Pairs(
+        return queries, self.host.pairs(
             self.spec.loss,
             queries,
             gains,

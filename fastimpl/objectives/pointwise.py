@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.base import Formula, Scores
+from fastimpl.backends.protocol import Scores
 from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
-from fastimpl.errors import XGBoostError
 from fastimpl.formulas import exact_sum, losses
-from fastimpl.formulas.functions import exp, log
+from fastimpl.formulas.formula import Formula
+from fastimpl.formulas.functions import INFINITY_KEY, exp, floats_of_keys, log
 from fastimpl.objectives import domains
 from fastimpl.objectives.base import (
     EPSILON,
@@ -20,6 +20,7 @@ from fastimpl.objectives.base import (
     totals,
 )
 from fastimpl.params import Params
+from fastimpl.runtime.errors import XGBoostError
 
 
 class FromZero(Objective):
@@ -125,15 +126,11 @@ def label_quantiles(scores: Scores, levels: np.ndarray) -> np.ndarray:
 
     Bisecting the float32 values needs sums alone, so the rows may lie on any device or worker.
     """
-
-    def as_float(place: np.ndarray) -> np.ndarray:
-        return np.copysign(np.abs(place).astype(np.int32).view(np.float32), place, dtype=np.float32)
-
-    infinity = int(np.float32(np.inf).view(np.int32))
-    below, above = np.full(len(levels), -infinity), np.full(len(levels), infinity)
+    below, above = np.full(len(levels), 2**32 - INFINITY_KEY), np.full(len(levels), INFINITY_KEY)
     while (above - below > 1).any():
         middle = (below + above) // 2
-        *sums, weight = totals(scores, losses.terms("label_at_most", len(levels), as_float(middle)))
+        at_most = losses.terms("label_at_most", len(levels), floats_of_keys(middle))
+        *sums, weight = totals(scores, at_most)
         enough = (np.array(sums) >= levels * weight) & (np.array(sums) > 0)
         below, above = np.where(enough, below, middle), np.where(enough, middle, above)
-    return as_float(above)
+    return floats_of_keys(above)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from fastimpl.config import get_config
-from fastimpl.errors import XGBoostError, warn
 from fastimpl.params.kinds import Unsupported
 from fastimpl.params.table import (
     BY_ANY_NAME,
@@ -16,6 +15,7 @@ from fastimpl.params.table import (
     WITHOUT_EFFECT,
     Parameter,
 )
+from fastimpl.runtime.errors import XGBoostError, warn
 
 RawParams: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
 

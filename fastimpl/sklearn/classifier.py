@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fastimpl.booster import Booster
-from fastimpl.compat import keywords_by_position
-from fastimpl.errors import warn
 from fastimpl.objectives import make_objective
 from fastimpl.params import parse_params
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import warn
 from fastimpl.sklearn import labels
 from fastimpl.sklearn.features import Reading
 from fastimpl.sklearn.model import XGBModel

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastimpl.data.reading import missing_marker
 from fastimpl.data.sparse import canonical_csr
-from fastimpl.errors import XGBoostError
+from fastimpl.runtime.errors import XGBoostError
 
 MISSING, VALUE = "missing", "value"
 _CHUNK_CELLS = 2**22

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fastimpl.compat import keywords_by_position
-from fastimpl.errors import warn
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import warn
 from fastimpl.sklearn.classifier import XGBClassifier
 from fastimpl.sklearn.model import XGBModel, XGBRegressor
 

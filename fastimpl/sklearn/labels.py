@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
 from fastimpl.data.block import to_host
-from fastimpl.errors import XGBoostError
 from fastimpl.params.table import MAX_OUTPUTS
+from fastimpl.runtime.errors import XGBoostError
 
 _NUMBER = int | float | np.number | np.bool_
 

@@ -1,34 +1,32 @@
 """Fitting and predicting, for all estimators; and the regressor, which adds nothing."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, cast
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
 
 from fastimpl import training
 from fastimpl.booster import Booster
-from fastimpl.compat import keywords_by_position
+from fastimpl.callback import TrainingCallback
 from fastimpl.config import config_context
-from fastimpl.core import DMatrix, QuantileDMatrix
 from fastimpl.data.block import to_host
 from fastimpl.data.info import host_numbers
-from fastimpl.errors import XGBoostError, warn
-from fastimpl.sklearn import custom, features
+from fastimpl.formats.model_file import ModelSource
+from fastimpl.matrix.dmatrix import DMatrix
+from fastimpl.matrix.quantile import QuantileDMatrix
+from fastimpl.model.summaries import importance
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import XGBoostError, warn
+from fastimpl.runtime.files import PathLike
+from fastimpl.sklearn import custom, features, files, parameters
+from fastimpl.sklearn.eval_sets import evaluation_fields
 from fastimpl.sklearn.features import Reading
-from fastimpl.sklearn.fitted import Fitted, open_model
-from fastimpl.state import ModelSource
-
-# The argument of `fit` that gives each field of the evaluation matrices.
-_EVAL_ARGUMENTS = {
-    "weight": "sample_weight_eval_set",
-    "base_margin": "base_margin_eval_set",
-    "group": "eval_group",
-    "qid": "eval_qid",
-}
+from fastimpl.sklearn.parameters import parameter_names
 
 
-class XGBModel(Fitted):
+class XGBModel(BaseEstimator):
     """Boosted trees as a scikit-learn estimator.
 
     It takes every training parameter by keyword, None meaning the default, and these:
@@ -39,13 +37,109 @@ class XGBModel(Fitted):
     - `importance_type`, for `feature_importances_`: "gain" by default.
     """
 
+    missing: Any
+    # These two are the fields of the `Reading` that the fitted model came with.
+    _zeros: str | None = None
+    _marker: float | None = None
+    _keeps_kwargs = True  # This constructor stores its `**kwargs`, and passes none on.
     _score_custom = staticmethod(custom.score_rows)
     _meaning_of_zeros = staticmethod(features.meaning_of_zeros)
+
+    def __init__(
+        self,
+        *,
+        max_depth: int | None = None,
+        max_leaves: int | None = None,
+        max_bin: int | None = None,
+        grow_policy: str | None = None,
+        learning_rate: float | None = None,
+        n_estimators: int | None = None,
+        verbosity: int | None = None,
+        objective: str | Callable[..., Any] | None = None,
+        booster: str | None = None,
+        tree_method: str | None = None,
+        n_jobs: int | None = None,
+        gamma: float | None = None,
+        min_child_weight: float | None = None,
+        max_delta_step: float | None = None,
+        subsample: float | None = None,
+        sampling_method: str | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bylevel: float | None = None,
+        colsample_bynode: float | None = None,
+        reg_alpha: float | None = None,
+        reg_lambda: float | None = None,
+        scale_pos_weight: float | None = None,
+        base_score: float | Sequence[float] | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        missing: float = np.nan,
+        num_parallel_tree: int | None = None,
+        monotone_constraints: str | Sequence[int] | Mapping[str, int] | None = None,
+        interaction_constraints: str | Sequence[Sequence[int | str]] | None = None,
+        importance_type: str | None = None,
+        device: str | None = None,
+        validate_parameters: bool | None = None,
+        enable_categorical: bool = True,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+        max_cat_to_onehot: int | None = None,
+        max_cat_threshold: int | None = None,
+        multi_strategy: str | None = None,
+        eval_metric: str | Callable[..., Any] | Sequence[Any] | None = None,
+        early_stopping_rounds: int | None = None,
+        callbacks: Sequence[TrainingCallback] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        arguments = locals()
+        for name in parameter_names(XGBModel):
+            setattr(self, name, arguments[name])
+        if kwargs:
+            self.kwargs = kwargs
+
+    # Parameters
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return parameter_names(cast(type, cls))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the named parameters, and any others that were passed."""
+        return super().get_params(deep) | getattr(self, "kwargs", {})
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters for the next fit, and return this estimator.
+
+        A name that the constructor does not list is kept for the booster. The device, threads and
+        verbosity also reach a model that is already fitted.
+        """
+        self._store_params(params)
+        if self.__sklearn_is_fitted__():
+            self._Booster.set_param(parameters.for_running(params))
+        return self
+
+    def _store_params(self, params: Mapping[str, Any]) -> None:
+        for name, value in params.items():
+            if name in parameter_names(XGBModel) or name in self._get_param_names():
+                setattr(self, name, value)
+            else:
+                self.kwargs = getattr(self, "kwargs", {}) | {name: value}
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """Return the parameters for `train`. A random generator gives a new seed each time."""
+        # A subclass may set parameters that its own constructor does not list.
+        inherited = {name: getattr(self, name) for name in parameter_names(XGBModel)}
+        return parameters.for_the_booster(inherited | self.get_params(deep=False))
+
+    def get_num_boosting_rounds(self) -> int:
+        """Return the number of rounds that `fit` boosts, unless it stops early."""
+        return parameters.DEFAULT_N_ESTIMATORS if self.n_estimators is None else self.n_estimators
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+    # Fitting
 
     @keywords_by_position
     def fit(
@@ -82,9 +176,9 @@ class XGBModel(Fitted):
     ) -> Self:
         if fields["label"] is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
-        sets = [fields, *_evaluation_fields(fields, eval_set, eval_fields)]
+        sets = [fields, *evaluation_fields(fields, eval_set, eval_fields)]
         with config_context(verbosity=self.verbosity):
-            start, (zeros, marker) = open_model(xgb_model)
+            start, (zeros, marker) = _open_model(xgb_model)
             learned = Reading(zeros or self._meaning_of_zeros(fields["data"]), marker)
             reading = learned.with_marker(self.missing)
             params = self.get_xgb_params()
@@ -162,6 +256,23 @@ class XGBModel(Fitted):
             "enable_categorical": self.enable_categorical,
         }
 
+    def _adopt(self, booster: Booster, learned: Reading, history: dict[str, Any]) -> None:
+        self._Booster, (self._zeros, self._marker) = booster, learned
+        self.__dict__.pop("evals_result_", None)
+        if history:
+            self.evals_result_ = history
+
+    # Prediction
+
+    @property
+    def _reading(self) -> Reading:
+        return Reading(self._zeros, self._marker).with_marker(self.missing)
+
+    def _get_iteration_range(self, given: Sequence[int] | None) -> Sequence[int]:
+        begin, end = (0, 0) if given is None else given
+        best = self.get_booster().attr("best_iteration")
+        return begin, end or (0 if best is None else int(best) + 1)
+
     @keywords_by_position
     def predict(
         self,
@@ -228,6 +339,75 @@ class XGBModel(Fitted):
         options = self._matrix_options(reading.missing, self.get_booster())
         return DMatrix(reading.convert(self._checked(X)), **options, **fields)
 
+    # The fitted model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_Booster")
+
+    def get_booster(self) -> Booster:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("need to call fit or load_model beforehand")
+        return self._Booster
+
+    def save_model(self, fname: PathLike) -> None:
+        """Write a model file that also records the kind of estimator and how it reads data."""
+        files.annotated(self.get_booster(), self._get_type(), self._reading).save_model(fname)
+
+    def load_model(self, fname: ModelSource) -> None:
+        """Take a saved model, with its missing marker and the parameters it was trained with."""
+        given = self.get_params(deep=False)
+        booster, saved = _open_model(Booster(parameters.for_running(given), model_file=fname))
+        files.check_kind(booster, self._get_type())
+        self._adopt(booster, Reading(saved.zeros), {})
+        self.missing = self.missing if saved.marker is None else saved.marker
+        self.objective = booster.params.objective
+        self._store_params(parameters.left_to_a_file(given, booster.params))
+
+    def _get_type(self) -> str | None:
+        return self.__sklearn_tags__().estimator_type
+
+    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        """Each metric after each round, for `validation_0`, `validation_1` and so on."""
+        if not hasattr(self, "evals_result_"):
+            raise XGBoostError("No evaluation result, `eval_set` is not used during training.")
+        return self.evals_result_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if (names := self.get_booster().feature_names) is None:
+            raise AttributeError("`feature_names_in_` is defined only when `X` has feature names.")
+        return np.array(names, object)
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """float32 shares of the `importance_type`; all 0 if no tree has a split."""
+        trees, kind = self.get_booster().model.trees, self.importance_type or "gain"
+        used, scores = importance(trees, self.n_features_in_, kind)
+        shares = np.zeros(self.n_features_in_, np.float32)
+        shares[used] = scores / (scores.sum() or 1)
+        return shares
+
+    @property
+    def coef_(self) -> np.ndarray:
+        raise AttributeError("Coefficients are not defined for Booster type gbtree.")
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """The `base_score` of each output."""
+        return self.get_booster().model.base_score.copy()
+
 
 class XGBRegressor(RegressorMixin, XGBModel):
     """Regression, of one target or of several. See `XGBModel`."""
@@ -242,22 +422,9 @@ class XGBRegressor(RegressorMixin, XGBModel):
         return tags
 
 
-def _evaluation_fields(
-    training_fields: dict[str, Any],
-    eval_set: Sequence[tuple[Any, Any]] | None,
-    eval_fields: Mapping[str, Sequence[Any] | None],
-) -> list[dict[str, Any]]:
-    """The fields of each evaluation matrix: `training_fields` itself where they are the same."""
-    sets = [{"data": X, "label": y} for X, y in eval_set or ()]
-    for field, values in eval_fields.items():
-        if values is not None and len(values) != len(sets):
-            raise ValueError(
-                f"{_EVAL_ARGUMENTS[field]}'s length does not equal `eval_set`'s length, expecting "
-                f"{len(sets)}, got {len(values)}" + ("." if sets else ": `eval_set` is not set.")
-            )
-        for number, fields in enumerate(sets):
-            fields[field] = None if values is None else values[number]
-    return [
-        training_fields if all(v is training_fields[k] for k, v in fields.items()) else fields
-        for fields in sets
-    ]
+def _open_model(source: Any) -> tuple[Booster, Reading]:
+    """A booster of our own, from anything that `xgb_model` may be, and how it reads features."""
+    if isinstance(source, XGBModel):
+        return source.get_booster().copy(), source._reading
+    booster = Booster(model_file=source)
+    return booster, Reading.from_notes(booster.model.estimator)

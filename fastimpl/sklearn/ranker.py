@@ -6,10 +6,10 @@ from typing import Any, Self
 import narwhals as nw
 
 from fastimpl.booster import Booster
-from fastimpl.compat import keywords_by_position
+from fastimpl.formats.model_file import ModelSource
+from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.sklearn import custom
 from fastimpl.sklearn.model import XGBModel
-from fastimpl.state import ModelSource
 
 
 class XGBRanker(XGBModel):

@@ -1,13 +1,10 @@
 """What the laws ask of a library."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
 from properties.divergence import Divergence, Skip
-from properties.models import Model
+from properties.fitted import Fitted
 from properties.problem import Problem, Setup
 
 CAPABILITIES = {
@@ -24,24 +21,6 @@ CAPABILITIES = {
     "ranking": "ranking objectives",
     "constraints": "monotone and interaction constraints",
 }
-
-
-@dataclass(eq=False)
-class Fitted:
-    """A trained model."""
-
-    problem: Problem
-    setup: Setup
-    model: Model
-    predictor: Callable[[np.ndarray, bool], np.ndarray]  # (X, output_margin)
-    history: dict[str, list[float]] = field(default_factory=dict)  # by "train-rmse" and so on
-    booster: Any = None  # the library's own object
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.predictor(X, False)
-
-    def margins(self, X: np.ndarray) -> np.ndarray:
-        return self.predictor(X, True)
 
 
 class Target:

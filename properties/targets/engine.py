@@ -9,9 +9,9 @@ from unittest import mock
 import numpy as np
 
 import refimpl
-from fastimpl.backends import get_backend
-from fastimpl.backends.cpu.processor import ISA_VARIABLE
-from fastimpl.backends.devices import list_devices
+from fastimpl.backends.registry import get_backend, list_devices
+from fastimpl.engine.observer import observing
+from fastimpl.runtime.processor import ISA_VARIABLE
 from properties import tracing
 from properties.divergence import Divergence
 from properties.problem import Problem, Setup
@@ -71,7 +71,8 @@ class Engine(XGBoostApi):
     def _locate_in_run(self, problem: Problem, setup: Setup) -> Divergence | None:
         wanted = tracing.ReferenceTrace()
         expected, found = fit_reference(problem, setup, observe=wanted.observe), None
-        with tracing.engine_trace() as trace, suppress(Exception):  # it may fail after diverging
+        trace = tracing.EngineTrace()
+        with observing(trace), suppress(Exception):  # The run may fail after it diverges.
             found = self.build(problem, setup)
         return tracing.in_trees(trace, wanted, expected) or (
             tracing.in_results(found, expected) if found else None

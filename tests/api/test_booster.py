@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastimpl as xgb
-from fastimpl.backends.cpu import explain
+from fastimpl.backends.cpu.predicting import explain
 
 KINDS = ["output_margin", "pred_leaf", "pred_contribs", "pred_interactions", "training"]
 

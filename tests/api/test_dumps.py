@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastimpl as xgb
-from fastimpl.tree.summaries import IMPORTANCE_TYPES
+from fastimpl.model.summaries import IMPORTANCE_TYPES
 
 AWKWARD = ['say "hi"', "back\\slash \\N", "<b>&amp;</b>", '" ]; x [ label="', "$a^$"]
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")

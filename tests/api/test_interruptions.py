@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
-from fastimpl.data.pages import PageFile
+from fastimpl.matrix.page_file import PageFile
 from generators import IteratorForTest
 
 SAMPLED = {"max_depth": 3, "subsample": 0.8, "colsample_bynode": 0.7}

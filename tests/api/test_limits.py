@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import fastimpl as xgb
-from fastimpl.data.files import MAGIC
+from fastimpl.matrix.saved import MAGIC
 from generators import IteratorForTest
 
 pytestmark = [

@@ -4,7 +4,7 @@ import argparse
 import statistics
 import time
 
-from fastimpl.backends.cpu.threads import shared_seconds
+from fastimpl.runtime.threads import shared_seconds
 from suite import jobs, tables
 
 

@@ -10,7 +10,7 @@ from suite import jobs
 from suite.race import PATIENCE, Contender, Runner, in_fresh_process
 from suite.workloads import WORKLOADS
 
-from fastimpl.backends.devices import list_devices
+from fastimpl.backends.registry import list_devices
 
 # XGBoost adds a row's leaves, or its SHAP terms, in float32 in another order.
 SUMMATION_ORDER = 1e-4

@@ -11,7 +11,7 @@ import pytest
 
 import fastimpl as xgb
 import fastimpl.dask as dxgb
-from fastimpl.dask.cluster import Crew, locate
+from fastimpl.dask.cluster import ActorGroup, locate
 from properties.clusters import placed
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 3, "subsample": 0.8, "eval_metric": "auc"}
@@ -22,17 +22,17 @@ def strike(client, monkeypatch):
     """`strike(matrix, call, count)` hits a worker of the matrix just before that call."""
 
     def plan(matrix, call, count, blow=lambda pid, address: os.kill(pid, signal.SIGKILL)):
-        ask, seen = Crew.ask, []
+        ask, seen = ActorGroup.ask, []
 
-        def asking(crew, method, arguments):
+        def asking(actors, method, arguments):
             if method == "on_part" and arguments[0][0] == call:
                 seen.append(call)
                 if len(seen) == count:
                     (address, *_), *_ = client.who_has(matrix.data.futures[:1]).values()
                     blow(client.run(os.getpid, workers=[address])[address], address)
-            return ask(crew, method, arguments)
+            return ask(actors, method, arguments)
 
-        monkeypatch.setattr(Crew, "ask", asking)
+        monkeypatch.setattr(ActorGroup, "ask", asking)
 
     return plan
 

@@ -12,7 +12,7 @@ from distributed import Client, futures_of
 
 import fastimpl as xgb
 import fastimpl.dask as dxgb
-from fastimpl.dask.cluster import Crew
+from fastimpl.dask.cluster import ActorGroup
 from properties.clusters import placed
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 3}
@@ -32,15 +32,15 @@ def assert_same(result, booster):
 @pytest.fixture
 def exchanges(monkeypatch):
     """For each round trip: the workers, the last call's name, and the replies' size in bytes."""
-    log, ask = [], Crew.ask
+    log, ask = [], ActorGroup.ask
 
-    def logged(crew, method, arguments):
-        answers = ask(crew, method, arguments)
+    def logged(actors, method, arguments):
+        answers = ask(actors, method, arguments)
         name = arguments[0][0] if method == "on_part" else method
-        log.append((len(crew), name, len(pickle.dumps(answers))))
+        log.append((len(actors), name, len(pickle.dumps(answers))))
         return answers
 
-    monkeypatch.setattr(Crew, "ask", logged)
+    monkeypatch.setattr(ActorGroup, "ask", logged)
     return log
 
 

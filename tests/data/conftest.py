@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fastimpl as xgb
-from fastimpl.backends.devices import list_devices
+from fastimpl.backends.registry import list_devices
 
 
 @pytest.fixture(params=["DMatrix", "QuantileDMatrix"])

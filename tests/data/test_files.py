@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastimpl as xgb
-from fastimpl.data.files import MAGIC, parse_matrix
+from fastimpl.matrix.saved import MAGIC, parse_matrix
 
 from .support import (
     Batches,

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from fastimpl.backends import get_backend
 from fastimpl.backends.gpu.backend import GpuBackend
+from fastimpl.backends.registry import get_backend
 
 H100_RESIDENT_GROUPS = 132 * 4
 

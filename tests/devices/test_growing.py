@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from fastimpl.backends.base import RowData
 from fastimpl.backends.gpu import histograms
+from fastimpl.backends.protocol import RowData
+from fastimpl.backends.records import NODE, RULES, Splits, TreeSetup
 from fastimpl.data.cuts import fixed_point_unit
-from fastimpl.tree.records import NODE, RULES, Splits, TreeSetup
 
 from .samples import as_block, assert_same, table
 
@@ -155,7 +155,7 @@ def test_each_step(gpu, cpu, monkeypatch, name):
         values = rng.normal(size=n_nodes).astype(np.float32)
         for part, other in zip(parts, others, strict=True):
             part.add_leaves(values)
-            other.add_tree(0, batches, values)
+            other.replay(0, batches, values)
         assert_same(*(part.margins() for part in parts))
         assert_same(*(other.margins() for other in others))
     assert parts[0]._pool.buffer.nbytes <= scenario.pool_bytes

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import fastimpl as xgb
-from fastimpl.backends import get_backend
-from fastimpl.backends.devices import DeviceError, DeviceMemoryError, list_devices, parse_device
+from fastimpl.backends.devices import DeviceError, DeviceMemoryError, parse_device
 from fastimpl.backends.gpu import launcher as launcher_module
 from fastimpl.backends.gpu import opening, sycl
 from fastimpl.backends.gpu.source import signatures
+from fastimpl.backends.registry import get_backend, list_devices
 
 from .samples import table
 
@@ -72,7 +72,7 @@ def test_an_absent_device_is_an_error_that_names_the_extra(device):
 def test_without_the_extras_the_listing_says_what_to_install():
     script = (
         "import sys; sys.modules.update(cupy=None, dpctl=None)\n"
-        "from fastimpl.backends.devices import list_devices\n"
+        "from fastimpl.backends.registry import list_devices\n"
         "for status in list_devices(): print(status.device, status.problem)"
     )
     cpu, *others = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fastimpl.backends.cpu.processor import kernels
 from fastimpl.backends.gpu import blocks
+from fastimpl.backends.registry import host_backend
 from fastimpl.formulas import losses
 
 from ..prediction.conftest import Case
@@ -28,7 +28,7 @@ def test_links(gpu):
     margins = np.random.default_rng(0).normal(scale=30, size=(50, 3)).astype(np.float32)
     for link in losses.LINKS.values():
         found = gpu.predictor([], 3, 3).margins(margins, margins, link)
-        assert_same(found, kernels("losses").predict(link, margins, 1))
+        assert_same(found, host_backend(1).link(link)(margins))
 
 
 def test_no_trees_and_no_rows(gpu):

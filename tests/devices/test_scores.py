@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fastimpl.backends.base import RowData
-from fastimpl.backends.cpu.scores import CpuScores
+from fastimpl.backends.cpu.losses.scores import CpuScores
 from fastimpl.backends.gpu.scores import GpuScores
+from fastimpl.backends.protocol import RowData
 from fastimpl.formulas import losses
 
 from .samples import EDGES, assert_same

@@ -6,9 +6,9 @@ from numpy.testing import assert_array_equal
 
 import fastimpl
 import refimpl
-from fastimpl.backends import get_backend
-from fastimpl.backends.cpu.processor import ISA_VARIABLE, instruction_sets
-from fastimpl.backends.cpu.tiles import FEWEST_BUNDLED_ROWS
+from fastimpl.backends.cpu.binning.tiles import FEWEST_BUNDLED_ROWS
+from fastimpl.backends.registry import get_backend
+from fastimpl.runtime.processor import ISA_VARIABLE, instruction_sets
 
 ROWS = FEWEST_BUNDLED_ROWS + 77
 

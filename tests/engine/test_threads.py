@@ -7,7 +7,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import fastimpl
-from fastimpl.backends.cpu import processor
+from fastimpl.runtime import processor
 
 
 def fit():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fastimpl
 import refimpl
-from fastimpl.backends.cpu.part import CpuPart
+from fastimpl.backends.cpu.growing.part import CpuPart
 from properties import Problem, Setup, Skip, fingerprint, law
 from properties.check import PROFILES, Check
 from properties.compare import assert_same_values

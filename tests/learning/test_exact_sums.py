@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from fastimpl.backends.base import RowData
-from fastimpl.backends.cpu.processor import ISA_VARIABLE, instruction_sets
-from fastimpl.backends.cpu.scores import CpuScores
+from fastimpl.backends.cpu.losses.scores import CpuScores
+from fastimpl.backends.protocol import RowData
 from fastimpl.formulas import exact_sum, losses
+from fastimpl.runtime.processor import ISA_VARIABLE, instruction_sets
 
 
 @pytest.mark.parametrize(

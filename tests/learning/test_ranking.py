@@ -10,11 +10,11 @@ import generators
 import refimpl.labels
 import refimpl.objectives
 import refimpl.params
-from fastimpl.backends.base import RowData
-from fastimpl.backends.cpu.processor import ISA_VARIABLE, instruction_sets
-from fastimpl.backends.cpu.scores import CpuScores
+from fastimpl.backends.cpu.losses.scores import CpuScores
+from fastimpl.backends.protocol import RowData
 from fastimpl.objectives import make_objective
 from fastimpl.params import parse_params
+from fastimpl.runtime.processor import ISA_VARIABLE, instruction_sets
 
 PLAIN = {"lambdarank_normalization": False, "lambdarank_score_normalization": False}
 

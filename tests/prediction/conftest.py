@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fastimpl.backends.cpu import processor
 from fastimpl.data.block import SparseBlock
-from fastimpl.tree.tree import TREE_NODE, Tree
+from fastimpl.model.tree import TREE_NODE, Tree
+from fastimpl.runtime import processor
 
 LARGEST = np.finfo(np.float32).max
 AWKWARD_VALUES = np.float32([0.0, -0.0, 1e-45, -1e-45, LARGEST, -LARGEST])

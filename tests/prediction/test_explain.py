@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastimpl.backends.cpu.explain import Explainer
+from fastimpl.backends.cpu.predicting.explain import Explainer
 
 VALUES, PAIRS = False, True
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastimpl.backends.cpu.predictor import ROWS_THAT_REPAY_A_PLAN, CpuPredictor
+from fastimpl.backends.cpu.predicting.predictor import ROWS_THAT_REPAY_A_PLAN, CpuPredictor
 
 
 def check_every_path(case, X, each_instruction_set, n_threads):

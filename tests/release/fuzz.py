@@ -22,7 +22,7 @@ import scipy.sparse
 
 with atheris.instrument_imports(include=["fastimpl"]):
     import fastimpl as xgb
-    from fastimpl.data.files import MAGIC, parse_matrix
+    from fastimpl.matrix.saved import MAGIC, parse_matrix
 
 FRAME = pd.DataFrame({"size": [1.0, 2, np.nan, 4] * 2, "kind": pd.Categorical([*"abcdabca"])})
 LABELS = [0, 1, 1, 0, 0, 1, 1, 1]

@@ -1,18 +1,24 @@
-"""The CPU's answer to the `Backend` protocol."""
+"""The CPU's answer to the `HostBackend` protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.base import RowData
-from fastimpl.backends.cpu.bins import CpuBins, bin_block
-from fastimpl.backends.cpu.cuts import block_cuts
-from fastimpl.backends.cpu.part import CpuPart
-from fastimpl.backends.cpu.predictor import CpuPredictor
-from fastimpl.backends.cpu.processor import thread_count
+from fastimpl.backends.cpu import growing, losses
+from fastimpl.backends.cpu.binning.bins import CpuBins, bin_block
+from fastimpl.backends.cpu.binning.cuts import block_cuts
+from fastimpl.backends.cpu.binning.pages import bin_in_pages
+from fastimpl.backends.cpu.growing.part import CpuPart
+from fastimpl.backends.cpu.losses.scores import CpuScores
+from fastimpl.backends.cpu.predicting.explain import Explainer
+from fastimpl.backends.cpu.predicting.predictor import CpuPredictor
+from fastimpl.backends.protocol import RowData, SplitScanner
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.cuts import Cuts
-from fastimpl.tree.tree import Tree
+from fastimpl.model.tree import Tree
+from fastimpl.runtime.processor import kernels, thread_count
 
 
 class CpuBackend:
@@ -34,3 +40,27 @@ class CpuBackend:
 
     def predictor(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> CpuPredictor:
         return CpuPredictor(trees, n_features, n_outputs, self.n_threads)
+
+    def explainer(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> Explainer:
+        return Explainer(trees, n_features, n_outputs, self.n_threads)
+
+    def scores(self, n_rows: int, rows: RowData) -> CpuScores:
+        return CpuScores(n_rows, rows, self.n_threads)
+
+    def split_scanner(self, cuts: Cuts) -> SplitScanner:
+        return kernels(growing.__name__, "splits").Scanner(cuts, self.n_threads)
+
+    def pages(
+        self, blocks: Iterable[Block], cuts: Cuts, n_rows: int, n_entries: int, page_bytes: int
+    ) -> Iterator[CpuBins]:
+        return bin_in_pages(blocks, cuts, n_rows, n_entries, page_bytes, self.n_threads)
+
+    def link(self, kind: int) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(kernels(losses.__name__, "losses").predict, kind, self.n_threads)
+
+    @property
+    def ranking(self) -> Any:
+        return kernels(losses.__name__, "ranking")
+
+    def pairs(self, *arguments: Any, **options: Any) -> Any:
+        return kernels(losses.__name__, "pairs").Pairs(*arguments, **options)

@@ -3,16 +3,17 @@
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
+from fastimpl.formulas.keys cimport LS_ZERO_KEY, ls_key_of_bits
+
 cdef enum:
     RUN = 256  # up to here, counting each row's place in vector registers beats a comparison sort
 
 
 cdef inline int32_t descending_key(float score) noexcept nogil:
     """Higher scores get lower keys. The zeros are equal, and NaN comes last."""
-    cdef int32_t bits
+    cdef uint32_t bits
     memcpy(&bits, &score, 4)
-    bits = bits & INT32_MAX if bits < 0 else -bits
-    return bits if score == score else INT32_MAX - 1
+    return <int32_t>(LS_ZERO_KEY - ls_key_of_bits(bits)) if score == score else INT32_MAX - 1
 
 
 cdef inline int64_t tagged(int32_t key, Py_ssize_t row) noexcept nogil:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastimpl.backends.base import Backend, RowData
 from fastimpl.backends.gpu.bins import GpuBins
 from fastimpl.backends.gpu.cuts import device_cuts
 from fastimpl.backends.gpu.launcher import Launcher
 from fastimpl.backends.gpu.part import GpuPart
 from fastimpl.backends.gpu.predictor import GpuPredictor
+from fastimpl.backends.protocol import Backend, RowData
 from fastimpl.data.block import Block, SparseBlock
 from fastimpl.data.cuts import Cuts
-from fastimpl.tree.tree import Tree
+from fastimpl.model.tree import Tree
 
 
 class GpuBackend:

@@ -1,5 +1,6 @@
 """Bin numbers in device memory."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ class GpuBins:
                 "bin_dense", groups, *cut_arguments, *dense, *layout, self._words, too_narrow
             )
         return not launcher.download(too_narrow, np.int32, 1)[0]
+
+    def stripes(self) -> Iterator[Block]:
+        yield self.decode()
 
     def decode(self) -> Block:
         download, cuts = self.launcher.download, self.cuts

@@ -8,15 +8,13 @@ from fastimpl.backends.gpu.blocks import Dense, upload_dense
 from fastimpl.backends.gpu.launcher import Buffer, Launcher
 from fastimpl.backends.gpu.source import SORT_TILE
 from fastimpl.data.cuts import Cuts, bin_limit
+from fastimpl.formulas.functions import floats_of_keys
 
 BATCH_VALUES = 2**24  # sorted together, at 16 to 24 bytes each; a longer column goes alone
 _DIGITS = 16
 _ABSENT = 0xFFFFFFFF
 _COLUMN: np.dtype = np.dtype(
-    [
-        (name, "i8")
-        for name in ("n_distinct", "weight", "threshold", "light_weight", "light_bins", "first_cut")
-    ]
+    [(name, "i8") for name in ("n_distinct", "weight", "light_weight", "light_bins", "first_cut")]
 )
 
 
@@ -77,9 +75,8 @@ class _Batch:
         columns["first_cut"] = np.cumsum(sizes) - sizes
         heavy: np.ndarray = np.zeros((2, self._n_columns), np.int64)
         while True:
-            columns["light_bins"], columns["light_weight"] = sizes - heavy[0], weight - heavy[1]
-            share = columns["light_weight"] // np.maximum(columns["light_bins"], 1)
-            columns["threshold"] = np.where(exact, 0, share)
+            columns["light_bins"] = sizes - heavy[0]
+            columns["light_weight"] = np.where(exact, 0, weight - heavy[1])
             arguments = launcher.upload(columns), *self._distinct
             self._count("find_cuts", 1, *arguments, None)
             heavy, before = self._read_totals(), heavy
@@ -88,7 +85,7 @@ class _Batch:
         found = launcher.upload(np.full(sizes.sum(), _ABSENT, np.uint32))
         self._apply("find_cuts", *arguments, found)
         keys = launcher.download(found, np.uint32, sizes.sum())
-        values = np.where(keys >> 31, keys & 0x7FFFFFFF, ~keys).view(np.float32)
+        values = floats_of_keys(keys)
         return [cuts[~np.isnan(cuts)] for cuts in np.split(values, columns["first_cut"][1:])]
 
     def _count(self, kernel: str, sums_per_tile: int, *arguments: Any) -> None:

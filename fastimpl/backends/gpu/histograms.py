@@ -5,7 +5,8 @@ import numpy as np
 from fastimpl.backends.gpu.bins import GpuBins
 from fastimpl.backends.gpu.launcher import Launcher
 from fastimpl.backends.gpu.source import SHARED_CELLS
-from fastimpl.tree.records import NODE
+from fastimpl.backends.histogram_cache import HistogramCache
+from fastimpl.backends.records import NODE
 
 JOB: np.dtype = np.dtype([("node", NODE), ("slot", "i4"), ("subtracts", "i4")])
 POOL_BYTES = 2**30  # or an eighth of the device's memory, if that is less
@@ -44,8 +45,7 @@ def _spans(bins: GpuBins, features: np.ndarray) -> list[tuple[int, int, int, int
 class HistogramPool:
     """Slots of device memory, added as needed up to a bound.
 
-    A node's histogram is kept for its children to subtract from. When the pool is full, the
-    newest is dropped, and both children of that node are summed from their rows.
+    Half of the slots serve the batch of nodes being searched, and half the histogram cache.
     """
 
     def __init__(self, launcher: Launcher, n_cells: int, n_features: int) -> None:
@@ -56,28 +56,34 @@ class HistogramPool:
         self.batch_size = 2 * max(1, budget // (self._slot_bytes + 32 * n_features + 1) // 4)
         self.buffer = launcher.empty(0)
         self._n_slots = 0
-        self._free: list[int] = []
-        self._kept: dict[int, int] = {}
+        self.clear()
 
     def clear(self) -> None:
+        """Free every slot, for a new tree."""
         self._free = list(range(self._n_slots))
-        self._kept.clear()
+        self._cache = HistogramCache(self.batch_size)
 
     def jobs(self, nodes: np.ndarray) -> np.ndarray:
-        """Slots for at most `batch_size` nodes: the root, or pairs of siblings."""
+        """Give a slot to each of at most `batch_size` nodes: the root, or pairs of siblings."""
+        choices, parents = self._cache.plan(nodes)
+        self._to_keep = choices["keep"] != 0
         jobs = np.zeros(len(nodes), JOB)
         jobs["node"] = nodes
         slots = np.full(len(nodes), -1)
-        slots[::2] = [self._kept.pop(parent, -1) for parent in nodes["parent"][::2].tolist()]
+        slots[::2] = [-1 if slot is None else slot for slot in parents]
+        # Only the device knows how many rows a node has, so it picks the sibling to sum.
         jobs["subtracts"][1::2] = slots[:-1:2] >= 0
         slots[slots < 0] = self._take(int(np.count_nonzero(slots < 0)))
         jobs["slot"] = slots
         return jobs
 
-    def release(self, jobs: np.ndarray, keep: np.ndarray) -> None:
-        slots = jobs["slot"]
-        self._kept.update(zip(jobs["node"]["id"][keep].tolist(), slots[keep].tolist(), strict=True))
-        self._free += slots[~keep].tolist()
+    def release(self, jobs: np.ndarray, has_split: np.ndarray) -> None:
+        """Hand the slots of the latest `jobs` to the cache, or free them."""
+        keep = self._to_keep & has_split
+        self._cache.pass_over(np.count_nonzero(self._to_keep & ~has_split))
+        for node, slot in zip(jobs["node"]["id"][keep], jobs["slot"][keep].tolist(), strict=True):
+            self._cache.keep(node, slot)
+        self._free += jobs["slot"][~keep].tolist()
 
     def _take(self, count: int) -> list[int]:
         if (lacking := count - len(self._free)) > 0:
@@ -85,7 +91,5 @@ class HistogramPool:
             self.buffer = self._launcher.grown(self.buffer, n_slots * self._slot_bytes)
             self._free += range(self._n_slots, n_slots)
             self._n_slots = n_slots
-        while len(self._free) < count:
-            self._free.append(self._kept.popitem()[1])
         taken, self._free = self._free[:count], self._free[count:]
         return taken

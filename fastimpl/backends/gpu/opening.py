@@ -2,12 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fastimpl.backends.devices import DeviceError, DeviceName
 from fastimpl.backends.gpu import cuda, sycl
 from fastimpl.backends.gpu.launcher import Launcher
-from fastimpl.backends.gpu.self_check import check_against_cpu
 
 _PLATFORMS: dict[str, tuple[Callable[[], dict[DeviceName, str]], Callable[..., Launcher]]] = {
     "cuda": (cuda.find_devices, cuda.CudaLauncher),
@@ -18,8 +17,8 @@ _owners: dict[str, int] = {}  # the process that loaded each platform's driver
 _opening = threading.RLock()  # the check trains, and so asks for the device that is being opened
 
 
-def open_device(name: DeviceName) -> Launcher:
-    """The one launcher of a CUDA or SYCL device in this process."""
+def open_device(name: DeviceName, checks: Sequence[Callable[[str], None]]) -> Launcher:
+    """Return this process's one launcher of a device, which must pass `checks` on first use."""
     if _owners.setdefault(name.platform, os.getpid()) != os.getpid():
         raise DeviceError(
             f"device='{name}' cannot be used in a forked process once its parent has used it; "
@@ -27,11 +26,11 @@ def open_device(name: DeviceName) -> Launcher:
         )
     with _opening:
         if name not in _launchers:
-            _launchers[name] = _open(name)
+            _launchers[name] = _open(name, checks)
         return _launchers[name]
 
 
-def _open(name: DeviceName) -> Launcher:
+def _open(name: DeviceName, checks: Sequence[Callable[[str], None]]) -> Launcher:
     find_devices, make_launcher = _PLATFORMS[name.platform]
     try:
         found = find_devices()
@@ -39,7 +38,7 @@ def _open(name: DeviceName) -> Launcher:
         _owners.pop(name.platform, None)  # no driver was loaded
         raise DeviceError(f"device='{name}' is not available. {error}") from None
     if name == DeviceName("sycl"):
-        return open_device(next(iter(found)))
+        return open_device(next(iter(found)), checks)
     if name not in found:
         others = ", ".join(f"'{other}' ({description})" for other, description in found.items())
         raise DeviceError(
@@ -48,7 +47,8 @@ def _open(name: DeviceName) -> Launcher:
         )
     _launchers[name] = launcher = make_launcher(name)
     try:
-        check_against_cpu(launcher)
+        for check in checks:
+            check(launcher.device)
     except RuntimeError as error:  # CuPy's, say for a card that another process holds exclusively
         raise DeviceError(f"device='{name}' failed on first use ({error}).") from error
     finally:

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.base import RowData
 from fastimpl.backends.gpu.bins import GpuBins
 from fastimpl.backends.gpu.histograms import JOB, HistogramPool, shares
 from fastimpl.backends.gpu.launcher import Buffer
 from fastimpl.backends.gpu.scores import GpuScores
 from fastimpl.backends.gpu.source import PARTITION_TILE
-from fastimpl.tree.records import SPLIT, Splits, TreeSetup
+from fastimpl.backends.node_part import NodePart
+from fastimpl.backends.protocol import RowData
+from fastimpl.backends.records import SPLIT, Splits, TreeSetup
 
 _RANGE_BYTES, _TASK_BYTES, _CANDIDATE_BYTES, _LEVEL_BYTES = 16, 24, 32, 16
 
 
-class GpuPart(GpuScores):
+class GpuPart(GpuScores, NodePart):
     """The `Part` protocol. What only growing needs is allocated by the first `start_tree`."""
 
     def __init__(self, bins: GpuBins, rows: RowData) -> None:
@@ -30,7 +31,7 @@ class GpuPart(GpuScores):
         self.rebin(bins)
 
     def rebin(self, bins: GpuBins) -> None:
-        self._bins = bins
+        self._bins, self.cuts = bins, bins.cuts
         self._has_levels = bool(bins.cuts.categorical.any())
         self._pool = HistogramPool(bins.launcher, bins.n_cells, bins.n_features)
         self._shared_out: bytes | None = None  # the features that `_shares` is for
@@ -64,8 +65,7 @@ class GpuPart(GpuScores):
             on_device = self._sum_histograms(jobs, self._pool.buffer)
             splits = self._search(on_device, len(jobs), None if allowed is None else allowed[batch])
             found.records[batch], found.levels[batch] = splits
-            may_subtract = nodes["may_have_grandchildren"][batch] != 0
-            self._pool.release(jobs, may_subtract & (splits.records["feature"] >= 0))
+            self._pool.release(jobs, splits.records["feature"] >= 0)
         return found
 
     def histograms(self, node_ids: np.ndarray) -> np.ndarray:
@@ -80,9 +80,9 @@ class GpuPart(GpuScores):
         self._batches.append(Splits(splits.records.copy(), splits.levels.copy()))
 
     def add_leaves(self, values: np.ndarray) -> None:
-        self.add_tree(self._setup.output, self._batches, values)
+        self.replay(self._setup.output, self._batches, values)
 
-    def add_tree(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
+    def replay(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
         launcher = self._launcher
         records, levels = self._routes(batches)
         by_node = np.zeros(len(values), SPLIT)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.base import Formula, RowData
-from fastimpl.backends.cpu.scores import GRADIENT_TERMS, check_formula
 from fastimpl.backends.gpu.launcher import Buffer, Launcher
+from fastimpl.backends.protocol import RowData
 from fastimpl.formulas import exact_sum, losses
+from fastimpl.formulas.formula import Formula
 
 
 class GpuScores:
@@ -68,7 +68,7 @@ class GpuScores:
 
     def totals(self, formula: Formula) -> list[Fraction | float]:
         launcher, n_terms = self._launcher, losses.term_count(formula.kind, self._shape[0])
-        gradients = self._gradients if formula.kind in GRADIENT_TERMS else (None, None)
+        gradients = self._gradients if formula.kind in losses.GRADIENT_TERMS else (None, None)
         predictions = launcher.empty(self._nbytes) if formula.kind >> 8 else None
         shape = n_terms, exact_sum.LIMBS
         totals = launcher.upload(np.zeros(shape, np.int64))
@@ -88,7 +88,7 @@ class GpuScores:
         return self._margin, *per_row, *gradients, *self._shape
 
     def _checked(self, formula: Formula) -> tuple[int, Buffer]:
-        check_formula(formula, self.n_rows, self._shape[0], self._label_shape)
+        formula.check(self.n_rows, self._shape[0], self._label_shape)
         return formula.kind, self._launcher.upload(formula.arguments)
 
     def _upload(self, array: Any) -> Buffer:

@@ -110,7 +110,7 @@ def quantile_matrix(library, table, *, container, n_jobs):
 def cuts(library, table, *, n_jobs, device="cpu"):
     if library == "refimpl":
         return lambda: importlib.import_module(library).quantile_cuts(table.X, 256), None
-    from fastimpl.backends import get_backend
+    from fastimpl.backends.registry import get_backend
 
     backend, categorical = get_backend(device, n_jobs), np.zeros(table.X.shape[1], bool)
     return lambda: backend.cuts(table.X, None, 256, categorical), None

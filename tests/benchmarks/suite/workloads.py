@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from fastimpl.backends.cpu.processor import instruction_sets
+from fastimpl.runtime.processor import instruction_sets
 from suite import jobs, tables
 from suite.race import Contender
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastimpl.backends.cpu.backend import CpuBackend
-from fastimpl.backends.cpu.part import CpuPart
+from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.parts import Parts
 from fastimpl.data.block import SparseBlock
 

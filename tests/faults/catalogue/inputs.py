@@ -4,16 +4,17 @@ import os
 
 import numpy as np
 
-import fastimpl.boosting
-import fastimpl.data.matrix
-import fastimpl.data.quantile
-from fastimpl.backends.cpu import cuts as cpu_cuts
+import fastimpl.engine.updaters.hist
+import fastimpl.matrix.dmatrix
+import fastimpl.matrix.local_rows
+import fastimpl.matrix.quantile
 from fastimpl.backends.cpu.backend import CpuBackend
-from fastimpl.backends.cpu.part import CpuPart
-from fastimpl.backends.cpu.processor import ISA_VARIABLE
-from fastimpl.boosting import Trainer
+from fastimpl.backends.cpu.binning import cuts as cpu_cuts
+from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.data.block import SparseBlock
-from fastimpl.data.iterator import Stream
+from fastimpl.engine.updaters.approx import ApproxUpdater
+from fastimpl.matrix.iterator import Stream
+from fastimpl.runtime.processor import ISA_VARIABLE
 
 from .injection import fault, flushed, with_values
 
@@ -86,18 +87,18 @@ def stored_zeros_binned_as_missing(real, self, block, cuts):
     return real(self, block, cuts)
 
 
-@fault("cuts", fastimpl.data.matrix.Binning, "made_from", "matrix_reuse")
+@fault("cuts", fastimpl.matrix.dmatrix.Binning, "made_from", "matrix_reuse")
 def stale_index_after_max_bin_changes(real, self, max_bin, *rest):
     return real(self, self.max_bin, *rest)
 
 
-@fault("cuts", Trainer, "_cut_by_hessian")
-def approx_keeps_its_first_cuts(real, self, **options):
-    if not self._trees:
-        real(self, **options)
+@fault("cuts", ApproxUpdater, "_cut_by_hessian")
+def approx_keeps_its_first_cuts(real, self, round):
+    if not vars(self).setdefault("first_round", round.number) < round.number:
+        real(self, round)
 
 
-@fault("cuts", fastimpl.data.quantile.BinnedMatrix, "_search_cuts", "batches")
+@fault("cuts", fastimpl.matrix.quantile.BinnedMatrix, "_search_cuts", "batches")
 def last_batch_dropped_from_the_cuts(real, self, blocks, *rest):
     return real(self, lambda schema: [block.copy() for block in blocks(schema)][:-1], *rest)
 
@@ -149,12 +150,12 @@ def negative_hessians_clipped(real, self, grad, hess):
     real(self, grad, np.maximum(hess, 0))
 
 
-@fault("gradients", fastimpl.boosting, "fixed_point_unit")
+@fault("gradients", fastimpl.engine.updaters.hist, "fixed_point_unit")
 def one_bit_less_of_fixed_point(real, largest):
     return 2 * real(largest)
 
 
-@fault("gradients", fastimpl.boosting, "start_margins")
+@fault("gradients", fastimpl.matrix.local_rows, "start_margins")
 def base_margin_read_by_columns(real, info, intercept):
     start = real(info, intercept)
     return np.ascontiguousarray(start.reshape(start.shape[::-1]).T)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastimpl.backends.cpu.backend import CpuBackend
-from fastimpl.backends.cpu.part import CpuPart
-from fastimpl.backends.cpu.predictor import CpuPredictor
+from fastimpl.backends.cpu.growing.part import CpuPart
+from fastimpl.backends.cpu.predicting.predictor import CpuPredictor
 
 from .injection import fault, flushed, with_values
 
@@ -20,12 +20,12 @@ def with_nodes(trees, change):
 # Metrics
 
 
-@fault("metric", CpuPart, "add_tree")
+@fault("metric", CpuPart, "replay")
 def evaluation_set_swaps_the_last_two_leaves(real, self, output, batches, values):
     real(self, output, batches, np.concatenate([values[:-2], values[-2:][::-1]]))
 
 
-@fault("metric", CpuPart, "add_tree")
+@fault("metric", CpuPart, "replay")
 def evaluation_set_gets_every_tree_in_output_0(real, self, output, *rest):
     real(self, 0, *rest)
 

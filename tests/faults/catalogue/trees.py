@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-import fastimpl.boosting
-import fastimpl.data.matrix
-import fastimpl.data.quantile
+import fastimpl.engine.updaters.hist
+import fastimpl.matrix.dmatrix
+import fastimpl.matrix.quantile
+from fastimpl.backends.column_choice import ColumnChoice
 from fastimpl.backends.cpu.backend import CpuBackend
-from fastimpl.backends.cpu.part import CpuPart
+from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.parts import Parts
-from fastimpl.boosting import Trainer
-from fastimpl.tree.records import Splits
-from fastimpl.tree.sampling import ColumnChoice
+from fastimpl.backends.records import Splits
+from fastimpl.engine.updaters.hist import HistUpdater
 
 from .injection import fault, flushed
 
@@ -55,12 +55,12 @@ def each_page_samples_from_row_zero(real, self, bins, rows):
     return real(self, bins, rows._replace(first_row=0))
 
 
-@fault("histogram", Trainer, "_row_key")
+@fault("histogram", HistUpdater, "_row_key")
 def a_forest_shares_one_row_sample(real, self, round, output, member):
     return real(self, round, output, 0)
 
 
-@fault("histogram", Trainer, "_row_key", "resuming")
+@fault("histogram", HistUpdater, "_row_key", "resuming")
 def row_sampling_restarts_on_resuming(real, self, round, *rest):
     return real(self, round - vars(self).setdefault("first_round", round), *rest)
 
@@ -193,39 +193,34 @@ def interaction_path_forgets_its_features(real, self, nodes):
     return real(self, [(d, key, frozenset(sorted(path)[:1])) for d, key, path in nodes])
 
 
-@fault("split", ColumnChoice, "_level_columns")
+@fault("split", ColumnChoice, "_depth_columns")
 def every_level_uses_the_roots_columns(real, self, depth):
     return real(self, 0)
 
 
-@fault("split", fastimpl.boosting, "ColumnChoice")
+@fault("split", fastimpl.engine.updaters.hist, "ColumnChoice")
 def feature_weights_ignored(real, params, n_features, weights, *rest):
     return real(params, n_features, None, *rest)
 
 
-@fault("split", fastimpl.boosting, "Grower")
-def one_leaf_too_many(real, part, setup, cuts, params, columns):
-    return real(
-        part,
-        setup,
-        cuts,
-        Changed(params, max_leaves=params.max_leaves and params.max_leaves + 1),
-        columns,
-    )
+@fault("split", CpuPart, "grow_tree")
+def one_leaf_too_many(real, part, setup, params, *rest):
+    most = params.max_leaves and params.max_leaves + 1
+    return real(part, setup, Changed(params, max_leaves=most), *rest)
 
 
 # Leaves
 
 
-@fault("leaf", fastimpl.boosting, "Grower")
-def learning_rate_rounded_to_float32(real, part, setup, cuts, params, columns):
+@fault("leaf", CpuPart, "grow_tree")
+def learning_rate_rounded_to_float32(real, part, setup, params, *rest):
     rate = float(np.float32(params.learning_rate))
-    return real(part, setup, cuts, Changed(params, learning_rate=rate), columns)
+    return real(part, setup, Changed(params, learning_rate=rate), *rest)
 
 
-@fault("leaf", fastimpl.boosting, "Grower")
-def forest_not_averaged(real, part, setup, cuts, params, columns):
-    return real(part, setup, cuts, Changed(params, num_parallel_tree=1), columns)
+@fault("leaf", CpuPart, "grow_tree")
+def forest_not_averaged(real, part, setup, params, *rest):
+    return real(part, setup, Changed(params, num_parallel_tree=1), *rest)
 
 
 @fault("leaf", CpuPart, "add_leaves")

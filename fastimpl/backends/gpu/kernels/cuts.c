@@ -4,6 +4,8 @@
  * first to leave sums for each tile, and again with `apply` set, once scan_tiles has made those
  * into the sums over all earlier tiles. */
 #include "common.h"
+#include "cuts.h"
+#include "keys.h"
 
 #define ABSENT 0xFFFFFFFFu /* the key of what is missing or has no weight, which sorts last */
 #define RUN (SORT_TILE / THREADS)
@@ -23,7 +25,6 @@ LS_FN Place place_in(i64 n_rows) {
     return place;
 }
 
-/* Keys are unsigned integers in the order of the values, with one key for both zeros. */
 KERNEL(make_keys, THREADS)(IN(float) values, i64 row_stride, i64 column_stride, i64 first_column,
                            i64 n_columns, i64 n_rows, IN(int) row_weights, i64 weighted,
                            OUT(u32) keys, OUT(int) weights, OUT(int) has_missing) {
@@ -31,9 +32,8 @@ KERNEL(make_keys, THREADS)(IN(float) values, i64 row_stride, i64 column_stride, 
         i64 column = i / n_rows, row = i - column * n_rows;
         float value = values[row * row_stride + (first_column + column) * column_stride];
         int weight = weighted ? row_weights[row] : 1;
-        u32 bits = float_bits(value) << 1 ? float_bits(value) : 0;
         if (weight && value != value) has_missing[column] = 1;
-        keys[i] = !weight || value != value ? ABSENT : bits >> 31 ? ~bits : bits | 0x80000000u;
+        keys[i] = !weight || value != value ? ABSENT : ls_key_of_bits(float_bits(value));
         if (weighted) weights[i] = weight;
     }
 }
@@ -119,16 +119,8 @@ KERNEL(find_distinct, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, i64 weight
     }
 }
 
-/* A value is heavy if it weighs more than `threshold`. The others, of weight `light_weight`, share
- * `light_bins`. The column's cuts start at `first_cut`. */
-typedef struct { i64 n_distinct, weight, threshold, light_weight, light_bins, first_cut; } Column;
-
-/* floor(a * b / c), for a <= c < 2^62 and b < 2^32, where a * b may overflow. */
-LS_FN i64 share_of(i64 a, i64 b, i64 c) {
-    i64 guess = (i64)((double)a * (double)b / (double)c);
-    i64 remainder = (i64)((u64)a * (u64)b - (u64)guess * (u64)c);
-    return guess - (remainder < 0) + (remainder >= c);
-}
+/* The column's cuts start at `first_cut` in the array of all cuts. */
+typedef struct { i64 n_distinct, weight; Light light; i64 first_cut; } Column;
 
 /* Sums are of heavy values and of their weight. A cut is the lowest key in its bin. */
 KERNEL(find_cuts, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, IN(Column) columns,
@@ -136,6 +128,7 @@ KERNEL(find_cuts, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, IN(Column) col
     SHARED Pair room[SCAN_ROOM(THREADS)];
     Place at = place_in(n_rows);
     Column column = columns[at.column];
+    i64 heaviest_light = ls_heaviest_light(column.light);
     Pair heavy = pair(0, 0);
     for (int writing = 0; writing <= apply; writing++) {
         i64 last_bin = -1;
@@ -143,13 +136,12 @@ KERNEL(find_cuts, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, IN(Column) col
             i64 under = below[at.first + i];
             i64 up_to = i + 1 < column.n_distinct ? below[at.first + i + 1] : column.weight;
             if (writing) {
-                i64 light = under - heavy.second, bin = heavy.first;
-                if (light) bin += share_of(light, column.light_bins, column.light_weight);
+                i64 bin = heavy.first + ls_light_bin(column.light, under - heavy.second);
                 if (bin != last_bin)
                     lower_global(cuts + column.first_cut + bin, distinct[at.first + i]);
                 last_bin = bin;
             }
-            if (up_to - under > column.threshold) heavy = plus(heavy, pair(1, up_to - under));
+            if (up_to - under > heaviest_light) heavy = plus(heavy, pair(1, up_to - under));
         }
         if (writing) return;
         Scan scan = scan_group(room, THREADS, heavy);

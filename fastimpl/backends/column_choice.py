@@ -1,0 +1,76 @@
+"""Which columns a tree and its nodes may use. See "Randomness" in docs/arithmetic.md."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastimpl.formulas.draws import Purpose
+from fastimpl.formulas.functions import log, random_key, uniform
+from fastimpl.params import Params
+
+
+class ColumnChoice:
+    """One tree's column sampling and interaction constraints."""
+
+    def __init__(
+        self,
+        params: Params,
+        n_features: int,
+        weights: np.ndarray | None,
+        groups: Sequence[frozenset[int]] | None,
+        place: tuple[int, int],
+    ) -> None:
+        """`place` is the round, and the tree's number within it."""
+        self._params, self._n_features, self._place = params, n_features, place
+        self._weights, self._groups = weights, groups
+        self._by_depth: dict[int, np.ndarray] = {}
+        self.root_key = random_key(params.seed, Purpose.NODE_COLUMNS, *place)
+        self.varies_by_node = (
+            groups is not None or params.colsample_bylevel < 1 or params.colsample_bynode < 1
+        )
+        self.tree_mask: np.ndarray | None = None
+        if params.colsample_bytree < 1:
+            key = random_key(params.seed, Purpose.TREE_COLUMNS, *place)
+            kept = self._draw([key], np.arange(n_features), params.colsample_bytree)
+            self.tree_mask = kept[0].view(np.uint8)
+
+    def allowed(self, nodes: Sequence[tuple[int, int, frozenset[int]]]) -> np.ndarray:
+        """uint8 (nodes, features), from each node's depth, key and features on its path."""
+        allowed = np.zeros((len(nodes), self._n_features), bool)
+        for depth in {node[0] for node in nodes}:
+            rows = [row for row, node in enumerate(nodes) if node[0] == depth]
+            columns = self._depth_columns(depth)
+            kept = self._draw(
+                [nodes[row][1] for row in rows], columns, self._params.colsample_bynode
+            )
+            allowed[np.array(rows)[:, None], columns] = kept
+        if self._groups is not None:
+            for row, (_, _, path) in zip(allowed, nodes, strict=True):
+                if path:
+                    partners = np.zeros_like(row)
+                    partners[list(path.union(*(g for g in self._groups if path <= g)))] = True
+                    row &= partners
+        return allowed.view(np.uint8)
+
+    def _depth_columns(self, depth: int) -> np.ndarray:
+        if depth not in self._by_depth:
+            mask = self.tree_mask
+            columns = np.arange(self._n_features) if mask is None else np.flatnonzero(mask)
+            key = random_key(self._params.seed, Purpose.DEPTH_COLUMNS, *self._place, depth)
+            kept = self._draw([key], columns, self._params.colsample_bylevel)
+            self._by_depth[depth] = columns[kept[0]]
+        return self._by_depth[depth]
+
+    def _draw(self, keys: Sequence[int], columns: np.ndarray, fraction: float) -> np.ndarray:
+        """bool (keys, columns): the columns that each key keeps."""
+        if fraction == 1 or len(columns) == 0:
+            return np.ones((len(keys), len(columns)), bool)
+        count = min(max(int(np.float32(fraction) * np.float32(len(columns))), 1), len(columns))
+        ranks = np.array([uniform(key, columns) for key in keys])
+        if self._weights is not None:
+            with np.errstate(divide="ignore"):
+                ranks = log(ranks) / np.abs(self._weights[columns])
+        last_kept = np.partition(ranks, -count)[:, -count, None]
+        above, tied = ranks > last_kept, ranks == last_kept
+        room = count - above.sum(axis=1, keepdims=True)
+        return (above | (tied & (tied.cumsum(axis=1) <= room))) & (ranks > -np.inf)

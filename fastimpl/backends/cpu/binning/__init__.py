@@ -1,0 +1,1 @@
+"""Finding cuts and turning feature values into bin numbers, on the CPU."""

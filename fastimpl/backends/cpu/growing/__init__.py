@@ -1,0 +1,1 @@
+"""Building histograms, searching for splits and partitioning rows, on the CPU."""

@@ -1,0 +1,263 @@
+"""Split search over a part's own rows, as tasks that build, subtract and scan histograms.
+
+Only histograms that will repay a later subtraction are ever written out.
+"""
+
+import numpy as np
+
+from fastimpl.backends.cpu.memory import aligned
+from fastimpl.backends.records import LEVEL, SPLIT, Splits
+
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from libc.stdint cimport (
+    INT32_MAX, int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+)
+from libc.stdlib cimport llabs, qsort
+from libc.string cimport memcpy, memset
+
+from fastimpl.backends.cpu.intrinsics cimport (
+    Cell, Code, Pair, WidePair, lowest_bit, ls_add, ls_add_to_each, ls_pick_bytes, ls_prefix_sums,
+    ls_to_double, ls_widen, prefetch
+)
+from fastimpl.backends.cpu.growing.kernels.spans cimport LIVE, Span
+from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
+from fastimpl.backends.histogram_cache cimport SUBTRACTED, SUMMED, Choice, HistogramCache
+from fastimpl.runtime.threads cimport run_tasks
+from fastimpl.runtime.buffers cimport Arena, address
+from fastimpl.formulas.gain cimport (
+    LS_NO_SPLIT, Node, Rules, Split, ls_free_weight, ls_heavy_enough, ls_split_score
+)
+from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
+
+include "scan.pxi"
+include "accumulate.pxi"
+include "build.pxi"
+
+
+@cython.final
+cdef class SplitFinder(Scanner):
+    cdef Build build
+    cdef Py_ssize_t n_tiles
+    cdef double entries_per_row, keeping_rows
+    cdef object bins, node_rows, arrays, first_cells, partials, sampled
+    cdef HistogramCache cache
+    cdef list spare
+
+    def __init__(self, bins, node_rows, int n_threads):
+        Scanner.__init__(self, bins.cuts, n_threads)
+        self.bins, self.node_rows, self.spare = bins, node_rows, []
+        cdef Build* b = &self.build
+        starts = bins.arrays["tile_starts"].copy()
+        self.n_tiles, self.arrays = len(starts) - 1, {}
+        most_cells = self.prepare_sparse(starts) if bins.is_sparse else self.prepare_dense(starts)
+        b.tiles.n_cells = (most_cells + 64) // 64 * 64
+        b.searches, b.n_threads, b.most_bins = self.searches, n_threads, self.scratch_size
+        b.shard_size, b.n_shards = node_rows.shard_size, node_rows.spans.shape[1]
+        b.rows = <const uint16_t*>address(node_rows.rows)
+        b.tiles.starts = <const int64_t*>self.hold("starts", starts)
+        b.tiles.pairs = <const Pair*>address(node_rows.pairs)
+        b.scratch = <Cell*>self.zeros("scratch", n_threads * b.tiles.n_cells, sizeof(Cell))
+        b.touched = <uint64_t*>self.zeros("touched", n_threads * b.tiles.n_cells // 64, 8)
+        b.row_batches = <uint32_t*>self.zeros("row_batches", n_threads * (ROW_BATCH + 2 * AHEAD), 4)
+        b.listed_cells = <Cell*>self.zeros("listed_cells", n_threads * b.most_bins, sizeof(Cell))
+        b.listed_bins = <int32_t*>self.zeros("listed_bins", n_threads * b.most_bins, 4)
+        self.partials = 0
+
+    cdef prepare_sparse(self, starts):
+        """Returns the most cells in a tile, like `prepare_dense`."""
+        bins = self.bins
+        self.build.tiles.n_rows = bins.n_rows
+        self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows
+        self.keeping_rows = self.build.marking_rows = 0.4 * self.n_cells / self.entries_per_row
+        self.build.cell_features = <const int32_t*>self.hold("cell_features", np.repeat(
+            np.arange(self.n_features, dtype=np.int32), bins.cuts.n_bins))
+        return np.diff(bins.cuts.indptr[starts]).max()
+
+    cdef prepare_dense(self, starts):
+        cdef Build* b = &self.build
+        arrays = dict(self.bins.arrays)
+        n_codes = arrays["lane_codes"].copy()
+        b.lane_codes = <const int64_t*>self.hold("lane_codes", n_codes)
+        b.lane_starts = <const int64_t*>self.hold("lane_starts", arrays["lane_starts"].copy())
+        b.members = <const int32_t*>self.hold("members", arrays["members"].copy())
+        b.bins_of_code = <const uint8_t*>self.hold("bins_of_code", arrays["bins_of_code"].copy())
+        b.tiles.n_rows = arrays["tiles"].shape[1]
+        b.tiles.width, b.tiles.code_size = arrays["tiles"].shape[2], arrays["tiles"].itemsize
+        b.tiles.slots = <Slot*>self.zeros("slots", len(n_codes), sizeof(Slot))
+        b.tiles.n_slots = <int32_t*>self.zeros("n_slots", self.n_tiles, 4)
+        self.entries_per_row = max(len(n_codes), 1)
+        # Saving a cell and reading it back costs a few additions, more once out of cache.
+        cost = 2 if self.n_cells < 1 << 15 else 6
+        self.keeping_rows = cost * n_codes.sum() / self.entries_per_row
+        # Odd sizes, or the missing cells of 256-code lanes would all compete for one cache set.
+        ends = np.concatenate([[0], np.cumsum(n_codes | 1)])
+        tile_firsts = np.repeat(starts[:self.n_tiles], np.diff(starts))
+        self.first_cells = ends[:len(n_codes)] - ends[tile_firsts]
+        return np.diff(ends[starts]).max()
+
+    cdef void* hold(self, name, array) except? NULL:
+        self.arrays[name] = array
+        return address(array)
+
+    cdef void* zeros(self, name, Py_ssize_t count, Py_ssize_t size) except? NULL:
+        return self.hold(name, aligned((count * size,), np.uint8, np.zeros))
+
+    def start_tree(self, setup):
+        Scanner.start_tree(self, setup)
+        if self.cache is not None:
+            self.spare.extend(self.cache.histograms())
+        self.cache = HistogramCache(INT32_MAX, self.keeping_rows)
+        self.build.features = <const uint8_t*>address(self.features)
+        if self.build.tiles.code_size and self.features is not self.sampled:
+            self.sampled = self.features
+            self.fill_slots(self.first_cells)
+
+    cdef fill_slots(self, const int64_t[::1] first_cells):
+        cdef Build* b = &self.build
+        cdef Py_ssize_t tile, first, lane, member, count
+        for tile in range(self.n_tiles):
+            first, count = b.tiles.starts[tile], 0
+            for lane in range(first, b.tiles.starts[tile + 1]):
+                (<Slot*>b.tiles.slots)[first + count] = Slot(lane - first, first_cells[lane])
+                for member in range(b.lane_starts[lane], b.lane_starts[lane + 1]):
+                    if b.features[b.members[member]]:
+                        count += 1
+                        break
+            (<int32_t*>b.tiles.n_slots)[tile] = count
+
+    cdef Job job_for(self, int32_t id, int32_t index) noexcept:
+        cdef const Span* spans = self.build.spans + 2 * id * self.build.n_shards
+        cdef Py_ssize_t shard, n_rows = 0
+        for shard in range(self.build.n_shards):
+            n_rows += spans[2 * shard + LIVE].end - spans[2 * shard + LIVE].begin
+        return Job(id, index, NO_SCAN, n_rows, NULL, NULL, False, 1, 1, 0)
+
+    cdef bint may_split(self, const Job* job) noexcept:
+        # The lighter side of any split has at most half of the node's Hessian sum.
+        return job.n_rows > 1 and ls_heavy_enough(self.searches.rules,
+                                                  self.searches.nodes[job.index].hess // 2)
+
+    def find_splits(self, nodes, allowed):
+        cdef Py_ssize_t at, n_jobs = 0, n_nodes = len(nodes)
+        memory, used_up = bytearray(n_nodes * sizeof(Job)), []
+        cdef Job* jobs = <Job*>address(memory)
+        self.begin(nodes, allowed)
+        self.build.spans = <const Span*>address(self.node_rows.spans)
+        for at in range(0, n_nodes, 2):
+            n_jobs += self.list_jobs(at, min(n_nodes, 2), jobs + n_jobs, used_up)
+        self.run(jobs, n_jobs)
+        self.spare.extend(used_up)
+        return self.collect(n_nodes)
+
+    cdef int list_jobs(self, Py_ssize_t first, int count, Job* jobs, list used_up) except -1:
+        """Write a job for each of the `count` siblings that is summed, and return how many.
+
+        A parent's histogram that nothing will need after these jobs is added to `used_up`.
+        """
+        cdef Job family[2]
+        cdef Choice choices[2]
+        cdef int64_t sizes[2]
+        cdef bint wanted[2]
+        cdef int i, n_jobs = 0
+        cdef const Node* nodes = self.searches.nodes + first
+        for i in range(count):
+            family[i] = self.job_for(nodes[i].id, first + i)
+            sizes[i], wanted[i] = family[i].n_rows, self.may_split(family + i)
+        parent = self.cache.plan_family(nodes, count, sizes, wanted, choices)
+        for i in range(count):
+            if choices[i].source != SUMMED:
+                continue
+            if not wanted[i]:
+                family[i].index = NO_SCAN
+            if choices[i].keep:
+                histogram = self.spare.pop() if self.spare else aligned((self.n_cells, 2), np.int64)
+                self.cache.keep(nodes[i].id, histogram)
+                family[i].kept = <Cell*>address(histogram)
+            if count == 2 and choices[1 - i].source == SUBTRACTED:
+                family[i].parent, family[i].sibling = <Cell*>address(parent), first + 1 - i
+                family[i].keep_sibling = choices[1 - i].keep
+                if family[i].keep_sibling:
+                    self.cache.keep(nodes[1 - i].id, parent)
+                    parent = None
+            jobs[n_jobs] = family[i]
+            n_jobs += 1
+        if parent is not None:
+            used_up.append(parent)
+        return n_jobs
+
+    def histograms(self, node_ids):
+        cdef Py_ssize_t i, n_jobs = len(node_ids)
+        result = np.zeros((n_jobs, self.n_cells, 2), np.int64)
+        memory = bytearray(n_jobs * sizeof(Job))
+        cdef Job* jobs = <Job*>address(memory)
+        self.build.spans = <const Span*>address(self.node_rows.spans)
+        for i in range(n_jobs):
+            jobs[i] = self.job_for(node_ids[i], NO_SCAN)
+            jobs[i].kept = <Cell*>address(result) + i * self.n_cells
+        self.run(jobs, n_jobs)
+        return result
+
+    cdef void share_out(self, Job* job, Py_ssize_t n_jobs, Py_ssize_t n_rows) noexcept:
+        """Cut up a job that is too large a part of `n_jobs`, which have `n_rows` in all."""
+        cdef Build* b = &self.build
+        # Scanning a histogram, or merging it, costs about as much as adding this many rows.
+        cdef double fixed = 2 * self.n_cells / self.entries_per_row
+        cdef double share = (job.n_rows + fixed) / (n_rows + n_jobs * fixed) / self.n_tiles
+        cdef int most_groups = min(b.n_threads, b.tiles.width // FEWEST_LANES)
+        if b.tiles.code_size == 1 and most_groups > 1 and job.n_rows < 32 * fixed:
+            # Lanes need no merging. The 0.9 leaves a job of about one thread's share whole.
+            job.n_groups = min(<int>(0.9 * share * b.n_threads) + 1, most_groups)
+            return
+        # A chunk is an even share of the work, but well worth the merging of its histogram.
+        cdef double chunk_rows = max(
+            <double>n_rows * self.n_tiles / (TASKS_PER_THREAD * b.n_threads), 2 * fixed, 1024.0)
+        job.n_chunks = <int>max(min(job.n_rows / chunk_rows, b.n_shards), 1)
+
+    cdef run(self, Job* jobs, Py_ssize_t n_jobs):
+        cdef Build* b = &self.build
+        cdef Py_ssize_t i, n_rows = 0, n_builds = 0, n_merges = 0, partials = 0
+        for i in range(n_jobs):
+            n_rows += jobs[i].n_rows
+        for i in range(n_jobs):
+            if b.n_threads > 1:
+                self.share_out(jobs + i, n_jobs, n_rows)
+            jobs[i].first_partial = partials
+            partials += self.n_tiles * n_partials(b, jobs + i)
+            n_builds += self.n_tiles * jobs[i].n_chunks * jobs[i].n_groups
+            n_merges += self.n_tiles * MERGE_GROUPS * (jobs[i].n_chunks > 1)
+        if partials > self.partials:
+            self.partials = partials
+            b.partials = <Cell*>self.zeros("partials", partials * b.tiles.n_cells, sizeof(Cell))
+
+        memory = bytearray((n_builds + n_merges) * sizeof(Piece))
+        cdef Piece* pieces = <Piece*>address(memory)
+        cdef Piece* builds = pieces
+        cdef Piece* merges = pieces + n_builds
+        # Whole nodes go first, so that the even chunks of the shared ones level the threads.
+        for i in range(n_jobs):
+            if jobs[i].n_chunks == jobs[i].n_groups == 1:
+                builds = list_pieces(builds, jobs + i, self.n_tiles, 1, 1)
+        for i in range(n_jobs):
+            if jobs[i].n_chunks * jobs[i].n_groups > 1:
+                builds = list_pieces(builds, jobs + i, self.n_tiles, jobs[i].n_chunks,
+                                     jobs[i].n_groups)
+            if jobs[i].n_chunks > 1:
+                merges = list_pieces(merges, jobs + i, self.n_tiles, 1, MERGE_GROUPS)
+        arrays = dict(self.bins.arrays)
+        b.tiles.codes = <const char*>address(arrays.get("tiles"))
+        b.tiles.row_starts = <const int64_t*>address(arrays.get("row_starts"))
+        b.tiles.cells = <const uint32_t*>address(arrays.get("cells"))
+        with nogil:
+            b.pieces = pieces
+            run_tasks(build_task, b, n_builds, b.n_threads,
+                      0.4 * n_rows * self.entries_per_row + n_jobs * self.n_cells)
+            b.pieces = pieces + n_builds
+            run_tasks(merge_task, b, n_merges, b.n_threads, 2 * partials * b.tiles.n_cells)
+
+
+cdef Piece* list_pieces(Piece* pieces, Job* job, int n_tiles, int n_chunks, int n_groups) noexcept:
+    cdef int i, each = n_chunks * n_groups
+    for i in range(n_tiles * each):
+        pieces[i] = Piece(job, i // each, i % n_chunks, i // n_chunks % n_groups)
+    return pieces + n_tiles * each

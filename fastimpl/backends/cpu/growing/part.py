@@ -1,0 +1,68 @@
+"""Rows in host memory that take part in growing a tree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.cpu.binning.bins import CpuBins
+from fastimpl.backends.cpu.losses.scores import CpuScores
+from fastimpl.backends.node_part import NodePart
+from fastimpl.backends.protocol import RowData
+from fastimpl.backends.records import Splits, TreeSetup
+from fastimpl.runtime.processor import kernels
+
+
+class CpuPart(CpuScores, NodePart):
+    """The `Part` protocol, for rows in host memory."""
+
+    def __init__(self, bins: CpuBins, rows: RowData, n_threads: int) -> None:
+        super().__init__(bins.n_rows, rows, n_threads)
+        self._first_row = rows.first_row
+        self._n_threads = n_threads
+        self._node_rows = kernels(__package__, "rows").NodeRows(bins.n_rows, n_threads)
+        self._output = 0
+        self.rebin(bins)
+
+    def rebin(self, bins: CpuBins) -> None:
+        self._bins, self.cuts = bins, bins.cuts
+        self._finder: Any = None  # made on first use, which evaluation sets never reach
+
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+        self._output = setup.output
+        grad_unit, hess_unit = setup.rules.item()[:2]
+        sums = self._node_rows.start(
+            self.grad[setup.output],
+            self.hess[setup.output],
+            self.gradient_weights,
+            grad_unit,
+            hess_unit,
+            setup.subsample,
+            setup.row_key,
+            self._first_row,
+        )
+        if self._finder is None:
+            self._bins.add_tiles(self._n_threads)
+            finder = kernels(__package__, "splits").SplitFinder
+            self._finder = finder(self._bins, self._node_rows, self._n_threads)
+        self._finder.start_tree(setup)
+        return sums
+
+    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
+        return self._finder.find_splits(nodes, allowed)
+
+    def histograms(self, node_ids: np.ndarray) -> np.ndarray:
+        return self._finder.histograms(node_ids)
+
+    def partition(self, splits: Splits) -> None:
+        self._node_rows.partition(self._bins, *splits)
+
+    def add_leaves(self, values: np.ndarray) -> None:
+        self._node_rows.add_leaves(values, self.margin[self._output])
+
+    def replay(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
+        self._output = output
+        self._node_rows.start_idle()
+        for splits in batches:
+            self.partition(splits)
+        self.add_leaves(values)

@@ -1,0 +1,307 @@
+"""LambdaMART's gradients: see docs/objectives.md.
+
+A query's rows are laid out by rank, and each pass sets one row against a run of others. Every
+pair's share is rounded to an integer, so the passes vectorise without changing any sum.
+"""
+
+import numpy as np
+
+from libc.math cimport NAN, fabs, isfinite
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport llabs
+
+from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
+from fastimpl.runtime.threads cimport run_tasks
+from fastimpl.formulas.exact_sum cimport ls_bits
+from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_saturate, ls_uniform
+
+
+cdef extern from *:
+    """
+    #define LS_PAIR_UNIT 0x1p-32
+    #define LS_PAIR_ROUNDER 0x1.8p20
+    #define LS_PAIR_LIMIT 0x1p14
+    """
+    const double UNIT "LS_PAIR_UNIT"
+    const double ROUNDER "LS_PAIR_ROUNDER"  # adding it rounds to a whole number of units
+    const double LIMIT "LS_PAIR_LIMIT"
+
+cdef enum Kind:
+    PAIRWISE, NDCG, MAP
+
+cdef enum:
+    LANES = 8  # runs start and end on multiples of this; the padding pairs with nothing
+    TASK_ROWS = 2048
+    N_COLUMNS = 20  # those of Ranked, and five for sorting
+
+
+cdef struct Job:
+    Kind kind
+    const int64_t* bounds
+    const int64_t* tasks  # the first query of each
+    const float* labels
+    const float* margins
+    const double* gains
+    const double* discounts
+    const double* scales  # by query
+    const double* weights  # by query
+    const double* biases  # (2, n_positions)
+    float* grad
+    float* hess
+    double* costs  # (2, rows)
+    char* space
+    Py_ssize_t n_rows, capacity, top, draws, n_positions
+    uint64_t key
+    bint by_gap, normalise
+
+
+cdef struct Ranked:
+    # One query, by rank.
+    double* score
+    double* power  # exp(score - top score)
+    double* gain
+    double* worth  # of a gain at this rank
+    double* reciprocal  # of the rank, counted from 1
+    double* plus  # the bias of the row's position if clicked; 0 if not tracked
+    double* minus
+    double* weight  # of each pair in the current pass
+    int64_t* grad
+    int64_t* hess
+    int64_t* own_grad  # a pass's own row adds here, as a scalar store would stall the next pass
+    int64_t* own_hess
+    int64_t* plus_cost
+    int64_t* minus_cost
+    double scale, gap_factor, gap_floor
+
+
+cdef inline Py_ssize_t _padded(Py_ssize_t count) noexcept nogil:
+    return (count + LANES - 1) & -LANES
+
+
+cdef inline int64_t _units(double x) noexcept nogil:
+    return <int64_t>(ls_bits(x + ROUNDER) - ls_bits(ROUNDER))
+
+
+cdef inline void _weigh(Kind kind, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                        Py_ssize_t end) noexcept nogil:
+    """How much the metric changes if rank i and a later rank swap; 0 for any other rank."""
+    cdef double gain = r.gain[i], worth = r.worth[i], reciprocal = r.reciprocal[i], scale = r.scale
+    cdef double change
+    cdef Py_ssize_t j
+    if kind == PAIRWISE:
+        for j in range(first, end):
+            r.weight[j] = 1.0 if (j > i) & (fabs(gain - r.gain[j]) > 0) else 0.0
+    elif kind == NDCG:
+        for j in range(first, end):
+            change = fabs(gain - r.gain[j]) * (worth - r.worth[j]) * scale
+            r.weight[j] = change if change > 0 else 0.0
+    else:
+        for j in range(first, end):
+            change = (reciprocal - r.reciprocal[j]) * (1.0 - gain)
+            change = fabs((worth - r.worth[j]) + change) * scale
+            r.weight[j] = change if (j > i) & (fabs(gain - r.gain[j]) > 0) else 0.0
+
+
+cdef inline double _gap(const Ranked* r, double score, double other) noexcept nogil:
+    return fabs(score - other) * r.gap_factor + r.gap_floor
+
+
+cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                         Py_ssize_t end) noexcept nogil:
+    """Charge each pair's cost to its two positions, and divide its weight by their biases."""
+    cdef Py_ssize_t j, high, low
+    cdef double cost, gap
+    if r.plus[i] < 0:
+        return
+    for j in range(first, end):
+        if r.plus[j] < 0 or r.weight[j] == 0:
+            continue
+        high, low = (i, j) if r.gain[i] > r.gain[j] else (j, i)
+        gap = _gap(r, r.score[i], r.score[j])
+        cost = ls_log((r.power[i] + r.power[j]) / r.power[low]) * r.weight[j] / gap
+        if r.minus[low] > 0:
+            r.plus_cost[high] += _units(min(cost / r.minus[low], LIMIT))
+        if r.plus[high] > 0:
+            r.minus_cost[low] += _units(min(cost / r.plus[high], LIMIT))
+        if r.plus[high] > 0 and r.minus[low] > 0:
+            r.weight[j] = min(r.weight[j] / (r.plus[high] * r.minus[low]), LIMIT * gap)
+
+
+cdef inline int64_t _pull(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                          Py_ssize_t end) noexcept nogil:
+    """Add each pair's gradient and Hessian to both rows, and return the gradients' total size."""
+    cdef double gain = r.gain[i], score = r.score[i], power = r.power[i]
+    cdef double gap, inverse, upper, down, up
+    cdef int64_t total = 0, grad = 0, hess = 0, force, curvature
+    cdef Py_ssize_t j
+    for j in range(first, end):
+        gap = _gap(r, score, r.score[j])
+        inverse = 1.0 / ((power + r.power[j]) * gap)
+        upper = power * inverse
+        down, up = r.power[j] * inverse * r.weight[j], upper * r.weight[j]
+        force = _units(down if gain > r.gain[j] else -up)
+        curvature = _units(2.0 * down * (upper * gap))
+        r.grad[j] += force
+        r.hess[j] += curvature
+        grad -= force
+        hess += curvature
+        total += llabs(force)
+    r.own_grad[i] += grad
+    r.own_hess[i] += hess
+    return total
+
+
+cdef inline int64_t _pair(Job* job, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+                          Py_ssize_t end) noexcept nogil:
+    _weigh(job.kind, r, i, first, end)
+    if job.biases:
+        _debias(r, i, first, end)
+    return _pull(r, i, first, end)
+
+
+cdef void _lay_out(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first,
+                   Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t rank, row
+    cdef Py_ssize_t padded = _padded(count)
+    cdef double hits = 0, precisions = 0, top
+    for rank in range(count):
+        row = first + row_of(tags[rank])
+        r.score[rank], r.gain[rank] = job.margins[row], job.gains[row]
+        r.worth[rank] = job.discounts[rank]
+    for rank in range(count, padded):
+        r.score[rank], r.gain[rank], r.worth[rank] = r.score[count - 1], NAN, 0
+    top = r.score[0]
+    for rank in range(padded):
+        r.power[rank] = ls_exp(r.score[rank] - top)
+    for rank in range(padded):
+        r.grad[rank] = r.hess[rank] = r.own_grad[rank] = r.own_hess[rank] = 0
+    if job.by_gap and top != r.score[count - 1]:
+        r.gap_factor, r.gap_floor = 1.0, 0.01
+    else:
+        r.gap_factor, r.gap_floor = 0.0, 1.0
+    if job.kind == MAP:
+        for rank in range(count):
+            r.reciprocal[rank] = 1.0 / (rank + 1)
+            r.worth[rank] = hits * r.reciprocal[rank] - precisions
+            hits += r.gain[rank]
+            precisions += r.gain[rank] * r.reciprocal[rank]
+    if job.biases:
+        for rank in range(count):
+            row = row_of(tags[rank])
+            r.plus[rank] = job.biases[row] if row < job.n_positions else -1.0
+            r.minus[rank] = job.biases[job.n_positions + row] if row < job.n_positions else -1.0
+            r.plus_cost[rank] = r.minus_cost[rank] = 0
+
+
+cdef void _draw_pairs(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first, Py_ssize_t count,
+                      int64_t* space) noexcept nogil:
+    """Pair each row with random rows of other labels."""
+    cdef const int64_t* by_label = sort_rows(job.labels + first, count, space)
+    cdef int64_t* ranks = space + 2 * count
+    cdef Py_ssize_t start, end = 0, place, row, pick, draw, i, j
+    cdef uint64_t key
+    for i in range(count):
+        ranks[row_of(tags[i])] = i
+    while end < count:
+        start = end
+        while end < count and by_label[end] >> 32 == by_label[start] >> 32:
+            end += 1
+        for draw in range(job.draws if end - start < count else 0):
+            key = ls_random(job.key, draw)
+            for place in range(start, end):
+                row = row_of(by_label[place])
+                pick = <Py_ssize_t>(ls_uniform(key, first + row) * (count - (end - start)))
+                pick += end - start if pick >= start else 0
+                i, j = ranks[row], ranks[row_of(by_label[pick])]
+                _pair(job, r, min(i, j), max(i, j), max(i, j) + 1)
+
+
+cdef void _solve_query(Job* job, Ranked* r, Py_ssize_t query, int64_t* space) noexcept nogil:
+    cdef Py_ssize_t first = job.bounds[query], count = job.bounds[query + 1] - first, rank, row
+    cdef const int64_t* tags = sort_rows(job.margins + first, count, space)
+    cdef double total = 0, factor = 1
+    _lay_out(job, r, tags, first, count)
+    r.scale = job.scales[query]
+    for rank in range(min(job.top, count - 1)):
+        total += _pair(job, r, rank, (rank + 1) & -LANES, _padded(count))
+    if job.draws:
+        _draw_pairs(job, r, tags, first, count, space + 2 * count)
+    total *= 2 * UNIT
+    if job.normalise and job.draws:
+        factor = 1.0 / job.draws
+    elif job.normalise and total > 0:
+        factor = ls_log(1.0 + total) / (0.6931471805599453 * total)
+    factor = factor * job.weights[query] * UNIT
+    if not isfinite(r.score[0] - r.score[count - 1]):
+        factor = NAN  # which the integers could not carry
+    for rank in range(count):
+        row = first + row_of(tags[rank])
+        job.grad[row] = ls_saturate((r.grad[rank] + r.own_grad[rank]) * factor)
+        job.hess[row] = ls_saturate((r.hess[rank] + r.own_hess[rank]) * factor)
+        if job.biases:
+            job.costs[row] = r.plus_cost[rank] * job.weights[query]
+            job.costs[job.n_rows + row] = r.minus_cost[rank] * job.weights[query]
+
+
+cdef void _solve_queries(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t n = job.capacity, query
+    cdef double* reals = <double*>job.space + N_COLUMNS * n * thread
+    cdef int64_t* wholes = <int64_t*>(reals + 8 * n)
+    cdef Ranked r = Ranked(reals, reals + n, reals + 2 * n, reals + 3 * n, reals + 4 * n,
+                           reals + 5 * n, reals + 6 * n, reals + 7 * n,
+                           wholes, wholes + n, wholes + 2 * n, wholes + 3 * n,
+                           wholes + 4 * n, wholes + 5 * n, 0, 0, 0)
+    for query in range(job.tasks[index], job.tasks[index + 1]):
+        _solve_query(job, &r, query, wholes + 6 * n)
+
+
+cdef class Pairs:
+    """Pairs the first `top` ranks with all later ones, or each row with `draws` random rows."""
+
+    cdef Job job
+    cdef object queries, arrays, positions
+    cdef Py_ssize_t n_tasks
+    cdef int n_threads
+
+    def __init__(self, kind, queries, const double[::1] gains, const double[::1] scales,
+                 const double[::1] weights, top, draws, by_gap, normalise):
+        cdef const int64_t[::1] bounds = queries.bounds
+        cdef const float[::1] labels = queries.labels
+        cdef const double[::1] discounts = queries.discounts
+        starts = np.searchsorted(queries.bounds, np.arange(0, labels.shape[0], TASK_ROWS))
+        cdef const int64_t[::1] tasks = np.union1d(starts, [len(queries.sizes)]).astype(np.int64)
+        self.n_tasks = tasks.shape[0] - 1
+        self.n_threads = max(1, min(queries.n_threads, self.n_tasks))
+        self.job.capacity = _padded(queries.longest)
+        cdef double[::1] space = np.zeros(N_COLUMNS * self.job.capacity * self.n_threads + LANES)
+        self.queries, self.arrays = queries, (gains, scales, weights, tasks, space)
+        self.job.kind = {"pairwise": PAIRWISE, "ndcg": NDCG, "map": MAP}[kind]
+        self.job.bounds, self.job.tasks, self.job.labels = &bounds[0], &tasks[0], &labels[0]
+        self.job.gains, self.job.discounts = &gains[0], &discounts[0]
+        self.job.scales, self.job.weights = &scales[0], &weights[0]
+        self.job.space = <char*>&space[0] + (-<size_t>&space[0] & 63)  # on a cache line
+        self.job.n_rows = labels.shape[0]
+        self.job.top, self.job.draws = top, draws
+        self.job.by_gap, self.job.normalise = by_gap, normalise
+
+    def gradients(self, const float[::1] margins, uint64_t key, const double[:, ::1] biases):
+        """The gradients, the Hessians and, given (2, positions) biases, those positions' costs."""
+        if margins.shape[0] != self.job.n_rows:
+            raise ValueError(f"Ranking needs one margin for each of the {self.job.n_rows} labels.")
+        result = np.empty((2, margins.shape[0]), np.float32)
+        cdef float[:, ::1] out = result
+        cdef double[:, ::1] costs
+        cdef Job job = self.job
+        job.margins, job.key, job.grad, job.hess = &margins[0], key, &out[0, 0], &out[1, 0]
+        if biases is not None:
+            costs = np.empty((2, job.n_rows))
+            job.biases, job.n_positions, job.costs = &biases[0, 0], biases.shape[1], &costs[0, 0]
+        with nogil:
+            run_tasks(_solve_queries, &job, self.n_tasks, self.n_threads, 20.0 * job.n_rows)
+        if biases is None:
+            return *result, None
+        if self.positions is None:
+            firsts = np.repeat(self.queries.bounds[:len(self.queries.sizes)], self.queries.sizes)
+            self.positions = np.arange(job.n_rows) - firsts
+        return *result, [np.bincount(self.positions, row)[:job.n_positions] for row in costs.base]

@@ -1,0 +1,186 @@
+"""Metrics that depend on the order of the predictions."""
+
+import numpy as np
+
+from libc.math cimport NAN, frexp, ldexp
+from libc.stdint cimport int32_t, int64_t
+
+from fastimpl.backends.cpu.ordering cimport descending_key, row_of, sort_rows, tagged
+from fastimpl.runtime.threads cimport run_tasks
+from fastimpl.formulas.scalar cimport ls_fixed_hessian, ls_log
+
+cdef enum Measure:
+    SUM, DCG, PRECISIONS, ROC, PR
+
+MEASURES = {"sum": SUM, "dcg": DCG, "precisions": PRECISIONS, "roc": ROC, "pr": PR}
+
+cdef enum:
+    TASK_QUERIES = 32
+    SPACE_PER_ROW = 6  # of the longest query
+
+
+cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t count,
+                       int32_t* masses) noexcept nogil:
+    """Each row's positive and negative weight, in fixed point so that ties add in any order."""
+    cdef double largest = 0, weight, scale
+    cdef int exponent
+    cdef Py_ssize_t i
+    for i in range(count):
+        largest = max(largest, weights[i] if weights else 1.0)
+    frexp(largest, &exponent)
+    scale = ldexp(1.0, 30 - exponent)
+    for i in range(count):
+        weight = weights[i] if weights else 1.0
+        masses[2 * i] = ls_fixed_hessian(weight * labels[i], scale)
+        masses[2 * i + 1] = ls_fixed_hessian(weight * (1.0 - labels[i]), scale)
+
+
+cdef inline double _precision_area(double hits, double misses, double new_hits,
+                                   double new_misses) noexcept nogil:
+    """The integral of precision over the new hits, among which the new misses are spread evenly."""
+    if new_hits == 0:
+        return 0
+    cdef double rate = new_misses / new_hits, seen = hits + misses, correction = 0
+    if seen > 0:
+        correction = (misses - rate * hits) * ls_log((seen + new_hits + new_misses) / seen)
+    return (new_hits - correction / (1.0 + rate)) / (1.0 + rate)
+
+
+cdef double _curve_area(Measure curve, const int64_t* tags, Py_ssize_t count,
+                        const int32_t* masses) noexcept nogil:
+    cdef int64_t hits = 0, misses = 0, new_hits = 0, new_misses = 0
+    cdef double area = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        new_hits += masses[2 * row_of(tags[i])]
+        new_misses += masses[2 * row_of(tags[i]) + 1]
+        if i + 1 < count and tags[i + 1] >> 32 == tags[i] >> 32:
+            continue
+        if curve == ROC:
+            area += <double>new_misses * <double>(2 * hits + new_hits)
+        else:
+            area += _precision_area(hits, misses, new_hits, new_misses)
+        hits, misses = hits + new_hits, misses + new_misses
+        new_hits = new_misses = 0
+    if hits == 0 or misses == 0:
+        return NAN
+    return min(area / (2.0 * hits * misses if curve == ROC else <double>hits), 1.0)
+
+
+def masses(const double[::1] labels, const double[::1] weights):
+    result = np.empty((labels.shape[0], 2), np.int32)
+    cdef int32_t[:, ::1] out = result
+    _fill_masses(&labels[0], &weights[0], labels.shape[0], &out[0, 0])
+    return result
+
+
+def area(curve, const float[:] scores, const int32_t[:, ::1] masses):
+    """The area under the "roc" or "pr" curve of all the rows."""
+    order = np.empty(scores.shape[0], np.int64)
+    cdef int64_t[::1] tags = order
+    cdef Measure kind = MEASURES[curve]
+    cdef Py_ssize_t i
+    cdef double result
+    with nogil:
+        for i in range(tags.shape[0]):
+            tags[i] = tagged(descending_key(scores[i]), i)
+    order.sort()
+    with nogil:
+        result = _curve_area(kind, &tags[0], tags.shape[0], &masses[0, 0])
+    return result
+
+
+cdef inline int64_t _count_below(const int64_t* counts, Py_ssize_t level) noexcept nogil:
+    """Of a Fenwick tree, in which level n is entry n + 1."""
+    cdef int64_t total = 0
+    while level:
+        total += counts[level]
+        level &= level - 1
+    return total
+
+
+cdef double _concordance(const int64_t* tags, const float* labels, Py_ssize_t count,
+                         int64_t* space) noexcept nogil:
+    """Of the pairs with different labels, the share in the right order. A tie counts half."""
+    cdef const int64_t* by_label = sort_rows(labels, count, space)
+    cdef int64_t* levels = space + 2 * count  # by row: how many rows have a higher label
+    cdef int64_t* seen = space + 3 * count
+    cdef int64_t pairs = 0, halves = 0
+    cdef Py_ssize_t level = 0, start, end = 0, i, entry
+    for i in range(count):
+        if by_label[i] >> 32 != by_label[level] >> 32:
+            level = i
+        levels[row_of(by_label[i])], seen[i] = level, 0
+        pairs += level
+    # Each run of tied scores counts the better rows seen, before and after it joins them.
+    while end < count:
+        start = end
+        while end < count and tags[end] >> 32 == tags[start] >> 32:
+            halves += _count_below(seen, levels[row_of(tags[end])])
+            end += 1
+        for i in range(start, end):
+            entry = levels[row_of(tags[i])] + 1
+            while entry < count:
+                seen[entry] += 1
+                entry += entry & -entry
+        for i in range(start, end):
+            halves += _count_below(seen, levels[row_of(tags[i])])
+    return halves / (2.0 * pairs) if pairs else NAN
+
+
+cdef struct Job:
+    Measure kind
+    const int64_t* bounds
+    const float* scores
+    const float* labels
+    const double* gains
+    const double* discounts
+    double* figures
+    int64_t* space  # for each thread
+    Py_ssize_t n_queries, longest, top
+
+
+cdef double _measure_query(Job* job, Py_ssize_t first, Py_ssize_t count,
+                           int64_t* space) noexcept nogil:
+    cdef const double* gains = job.gains + first
+    cdef const int64_t* tags = sort_rows(job.scores + first, count, space)
+    if job.kind == ROC:
+        return _concordance(tags, job.labels + first, count, space + 2 * count)
+    if job.kind == PR:
+        _fill_masses(gains, NULL, count, <int32_t*>(space + 2 * count))
+        return _curve_area(PR, tags, count, <int32_t*>(space + 2 * count))
+    cdef double hits = 0, total = 0, gain
+    cdef Py_ssize_t rank
+    for rank in range(min(count, job.top)):
+        gain = gains[row_of(tags[rank])]
+        hits += gain
+        total += gain * (job.discounts[rank] if job.kind == DCG else hits / (rank + 1))
+    return hits if job.kind == SUM else total
+
+
+cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t query, first
+    for query in range(index * TASK_QUERIES, min((index + 1) * TASK_QUERIES, job.n_queries)):
+        first = job.bounds[query]
+        job.figures[query] = _measure_query(job, first, job.bounds[query + 1] - first,
+                                            job.space + SPACE_PER_ROW * job.longest * thread)
+
+
+def measure(name, queries, const float[::1] scores, const double[::1] gains, Py_ssize_t top):
+    """A figure for each query."""
+    cdef const int64_t[::1] bounds = queries.bounds
+    cdef const float[::1] labels = queries.labels
+    cdef const double[::1] discounts = queries.discounts
+    if scores.shape[0] != gains.shape[0]:
+        raise ValueError(f"Ranking needs one score for each of the {gains.shape[0]} labels.")
+    result = np.empty(bounds.shape[0] - 1)
+    cdef double[::1] figures = result
+    cdef Py_ssize_t n_tasks = (figures.shape[0] + TASK_QUERIES - 1) // TASK_QUERIES
+    cdef int n_threads = max(1, min(queries.n_threads, n_tasks))
+    cdef int64_t[::1] space = np.empty(SPACE_PER_ROW * queries.longest * n_threads, np.int64)
+    cdef Job job = Job(MEASURES[name], &bounds[0], &scores[0], &labels[0], &gains[0], &discounts[0],
+                       &figures[0], &space[0], figures.shape[0], queries.longest, top)
+    with nogil:
+        run_tasks(_measure_queries, &job, n_tasks, n_threads, 5.0 * scores.shape[0])
+    return result

@@ -1,0 +1,1 @@
+"""Predictions, leaf indices and SHAP values, on the CPU."""

@@ -1,0 +1,78 @@
+"""Margins and leaves of raw feature values."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastimpl.backends.cpu.predicting.forest import Forest
+from fastimpl.backends.cpu.predicting.slim_forest import slim_forest
+from fastimpl.backends.cpu.predicting.sweep_plan import SweepPlan, plan_sweep
+from fastimpl.data.block import Block, DeferredBlock, to_host
+from fastimpl.model.tree import Tree
+from fastimpl.runtime.processor import kernels
+
+SMALLEST_SWEEP = 32  # rows; a sweep costs the same for any number up to 64
+ROWS_THAT_REPAY_A_PLAN = 2000
+
+
+class CpuPredictor:
+    """Safe to share between threads."""
+
+    def __init__(
+        self, trees: Sequence[Tree], n_features: int, n_outputs: int, n_threads: int
+    ) -> None:
+        self._forest = Forest(trees, n_features, n_outputs)
+        self._n_outputs = n_outputs
+        self._n_threads = n_threads
+        self._plan: SweepPlan | None = None
+        self._batched_rows = 0
+
+    @cached_property
+    def _slim(self) -> Any:
+        return slim_forest(self._forest)
+
+    def margins(self, block: Block, start: np.ndarray) -> np.ndarray:
+        """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in turn."""
+        margins = np.empty((block.shape[0], self._n_outputs), np.float32)
+        margins[...] = start
+        if not isinstance(block, DeferredBlock):
+            self._run(block, margins, None)
+        elif block.unchecked is None or not self._sweep(block.unchecked, margins, None, check=True):
+            for first, stripe in block.stripes():  # which refuses an infinity
+                self._run(stripe, margins[first : first + len(stripe)], None)
+        return margins
+
+    def leaves(self, block: Block) -> np.ndarray:
+        """int32 (rows, trees): the node at which each row leaves each tree."""
+        leaves = np.empty((block.shape[0], len(self._forest.outputs)), np.int32)
+        self._run(block, None, leaves)
+        return leaves
+
+    def _run(self, block: Block, margins: np.ndarray | None, leaves: np.ndarray | None) -> None:
+        block = to_host(block)
+        if block.shape[0] >= SMALLEST_SWEEP:
+            if self._sweep(block, margins, leaves):
+                return
+            self._batched_rows += block.shape[0]
+        if leaves is None and self._slim is not None:
+            self._slim.add_to(block, margins, self._n_threads)
+        else:
+            self._forest.walk(block, margins, leaves, self._n_threads)
+
+    def _sweep(
+        self,
+        block: Block,
+        margins: np.ndarray | None,
+        leaves: np.ndarray | None,
+        check: bool = False,
+    ) -> bool:
+        """False until batches have brought enough rows to repay a plan, or if `check` fails."""
+        sweeps = kernels(__package__, "sweep")
+        if self._plan is None:
+            if self._batched_rows + block.shape[0] < ROWS_THAT_REPAY_A_PLAN:
+                return False
+            self._plan = plan_sweep(self._forest, sweeps.SMALLEST_SHARE)
+        threads = self._n_threads
+        return sweeps.sweep(self._forest, self._plan, block, margins, leaves, check, threads)

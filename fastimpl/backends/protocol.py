@@ -1,0 +1,191 @@
+"""What a back end supplies. Arguments and results are host data unless they say otherwise."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastimpl.backends.column_choice import ColumnChoice
+from fastimpl.backends.records import Splits, TreeSetup
+from fastimpl.data.block import Block
+from fastimpl.data.cuts import Cuts
+from fastimpl.formulas.formula import Formula
+from fastimpl.model.tree import Tree
+from fastimpl.params import Params
+
+
+class RowData(NamedTuple):
+    """What a part knows about its rows besides their features. May hold CuPy arrays."""
+
+    labels: np.ndarray | None  # float32 (rows, targets)
+    weights: np.ndarray | None  # float32 (rows,)
+    n_outputs: int
+    first_row: int  # the global number of the first row
+
+
+class Scores(Protocol):
+    """Margins, gradients and losses of some rows. Margins start at 0."""
+
+    n_rows: int
+
+    def margins(self) -> np.ndarray:
+        """A float32 (rows, outputs) copy."""
+
+    def set_margins(self, margins: np.ndarray) -> None:
+        """From float32 (rows, outputs), or (outputs,) for the same in every row."""
+
+    def compute_gradients(self, formula: Formula) -> None:
+        """Keep each row's float32 gradient and Hessian; the row's weight multiplies them later."""
+
+    def set_gradients(self, grad: np.ndarray, hess: np.ndarray) -> None:
+        """Keep these float32 (rows, outputs) arrays, which no weight will multiply."""
+
+    def gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted gradients and Hessians, as float64 (rows, outputs)."""
+
+    def largest_gradients(self) -> np.ndarray:
+        """float64 (outputs, 2): the largest magnitudes of `gradients()`; NaN if there is one."""
+
+    def totals(self, formula: Formula) -> list[Fraction | float]:
+        """Exact weighted sums of the formula's terms; a float only for infinity and NaN."""
+
+
+class GrowthObserver(Protocol):
+    """Is shown the steps by which a tree grows. Records are valid only during the call."""
+
+    def nodes_searched(self, nodes: np.ndarray, best: Splits) -> None:
+        """The best split of each of these NODE records has been found."""
+
+    def nodes_split(self, splits: Splits) -> None:
+        """These splits are about to move their rows."""
+
+
+class Part(Scores, Protocol):
+    """Some binned rows on a device, on which trees grow or are applied."""
+
+    cuts: Cuts
+
+    def rebin(self, bins: Any) -> None:
+        """Between trees, take other bins of the same rows. Margins and gradients stay."""
+
+    def grow_tree(
+        self,
+        setup: TreeSetup,
+        params: Params,
+        columns: ColumnChoice,
+        observer: GrowthObserver | None = None,
+    ) -> Tree:
+        """Grow a whole tree from the current gradients, add it to the margins and return it."""
+
+    def add_tree(self, tree: Tree) -> None:
+        """Add to the margins a tree that grew on other rows with the same cuts."""
+
+
+class Bins(Protocol):
+    """A block's bin numbers, in the layout and the memory of the back end that made them."""
+
+    cuts: Cuts
+    n_rows: int
+
+    def decode(self) -> Block:
+        """A host block in which each value is its bin's entry of `cuts.values`."""
+
+    def stripes(self) -> Iterator[Block]:
+        """Yield the rows of `decode()` in order, a few at a time where that saves memory."""
+
+
+class Predictor(Protocol):
+    """Trees prepared for scoring. Safe to share between threads."""
+
+    def margins(self, block: Block, start: np.ndarray) -> Any:
+        """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in order.
+
+        A GPU back end answers a CuPy block with a CuPy array.
+        """
+
+
+class Backend(Protocol):
+    """A device. Any back end takes any kind of block."""
+
+    device: str  # canonical, so it can key a cache: "cpu", "cuda:0", "sycl:cpu:0"
+
+    def cuts(
+        self, block: Block, weights: np.ndarray | None, max_bin: int, categorical: np.ndarray
+    ) -> Cuts:
+        """From `fixed_point_weights`. A categorical column gets all its codes, ascending."""
+
+    def bins(self, block: Block, cuts: Cuts) -> Bins: ...
+
+    def part(self, bins: Any, rows: RowData) -> Part:
+        """`bins` come from this back end."""
+
+    def predictor(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> Predictor: ...
+
+
+class HostBins(Bins, Protocol):
+    """Bins in host memory, which can move to a file."""
+
+    def moved(
+        self, store: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]], n_threads: int
+    ) -> Bins:
+        """Pass all the arrays that training needs to `store`, and read from its result."""
+
+
+class HostPredictor(Predictor, Protocol):
+    """A predictor that can also say where rows end up."""
+
+    def leaves(self, block: Block) -> np.ndarray:
+        """Return int32 (rows, trees): the node at which each row leaves each tree."""
+
+
+class Explainer(Protocol):
+    """Trees prepared for SHAP values. Safe to share between threads."""
+
+    def values(self, block: Block, start: np.ndarray, pairs: bool, approximate: bool) -> np.ndarray:
+        """Return float32 (rows, outputs, features + 1), with the last axis twice for `pairs`."""
+
+
+class SplitScanner(Protocol):
+    """Searches histograms that were summed elsewhere."""
+
+    def start_tree(self, setup: TreeSetup) -> None:
+        """Take the rules of the tree whose nodes follow."""
+
+    def best_splits(
+        self, nodes: np.ndarray, allowed: np.ndarray | None, histograms: Sequence[np.ndarray]
+    ) -> Splits:
+        """Do what `NodePart.find_splits` does, given an int64 (bins, 2) histogram of each node."""
+
+
+class HostBackend(Backend, Protocol):
+    """The CPU, which also does the work that no other device does."""
+
+    n_threads: int
+
+    def predictor(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> HostPredictor:
+        """Prepare trees for margins and leaf indices."""
+
+    def explainer(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> Explainer:
+        """Prepare trees for SHAP values."""
+
+    def scores(self, n_rows: int, rows: RowData) -> Scores:
+        """Hold margins for rows whose features are not needed, such as to compute a metric."""
+
+    def split_scanner(self, cuts: Cuts) -> SplitScanner:
+        """Prepare to search histograms over these cuts."""
+
+    def pages(
+        self, blocks: Iterable[Block], cuts: Cuts, n_rows: int, n_entries: int, page_bytes: int
+    ) -> Iterator[HostBins]:
+        """Bin blocks that hold `n_entries` values in all, as pages of about `page_bytes` each."""
+
+    def link(self, kind: int) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a link of losses.h, as a function that may overwrite its float32 margins."""
+
+    @property
+    def ranking(self) -> Any:
+        """The compiled ranking metrics and areas under curves: `measure`, `masses` and `area`."""
+
+    def pairs(self, *arguments: Any, **options: Any) -> Any:
+        """Prepare LambdaMART's gradients. `objectives.lambdarank` shows the arguments."""

@@ -1,0 +1,1 @@
+"""Training and prediction, beneath the public classes. Start reading at learner.py."""

@@ -1,0 +1,124 @@
+"""Predictions of every kind, in XGBoost's shapes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from fastimpl.backends.protocol import Backend, Explainer, Predictor
+from fastimpl.backends.registry import get_backend, host_backend
+from fastimpl.data.block import Block, array_module, on_device, to_host
+from fastimpl.data.info import MetaInfo
+from fastimpl.data.reading import read_block
+from fastimpl.data.schema import Schema
+from fastimpl.formulas import losses
+from fastimpl.matrix.margins import block_margins, by_block, start_margins
+from fastimpl.matrix.protocol import Matrix
+from fastimpl.model.ensemble import Model
+from fastimpl.objectives import Objective, make_objective
+from fastimpl.params import Params
+from fastimpl.runtime.errors import XGBoostError
+
+
+class Scorer:
+    """A range of a model's rounds, prepared once. Later changes to the model do not reach it."""
+
+    def __init__(self, model: Model, params: Params, iteration_range: Sequence[int]) -> None:
+        begin, end = map(int, iteration_range)
+        n_rounds = len(model.rounds)
+        if not 0 <= begin <= (end or n_rounds) <= n_rounds:
+            raise XGBoostError(
+                f"Out of range for tree layers: iteration_range={(begin, end)} must lie within the "
+                f"model's {n_rounds} rounds; (0, 0) means all of them."
+            )
+        self.rounds = model.rounds[begin : end or n_rounds]
+        self.trees = [tree for trees in self.rounds for tree in trees]
+        self.schema, self.n_outputs, self.params = model.schema, model.n_outputs, params
+        self.objective = make_objective(params)
+        self.intercept = self.objective.link(model.base_score)
+        self._host = host_backend(params.nthread)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return get_backend(self.params.device, self.params.nthread)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return self.backend.predictor(self.trees, self.schema.n_features, self.n_outputs)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return self._host.explainer(self.trees, self.schema.n_features, self.n_outputs)
+
+    def read(self, data: Any, missing: float | None, validate_features: bool) -> Block:
+        return read_block(
+            data,
+            self.schema,
+            missing=missing,
+            validate_features=validate_features,
+            n_threads=self._host.n_threads,
+            defer=self.params.device == "cpu",
+        )
+
+    def block_values(self, block: Block, base_margin: Any, raw: bool, strict_shape: bool) -> Any:
+        """Predictions or `raw` margins, on the host or the device, wherever the block is."""
+        start = self.intercept
+        if base_margin is not None:
+            info = MetaInfo(block.shape[0])
+            info.set("base_margin", base_margin)
+            start = start_margins(info, start)
+        objective = None if raw else self.objective
+        if type(block) is np.ndarray or not on_device(block):
+            return shaped(self.predictor.margins(block, start), objective, strict_shape)
+        if not self.backend.device.startswith("cuda"):
+            values = shaped(self.predictor.margins(to_host(block), start), objective, strict_shape)
+            return array_module(block).asarray(values)
+        # The device applies the link itself. Picking a class works on CuPy arrays as it is.
+        picks_class = self.objective.name == "multi:softmax"
+        link = 0 if raw or picks_class else losses.LINKS[self.objective.spec.link]
+        values = cast(Any, self.predictor).margins(block, start, link)
+        return shaped(values, objective if picks_class else None, strict_shape)
+
+    def margins(
+        self, matrix: Matrix, schema: Schema, start: np.ndarray | None = None
+    ) -> np.ndarray:
+        """float32 (rows, outputs), with the matrix read as `schema` says."""
+        start = start_margins(matrix.info, self.intercept) if start is None else start
+        return block_margins(self.predictor, matrix.blocks_for(self.trees, schema), start)
+
+    def leaves(self, matrix: Matrix, schema: Schema, strict_shape: bool) -> np.ndarray:
+        blocks = matrix.blocks_for(self.trees, schema)
+        host = self._host.predictor(self.trees, schema.n_features, self.n_outputs)
+        leaves = by_block(lambda b, _: host.leaves(to_host(b)), blocks, self.intercept)
+        leaves = leaves.astype(np.float32)
+        if not strict_shape:
+            return leaves.ravel() if len(self.trees) == 1 else leaves
+        sizes = set(map(len, self.rounds))
+        if len(sizes) > 1:
+            raise XGBoostError("strict_shape needs one num_parallel_tree in all rounds; drop it.")
+        forest = max(sizes, default=0) // self.n_outputs
+        return leaves.reshape(len(leaves), len(self.rounds), self.n_outputs, forest)
+
+    def explanations(
+        self, matrix: Matrix, schema: Schema, pairs: bool, approximate: bool, strict_shape: bool
+    ) -> np.ndarray:
+        """SHAP values of features or of their `pairs`; the last feature is the bias."""
+        if not isinstance(schema.positions_in(matrix.schema), range):
+            raise ValueError(
+                "feature_names mismatch: the columns are not in the model's order, so SHAP values "
+                "could be taken for the wrong ones; pass X[booster.feature_names]."
+            )
+        blocks = matrix.blocks_for(self.trees, schema)
+
+        def values_of(block: Block, start: np.ndarray) -> np.ndarray:
+            return self.explainer.values(to_host(block), start, bool(pairs), approximate)
+
+        values = by_block(values_of, blocks, start_margins(matrix.info, self.intercept))
+        return values if strict_shape or self.n_outputs > 1 else values[:, 0]
+
+
+def shaped(margins: np.ndarray, objective: Objective | None, strict_shape: bool) -> np.ndarray:
+    """The objective's predictions, which may overwrite the margins; for None, the margins."""
+    values = margins if objective is None else objective.transform(margins)
+    return values if strict_shape or values.shape[1] != 1 else values.ravel()

@@ -1,0 +1,14 @@
+"""Updaters, each of which turns a round's gradients into a change of the model."""
+
+from fastimpl.engine.updaters.approx import ApproxUpdater
+from fastimpl.engine.updaters.base import Updater
+from fastimpl.engine.updaters.hist import HistUpdater
+from fastimpl.matrix.protocol import Matrix, RunSetup
+from fastimpl.params import Params
+
+_BY_TREE_METHOD = {"hist": HistUpdater, "approx": ApproxUpdater}
+
+
+def make_updater(dtrain: Matrix, setup: RunSetup, params: Params) -> Updater:
+    """Return the updater that the parameters ask for, with the training rows prepared."""
+    return _BY_TREE_METHOD[params.tree_method](dtrain, setup, params)

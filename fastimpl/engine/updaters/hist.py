@@ -1,0 +1,104 @@
+"""`tree_method="hist"`: grow trees from gradient histograms over cuts that are found once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastimpl.backends.column_choice import ColumnChoice
+from fastimpl.backends.records import RULES, TreeSetup
+from fastimpl.data.cuts import fixed_point_unit
+from fastimpl.engine.observer import current_observer
+from fastimpl.engine.updaters.base import Round, Updater, largest_gradients
+from fastimpl.engine.updaters.constraints import column_rules
+from fastimpl.engine.updaters.sampling import sample_by_gradient
+from fastimpl.formulas.draws import Purpose
+from fastimpl.formulas.functions import random_key
+from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
+from fastimpl.model.tree import Tree
+from fastimpl.params import Params
+
+
+class HistUpdater(Updater):
+    """Grows `num_parallel_tree` trees for each output in each round."""
+
+    def __init__(self, dtrain: Matrix, setup: RunSetup, params: Params) -> None:
+        self._dtrain, self._setup = dtrain, setup
+        self.rows = self._training_rows(params)
+        self._adopt(params)
+
+    def _training_rows(self, params: Params) -> RowSet:
+        return self._dtrain.training_rows(self._setup, params.max_bin)
+
+    def _adopt(self, params: Params) -> None:
+        self._columns = column_rules(params, self._setup.schema, self._dtrain, self.rows.part.cuts)
+        self._params = params
+
+    def evaluation_rows(self, matrix: Matrix) -> RowSet:
+        return matrix.evaluation_rows(self._setup, self.rows.part.cuts)
+
+    def apply(self, trees: Sequence[Tree], rows: RowSet) -> None:
+        for tree in trees:
+            rows.part.add_tree(tree)
+
+    def update(self, round: Round) -> list[Tree]:
+        params = round.params
+        if params is not self._params:
+            self._adopt(params)
+        if params.sampling_method == "gradient_based" and params.subsample < 1:
+            return self._grow_on_gradient_samples(round)
+        return [
+            self._grow(round, output, member, params.subsample)
+            for output in range(self._setup.n_outputs)
+            for member in range(params.num_parallel_tree)
+        ]
+
+    def _grow(self, round: Round, output: int, member: int, subsample: float) -> Tree:
+        """Grow the tree of one output that has the number `member` in its forest."""
+        params, by_column = round.params, self._columns
+        number = output * params.num_parallel_tree + member
+        columns = ColumnChoice(
+            params,
+            self._setup.schema.n_features,
+            by_column.feature_weights,
+            by_column.groups,
+            (round.number, number),
+        )
+        rules = (
+            *map(fixed_point_unit, round.largest[output]),
+            params.reg_lambda,
+            params.reg_alpha,
+            params.min_child_weight,
+            params.max_cat_to_onehot,
+            params.max_cat_threshold,
+        )
+        setup = TreeSetup(
+            output,
+            np.array([rules], RULES),
+            by_column.monotone,
+            columns.tree_mask,
+            by_column.max_levels,
+            subsample,
+            self._row_key(round.number, output, member),
+        )
+        if observer := current_observer.get():
+            observer.tree_started(number, setup)
+        tree = self.rows.part.grow_tree(setup, params, columns, observer)
+        if observer:
+            observer.tree_grown(tree)
+        return tree
+
+    def _row_key(self, round: int, output: int, member: int) -> int:
+        number = output * self._params.num_parallel_tree + member
+        return random_key(self._params.seed, Purpose.ROWS, round, number)
+
+    def _grow_on_gradient_samples(self, round: Round) -> list[Tree]:
+        part, outputs = self.rows.part, range(self._setup.n_outputs)
+        (grad, hess), share = part.gradients(), round.params.subsample
+        trees = []
+        for member in range(round.params.num_parallel_tree):
+            keys = [self._row_key(round.number, k, member) for k in outputs]
+            samples = [sample_by_gradient(grad[:, k], hess[:, k], share, keys[k]) for k in outputs]
+            part.set_gradients(*map(np.column_stack, zip(*samples, strict=True)))
+            sampled = round._replace(largest=largest_gradients(part, round.number))
+            trees += [self._grow(sampled, k, member, 1.0) for k in outputs]
+        return sorted(trees, key=lambda tree: tree.output)

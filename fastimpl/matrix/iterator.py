@@ -1,0 +1,164 @@
+"""Data that come in batches, and repeatable passes over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from fastimpl.data.block import Block, SparseBlock, check_shape, count_entries, to_host
+from fastimpl.data.info import MetaInfo, join_infos
+from fastimpl.data.matching import match
+from fastimpl.data.reading import read_features
+from fastimpl.data.scan import checksum
+from fastimpl.data.schema import Schema
+from fastimpl.runtime.errors import XGBoostError
+
+
+class DataIter(ABC):
+    """Subclass it to feed a matrix in batches. Every pass must give the same batches.
+
+    `cache_prefix` is the start of the path under which `ExtMemQuantileDMatrix` keeps its pages,
+    and `min_cache_page_bytes` the size up to which it joins batches in one. Batches are
+    always released, and pages are always on disk, whatever `release_data` and `on_host` say.
+    """
+
+    def __init__(
+        self,
+        cache_prefix: str | None = None,
+        release_data: bool = True,
+        *,
+        on_host: bool = True,
+        min_cache_page_bytes: int | None = None,
+    ) -> None:
+        self.cache_prefix = cache_prefix
+        self.on_host = on_host
+        self.min_cache_page_bytes = min_cache_page_bytes
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    @abstractmethod
+    def next(self, input_data: Callable[..., None]) -> bool:
+        """Call `input_data(data=..., label=..., ...)` once and return True, or return False."""
+
+
+class Batch(NamedTuple):
+    block: Block  # on the host, and valid only until the next batch is read
+    schema: Schema
+    info: MetaInfo
+
+    def checksums(self) -> list[int]:
+        block = self.block
+        arrays = (
+            [block.indptr, block.indices, block.values]
+            if isinstance(block, SparseBlock)
+            else [block]
+        )
+        return [*block.shape, *map(checksum, (*arrays, *self.info.fields.values()))]
+
+    def fingerprint(self) -> int:
+        return hash((self.schema.names, *self.schema.levels.items(), *self.checksums()))
+
+
+class Stream:
+    """The batches of an iterator. `survey` is the first pass, and `blocks` each later one."""
+
+    def __init__(self, source: DataIter, missing: float, enable_categorical: bool) -> None:
+        self._source = source
+        self._missing = missing
+        self._enable_categorical = enable_categorical
+        self._fingerprints: list[int] = []
+        self._schema: Schema | None = None
+        self.n_entries = 0
+
+    def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
+        """What all the batches add up to. `keep` collects copies of them."""
+        schema, n_rows = None, 0
+        infos: list[MetaInfo] = []
+        for batch in self._batches(first=True, copy=keep is not None):
+            block = batch.block
+            try:
+                schema = batch.schema if schema is None else schema.merge(batch.schema)
+            except ValueError as error:
+                raise XGBoostError(f"Batch {len(infos)} is unlike those before: {error}") from error
+            n_rows += block.shape[0]
+            check_shape((n_rows, schema.n_features))
+            infos.append(batch.info)
+            self.n_entries += count_entries(block)
+            self._fingerprints.append(batch.fingerprint())
+            batch.info.update(feature_weights=batch.info.weights_of(schema, batch.schema))
+            if keep is not None:
+                keep.append(batch)
+        if schema is None:
+            raise XGBoostError(
+                "The iterator gave no batch; `next` must call `input_data` at least once."
+            )
+        self._schema = schema
+        return schema, join_infos(infos)
+
+    def blocks(self, schema: Schema) -> Iterator[Block]:
+        """Another pass, in this schema. A block is valid only until the next is asked for."""
+        expected = iter(self._fingerprints)
+        count = 0
+        for batch in self._batches(first=False, copy=False):
+            if batch.fingerprint() != next(expected, None):
+                raise _changed(f"batch {count} differs from the first pass")
+            count += 1
+            yield match(batch.block, batch.schema, schema, merged=schema is self._schema)
+        if count < len(self._fingerprints):
+            raise _changed(f"it gave {count} batches after {len(self._fingerprints)} at first")
+
+    def _batches(self, first: bool, copy: bool) -> Iterator[Batch]:
+        given: list[Batch] = []
+
+        def input_data(
+            *positional: Any,
+            data: Any = None,
+            feature_names: Any = None,
+            feature_types: Any = None,
+            **fields: Any,
+        ) -> None:
+            if positional:
+                raise TypeError("Keyword argument is required: call input_data(data=..., ...).")
+            if given:
+                raise XGBoostError("`next` called `input_data` twice; give one batch per call.")
+            block, schema = read_features(
+                data,
+                missing=self._missing,
+                feature_names=feature_names,
+                feature_types=feature_types,
+                enable_categorical=self._enable_categorical,
+                copy=copy,
+                check_precision=first,
+            )
+            info = MetaInfo(block.shape[0])
+            info.update(**fields)
+            given.append(Batch(to_host(block), schema, info))
+
+        self._source.reset()
+        while self._source.next(input_data):
+            if not given:
+                raise XGBoostError("`next` returned True without calling `input_data`; call it.")
+            yield given.pop()
+        if given:
+            raise XGBoostError(
+                "`next` called `input_data` but returned a false value, which would drop that "
+                "batch; return True with every batch, and False after the last."
+            )
+        self._source.reset()
+
+
+def _changed(how: str) -> XGBoostError:
+    return XGBoostError(
+        f"The iterator's data changed between passes: {how}. After `reset` it must give the same "
+        "batches in the same order, so seed any randomness there."
+    )
+
+
+def refuse_arguments_beside_iterator(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise ValueError(
+                "If data iterator is used as input, data like label should be specified as batch "
+                f"argument: pass `{name}` to `input_data`."
+            )

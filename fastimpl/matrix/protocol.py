@@ -1,0 +1,74 @@
+"""What the engine asks of a matrix, wherever its rows are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastimpl.backends.protocol import Part
+from fastimpl.data.block import Block
+from fastimpl.data.cuts import Cuts
+from fastimpl.data.info import MetaInfo
+from fastimpl.data.schema import Schema
+from fastimpl.model.tree import Tree
+
+
+class RunSetup(NamedTuple):
+    """What a training run needs to be the same for all of its matrices."""
+
+    device: str
+    nthread: int
+    schema: Schema  # The model's columns, in which every matrix is read.
+    n_outputs: int
+    fields: tuple[str, ...]  # The row fields that the objective reads, such as "label".
+
+
+class RowSet(ABC):
+    """A matrix's rows, binned and placed on a device or a cluster for one training run."""
+
+    part: Part
+
+    @abstractmethod
+    def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
+        """Set each margin to the row's base margin, or else `intercept`, plus these trees."""
+
+    @abstractmethod
+    def add_unbinned(self, trees: Sequence[Tree]) -> None:
+        """Add trees to the margins by the rows' own values, whatever their thresholds."""
+
+    @abstractmethod
+    def recut(self, max_bin: int, weights: np.ndarray) -> None:
+        """Bin the rows again, by cuts that these float32 row weights give."""
+
+
+class Matrix(ABC):
+    """The protocol of every matrix that a booster can train on, evaluate or score."""
+
+    info: MetaInfo
+    schema: Schema
+
+    @abstractmethod
+    def training_rows(self, setup: RunSetup, max_bin: int) -> RowSet:
+        """Bin the rows by their own cuts."""
+
+    @abstractmethod
+    def evaluation_rows(self, setup: RunSetup, cuts: Cuts) -> RowSet:
+        """Bin the rows by a training matrix's cuts. The result must not keep the matrix alive."""
+
+    @abstractmethod
+    def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
+        """Yield the rows in order, read in `schema`, with values that these trees route rightly."""
+
+    @abstractmethod
+    def check_reference(self, dtrain: "Matrix") -> None:
+        """Refuse to be an evaluation set of `dtrain`, if that would give wrong metrics."""
+
+
+def require_matrix(data: object, argument: str) -> None:
+    """Raise a TypeError that names `argument` unless `data` is a matrix."""
+    if not isinstance(data, Matrix):
+        raise TypeError(
+            f"Invalid type for the `{argument}`. Expecting data to be a DMatrix object, got "
+            f"{type(data).__module__}.{type(data).__name__}; wrap it in fastimpl.DMatrix."
+        )

@@ -1,0 +1,319 @@
+"""The matrices that keep only bins: in memory, or in pages on disk."""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from fastimpl.backends.protocol import Backend, Bins, HostBins
+from fastimpl.backends.registry import host_backend
+from fastimpl.data.block import MAX_CODE, Block, is_sparse, join_rows, take_rows, to_sparse
+from fastimpl.data.cut_search import CutSearch, summarise
+from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights, same_cuts
+from fastimpl.data.matching import match
+from fastimpl.data.schema import Categories, Schema
+from fastimpl.matrix.dmatrix import (
+    DEFAULT_MAX_BIN,
+    Binning,
+    DMatrix,
+    check_max_bin,
+    exact_cuts,
+    split_arguments,
+)
+from fastimpl.matrix.iterator import DataIter, Stream, refuse_arguments_beside_iterator
+from fastimpl.matrix.page_file import PAGE_BYTES, PageFile, cache_place
+from fastimpl.matrix.protocol import Matrix
+from fastimpl.matrix.rounding import Questions, Rounding
+from fastimpl.model.tree import Tree
+from fastimpl.params import parse_params
+from fastimpl.runtime.compat import keywords_by_position
+from fastimpl.runtime.errors import XGBoostError
+from fastimpl.runtime.processor import thread_count
+
+
+class BinnedMatrix(DMatrix):
+    """A matrix whose cuts are fixed when it is built. Each value reads as its bin's smallest."""
+
+    _binning: Binning
+    _rounding: Rounding | None = None  # the latest
+    _stream: Stream | None = None  # where the raw values can be read again
+
+    def _set_binning_options(self, max_bin: int | None, ref: DMatrix | None) -> None:
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref is a {type(ref).__name__}; pass the training matrix itself.")
+        self.max_bin = None if max_bin is None else parse_params({"max_bin": max_bin}).max_bin
+        self.ref = None if ref is None else weakref.ref(ref)
+
+    def _take_cuts_of(self, ref: DMatrix) -> None:
+        """Adopt the reference's cuts and columns."""
+        own = self.schema
+        if own.n_features != ref.num_col() and not own.open_width:
+            raise XGBoostError(
+                "Invalid ref DMatrix, different number of features. The data have "
+                f"{own.n_features} and the reference {ref.num_col()}; pass the same columns."
+            )
+        self._binning = ref.reference_binning(self.max_bin)
+        self.schema = ref.schema
+        self.info.update(feature_weights=self.info.weights_of(ref.schema, own))
+        if ref.schema.names is None and own.names and not own.open_width:
+            self.schema = replace(ref.schema, names=own.names)
+        self._binning = replace(self._binning, schema=self.schema, weights=None)
+
+    def _bin_block(self, block: Block, ref: DMatrix | None, max_bin: int) -> None:
+        own, backend = self.schema, self._backend(block)
+        if ref is None:
+            cuts = exact_cuts(backend, block, self.info.row_weights, max_bin, own)
+            self._binning = Binning(cuts, max_bin, own, None)
+        else:
+            self._take_cuts_of(ref)
+        matched = match(block, own, self.schema)
+        self._keep(backend.device, [backend.bins(matched, self._binning.cuts)])
+
+    def _bin_stream(self, stream: Stream, ref: DMatrix | None, page_bytes: int) -> None:
+        """The stream has been surveyed."""
+        if ref is None:
+            max_bin, weights = self.max_bin or DEFAULT_MAX_BIN, self.info.row_weights
+            cuts = self._search_cuts(stream.blocks, self.schema, weights, max_bin, stream.n_entries)
+            self._binning = Binning(cuts, max_bin, self.schema, None)
+        else:
+            self._take_cuts_of(ref)
+        blocks, host = stream.blocks(self.schema), host_backend(self._threads())
+        sizes = self.num_row(), stream.n_entries, page_bytes
+        self._keep("cpu", host.pages(blocks, self._binning.cuts, *sizes))
+
+    def _search_cuts(
+        self,
+        blocks: Callable[[Schema], Iterable[Block]],
+        schema: Schema,
+        weights: np.ndarray | None,
+        max_bin: int,
+        n_entries: int,
+    ) -> Cuts:
+        largest = 0.0 if weights is None else float(weights.max(initial=0))
+
+        def parts() -> Iterator[tuple[Block, np.ndarray | None]]:
+            end = 0
+            for block in blocks(schema):
+                start, end = end, end + block.shape[0]
+                yield (
+                    block,
+                    None if weights is None else fixed_point_weights(weights[start:end], largest),
+                )
+
+        search = CutSearch(schema, max_bin, n_entries)
+        while search.request is not None:
+            search.advance(summarise(search.request, parts(), thread_count(self._threads())))
+        return search.cuts()
+
+    def _keep(self, device: str, pages: Iterable[Bins]) -> None:
+        self._pages = self._hold(device, pages)
+        self._indexes[device] = self._binning, self._pages
+        self._index_builds = 1
+        # A column with bins to spare has one for each value, if all these rows shaped its cuts.
+        cuts, weights = self._binning.cuts, self.info.weights
+        is_full = cuts.n_bins >= bin_limit(self._binning.max_bin, has_missing=True)
+        self._rounded = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
+        self._rounded |= self.ref is not None or (weights is not None and not weights.all())
+
+    def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
+        return list(pages)
+
+    def _bin(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
+        blocks = (match(page.decode(), self.schema, schema) for page in self._pages)
+        return self._hold(backend.device, (backend.bins(block, cuts) for block in blocks))
+
+    def _retype(self, feature_types: Sequence[str] | None) -> None:
+        schema = self.schema.with_types(feature_types)
+        if schema.categorical_columns != self.schema.categorical_columns:
+            raise XGBoostError(
+                "feature_types cannot change which columns of a binned matrix are categorical; "
+                "pass feature_types when you build it."
+            )
+        self._rename(schema)
+
+    def _rename(self, schema: Schema) -> None:
+        self.schema, self._binning = schema, replace(self._binning, schema=schema)
+        self._stream = None  # its batches have the old description
+        self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
+
+    def _fixed_max_bin(self) -> int:
+        return self._binning.max_bin
+
+    def _take(self, rows: np.ndarray) -> Block:
+        order = np.argsort(rows)
+        parts, start, ascending = [], 0, rows[order]
+        for block in self.blocks(self.schema):
+            first, last = np.searchsorted(ascending, [start, start + block.shape[0]])
+            parts.append(take_rows(block, ascending[first:last] - start))
+            start += block.shape[0]
+        return take_rows(join_rows(parts), np.argsort(order))
+
+    def blocks(self, schema: Schema) -> Iterator[Block]:
+        for page in self._pages:
+            for block in page.stripes():
+                yield match(block, self.schema, schema)
+
+    def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
+        return self._rows_for(Questions.of_trees(trees), schema).blocks(schema)
+
+    def _rows_for(self, questions: Questions, schema: Schema) -> "BinnedMatrix | Stream":
+        """Something whose `blocks` answer the questions as the raw values would."""
+        known = self._rounding
+        if known is None or known.source is not self.schema or known.target != schema:
+            known = Rounding(self._binning.cuts, self._rounded, self.schema, schema)
+            self._rounding = known
+        if (column := known.first_unanswered(questions)) is None:
+            return self
+        if self._stream is None:
+            raise XGBoostError(
+                f"The model splits {schema.label(column)} inside a bin of this "
+                f"{type(self).__name__}, which has no raw values to tell the sides apart. Pass a "
+                "DMatrix, or build this one with `ref=` the matrix that the model was trained on "
+                "with tree_method='hist', and with the same `max_bin`."
+            )
+        return self._stream
+
+    def evaluation_pages(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
+        if not (same_cuts(cuts, self._binning.cuts) and schema.codes_alike(self.schema)):
+            rows = self._rows_for(Questions.of_cuts(cuts), schema)
+            if rows is not self:
+                pages = (backend.bins(block.copy(), cuts) for block in rows.blocks(schema))
+                return self._hold(backend.device, pages)
+        return super().evaluation_pages(backend, cuts, schema)
+
+    def check_reference(self, dtrain: Matrix) -> None:
+        if self is not dtrain and (self.ref is None or self.ref() is not dtrain):
+            raise ValueError(
+                "Training dataset should be used as a reference when constructing the "
+                f"`{type(self).__name__}` for evaluation; pass `ref=` the training matrix."
+            )
+
+    def training_pages(
+        self, backend: Backend, max_bin: int, schema: Schema, hessian: np.ndarray | None = None
+    ) -> list[Bins]:
+        if hessian is not None:
+            raise XGBoostError(
+                f"Only the `hist` tree method can use the `{type(self).__name__}`; "
+                "use a DMatrix with tree_method='approx'."
+            )
+        check_max_bin(max_bin, self._binning.max_bin)
+        binning = self._binning
+        if not schema.codes_alike(self.schema):
+            # The bins stay, but their columns or codes move: each decoded value is a cut.
+            positions, ours = schema.positions_in(self.schema), self.schema.categorical_columns
+            if any(positions[column] not in ours for column in schema.categorical_columns):
+                raise XGBoostError(
+                    "A column that the model holds as categorical was binned as numeric; give it "
+                    "a categorical type."
+                )
+            size = self.num_row() * self.num_col()
+            cuts = self._search_cuts(self.blocks, schema, None, MAX_CODE, size)
+            binning = Binning(cuts, max_bin, schema, None)
+        pages = self._cached(backend, binning.cuts, schema)
+        if pages is None:
+            pages = self._bin(backend, binning.cuts, schema)
+            self._index_builds += 1
+            if binning is self._binning:
+                self._indexes[backend.device] = binning, pages
+        return pages
+
+    def reference_binning(self, max_bin: int | None) -> Binning:
+        check_max_bin(max_bin or self._binning.max_bin, self._binning.max_bin)
+        return self._binning
+
+
+class QuantileDMatrix(BinnedMatrix):
+    """A `DMatrix` that bins its features at once and keeps no raw values.
+
+    An evaluation set takes the training matrix as `ref`, and with it the cuts and categories.
+    `max_bin` must be the booster's. `max_quantile_batches` has no effect, since cuts are exact.
+    """
+
+    @keywords_by_position
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | Categories | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        data_split_mode: int = 0,
+    ) -> None:
+        self._configure(missing, nthread, silent, data_split_mode)
+        self._set_binning_options(max_bin, ref)
+        columns, fields = split_arguments(locals())
+        if isinstance(data, DataIter):
+            refuse_arguments_beside_iterator(**columns, **fields)
+            if data.cache_prefix is not None:
+                raise ValueError(
+                    "QuantileDMatrix doesn't cache data, remove the cache_prefix in iterator, or "
+                    "use an ExtMemQuantileDMatrix."
+                )
+            stream, saved = Stream(data, self.missing, enable_categorical), None
+            self.schema, self.info = stream.survey()
+            if not is_sparse(stream.n_entries, self.num_row(), self.num_col()):
+                self._bin_stream(stream, ref, page_bytes=sys.maxsize)
+                return
+            # Sparse values take less memory than their bins, so more passes would save nothing.
+            block = join_rows([to_sparse(part).copy() for part in stream.blocks(self.schema)])
+        else:
+            contents = self._read(data, columns, fields, enable_categorical, copy=False)
+            block, self.schema, self.info, saved = contents
+        self._bin_block(block, ref, self.max_bin or saved or DEFAULT_MAX_BIN)
+
+
+class ExtMemQuantileDMatrix(BinnedMatrix):
+    """A `QuantileDMatrix` whose bins are in a file that starts with the iterator's `cache_prefix`.
+
+    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory, and
+    so does the iterator, which is read again for a model that splits inside these bins.
+    `max_quantile_batches` and `cache_host_ratio` have no effect.
+    """
+
+    @keywords_by_position
+    def __init__(
+        self,
+        data: DataIter,
+        *,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
+    ) -> None:
+        if not isinstance(data, DataIter):
+            raise TypeError(f"data is a {type(data).__name__}; external memory needs a DataIter.")
+        self._configure(missing, nthread)
+        self._set_binning_options(max_bin, ref)
+        self._place = cache_place(data.cache_prefix)
+        page_bytes = PAGE_BYTES if data.min_cache_page_bytes is None else data.min_cache_page_bytes
+        stream = Stream(data, self.missing, enable_categorical)
+        self.schema, self.info = stream.survey()
+        self._bin_stream(stream, ref, page_bytes)
+        self._stream = stream
+
+    def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
+        if device != "cpu":
+            return list(pages)
+        return PageFile(*self._place, thread_count(self._threads())).store(
+            cast(Iterable[HostBins], pages)
+        )

@@ -1,0 +1,69 @@
+"""What a matrix that keeps only bins can still tell about its values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from fastimpl.data.block import SparseBlock
+from fastimpl.data.cuts import Cuts
+from fastimpl.data.matching import match
+from fastimpl.data.schema import Schema
+from fastimpl.model.nodes import join_nodes
+from fastimpl.model.tree import Tree
+
+_LOWEST = np.finfo(np.float32).min  # as a threshold, it only asks whether a value is missing
+
+
+class Questions(NamedTuple):
+    """Each asks whether a numeric column is below a value, or a categorical one has that code."""
+
+    columns: np.ndarray  # int64
+    values: np.ndarray  # float32
+
+    @classmethod
+    def of_trees(cls, trees: Sequence[Tree]) -> "Questions":
+        nodes, _ = join_nodes(trees)
+        is_numeric = (nodes["left"] >= 0) & (nodes["categories_end"] == 0)
+        numeric = nodes[is_numeric & (nodes["value"] > _LOWEST)]
+        columns, values = [numeric["feature"]], [numeric["value"]]
+        for tree in (tree for tree in trees if len(tree.categories)):
+            begins, ends = tree.nodes["categories_begin"], tree.nodes["categories_end"]
+            columns.append(np.repeat(tree.nodes["feature"], ends - begins))
+            values += [tree.categories[a:b] for a, b in zip(begins, ends, strict=True) if b > a]
+        return cls(np.concatenate(columns, dtype="i8"), np.concatenate(values, dtype="f4"))
+
+    @classmethod
+    def of_cuts(cls, cuts: Cuts) -> "Questions":
+        """Those that put a value in its bin. All that is below the second cut is in the first."""
+        columns = np.repeat(np.arange(len(cuts.n_bins)), cuts.n_bins)
+        asked = cuts.categorical[columns] | (np.arange(len(columns)) > cuts.indptr[columns])
+        return cls(columns[asked], cuts.values[asked])
+
+    def keys(self) -> np.ndarray:
+        return self.columns << 32 | (self.values + np.float32(0)).view(np.uint32)
+
+
+class Rounding:
+    """The questions, in the `target` schema, that bins answer as the raw values would."""
+
+    def __init__(self, cuts: Cuts, rounded: np.ndarray, source: Schema, target: Schema) -> None:
+        """`rounded` marks the columns of `source` in which a bin may hold unequal values."""
+        self.source, self.target = source, target
+        positions = np.asarray(target.positions_in(source), np.int64)
+        absent = (0, target.n_features)  # the columns that an SVMlight file never came to
+        self._rounded = np.pad(rounded, absent)[positions]
+        is_alike = np.pad(source.categorical, absent)[positions] == target.categorical
+        columns, values = Questions.of_cuts(cuts)
+        shape = (len(values), source.n_features)
+        one_per_row = SparseBlock(np.arange(len(values) + 1), columns.astype("i4"), values, shape)
+        known = cast(SparseBlock, match(one_per_row, source, target))
+        keys = Questions(known.indices.astype(np.int64), known.values).keys()
+        keys = keys[is_alike[known.indices]]
+        self._known = np.append(np.sort(keys), np.iinfo(np.int64).max)
+
+    def first_unanswered(self, questions: Questions) -> int | None:
+        """The column of the first question that needs the raw values, if there is one."""
+        keys = questions.keys()[self._rounded[questions.columns]]
+        unknown = keys[self._known[self._known.searchsorted(keys)] != keys]
+        return int(unknown[0] >> 32) if len(unknown) else None

@@ -1,0 +1,158 @@
+"""Matrices in files: our own saved form, and SVMlight.
+
+A saved matrix is MAGIC and then records. A record is the length of a JSON head, the head, the raw
+arrays that the head lists, and a CRC-32 of all three. The first record holds the schema and the
+meta information, and each later one a block of rows.
+"""
+
+import json
+import math
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import parse_qsl
+
+import numpy as np
+
+from fastimpl.data.arrays import dense_block
+from fastimpl.data.block import Block, SparseBlock, check_shape, join_rows, to_csr, to_host
+from fastimpl.data.info import MetaInfo
+from fastimpl.data.matching import check_codes, retype
+from fastimpl.data.reading import read_features
+from fastimpl.data.schema import Schema
+from fastimpl.data.sparse import canonical_csr, check_compressed, read_svmlight, sparse_block
+from fastimpl.runtime.errors import XGBoostError
+from fastimpl.runtime.files import PathLike, write_atomically
+
+MAGIC = b"\x89Lockstep matrix 1\n"
+DTYPES = ("<f4", "<i4", "<i8")
+_LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
+
+
+class Contents(NamedTuple):
+    block: Block
+    schema: Schema
+    info: MetaInfo
+    max_bin: int | None = None  # of a saved quantile matrix
+
+
+def save_matrix(
+    path: PathLike, blocks: Iterable[Block], schema: Schema, info: MetaInfo, max_bin: int | None
+) -> None:
+    """A failure leaves any earlier file at `path` as it was."""
+    head = {"schema": schema.to_plain(), "n_rows": info.n_rows, "max_bin": max_bin}
+
+    def pieces() -> Iterator[Any]:
+        yield MAGIC
+        yield from _record(head, info.fields)
+        for block in map(to_host, blocks):
+            if isinstance(block, SparseBlock):
+                arrays = {"indptr": block.indptr, "indices": block.indices, "values": block.values}
+            else:
+                arrays = {"dense": block}
+            yield from _record({}, arrays)
+
+    write_atomically(path, pieces())
+
+
+def _record(head: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Iterator[Any]:
+    listed = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
+    text = json.dumps({**head, "arrays": listed}).encode()
+    crc = 0
+    buffers: list[Any] = [array.ravel().data for array in arrays.values()]
+    for piece in (_LENGTH.pack(len(text)), text, *buffers):
+        yield piece
+        crc = zlib.crc32(piece, crc)
+    yield _CRC.pack(crc)
+
+
+def read_file(
+    source: str | os.PathLike[str], missing: float, feature_names: Any, feature_types: Any
+) -> Contents:
+    """From a path, which may end in `?format=libsvm`."""
+    path = os.path.expanduser(os.fsdecode(source))
+    if "?" in path and not os.path.exists(path):
+        path, _, query = path.rpartition("?")
+        if parse_qsl(query) != [("format", "libsvm")]:
+            raise XGBoostError(
+                f"data ends in '?{query}', but only '?format=libsvm' is supported; read other "
+                "formats with pandas or polars and pass the frame."
+            )
+    try:
+        with open(path, "rb") as file:
+            contents = parse_matrix(file, path) if file.read(len(MAGIC)) == MAGIC else None
+    except OSError as error:
+        raise XGBoostError(f"data={path!r} cannot be read: {error.strerror}.") from error
+    if contents is None:
+        matrix, fields = read_svmlight(path)
+        block, schema = read_features(matrix, missing=missing)
+        info = MetaInfo(block.shape[0])
+        info.update(**fields)
+        contents = Contents(block, replace(schema, open_width=True), info)
+    block, schema = contents.block, contents.schema
+    if feature_names is not None:
+        schema = schema.with_names(feature_names)
+    if feature_types is not None:
+        block, schema = retype(block, schema, feature_types)
+    return contents._replace(block=block, schema=schema)
+
+
+def parse_matrix(file: BinaryIO, path: str) -> Contents:
+    """From just after MAGIC. Nothing is allocated beyond what the file really holds."""
+    start, end = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start)
+    try:
+        head, fields = _read_record(file, end)
+        schema, max_bin = Schema.from_plain(head["schema"]), head["max_bin"]
+        blocks = [_block_of(_read_record(file, end)[1], schema)]
+        while file.tell() < end:
+            blocks.append(_block_of(_read_record(file, end)[1], schema))
+        block = join_rows(blocks)
+        if block.shape[0] != head["n_rows"]:
+            raise ValueError("rows are missing")
+        check_shape(block.shape)
+        check_codes(block, schema, schema.categorical_columns)
+        info = MetaInfo(block.shape[0])
+        for field, values in fields.items():
+            info.set(field, values)
+        return Contents(block, schema, info, None if max_bin is None else int(max_bin))
+    except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
+        raise XGBoostError(f"{path} is a damaged saved matrix ({error}); save it again.") from error
+
+
+def _read_record(file: BinaryIO, end: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    crc = 0
+
+    def take(size: int) -> bytes:
+        nonlocal crc
+        if not 0 <= size <= end - file.tell():
+            raise ValueError("it ends early")
+        piece = file.read(size)
+        crc = zlib.crc32(piece, crc)
+        return piece
+
+    head = json.loads(take(*_LENGTH.unpack(take(_LENGTH.size))))
+    arrays = {}
+    for name, dtype, shape in head["arrays"]:
+        if dtype not in DTYPES or len(shape) > 2 or any(type(n) is not int or n < 0 for n in shape):
+            raise ValueError("an array has an impossible type or shape")
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        arrays[name] = np.frombuffer(take(size), dtype).reshape(shape)
+    if _CRC.pack(crc) != take(_CRC.size):
+        raise ValueError("its checksum is wrong")
+    return head, arrays
+
+
+def _block_of(arrays: dict[str, np.ndarray], schema: Schema) -> Block:
+    if "dense" in arrays:
+        if arrays["dense"].shape[1] != schema.n_features:
+            raise ValueError("a block has the wrong width")
+        return dense_block(arrays["dense"], np.nan, copy=True)
+    indptr, indices, values = arrays["indptr"], arrays["indices"], arrays["values"]
+    shape = (len(indptr) - 1, schema.n_features)
+    check_compressed(indptr, indices, len(values), *shape)
+    csr = canonical_csr(to_csr(SparseBlock(indptr, indices, values, shape)))
+    return sparse_block(csr, np.nan, copy=True)

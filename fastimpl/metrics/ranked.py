@@ -1,0 +1,109 @@
+"""Metrics that depend on the order of the predictions, which the host computes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastimpl.backends.protocol import Scores
+from fastimpl.formulas import exact_sum
+from fastimpl.metrics.request import Metric, Request, Scorer, class_count
+from fastimpl.objectives import domains
+from fastimpl.objectives.base import n_targets
+from fastimpl.objectives.domains import PROBABILITY, REAL
+from fastimpl.objectives.lambdarank import DEFAULT_TOP, gain_domain
+from fastimpl.objectives.queries import Queries
+from fastimpl.runtime.errors import XGBoostError, warn
+
+
+def _queries(request: Request, domain: domains.Domain) -> Queries:
+    name, _, objective, info, n_rows = request
+    if objective.n_outputs(info) != 1:
+        raise XGBoostError(f"The metric {name} ranks queries by one output, not by several.")
+    domain.check(info.labels, f"the metric {name}")
+    return Queries(info, n_rows, objective.host)
+
+
+def of_queries(request: Request, metric: Metric) -> Scorer:
+    params, linked, is_dcg = (
+        request.objective.params,
+        request.objective.linked,
+        "dcg" in request.name,
+    )
+    queries = _queries(request, gain_domain(params) if is_dcg else metric.labels)
+    # The precision of a whole query is the same in any order.
+    top = int(request.argument or (DEFAULT_TOP if metric.formula == "sum" else queries.longest))
+    gains = queries.gains(is_dcg and params.ndcg_exp_gain)
+    if is_dcg:
+        best = queries.ideal_dcg(gains, top)
+    elif metric.formula == "precisions":
+        best = np.minimum(queries.measure("sum", queries.labels, gains, queries.longest), top)
+    else:
+        best = np.minimum(queries.sizes, top)
+    if_none_relevant = np.full(len(best), 0.0 if request.name.endswith("-") else 1.0)
+
+    def score(scores: Scores) -> float:
+        found = queries.measure(metric.formula, linked(scores.margins()).reshape(-1), gains, top)
+        mean = queries.mean(np.divide(found, best, out=if_none_relevant.copy(), where=best > 0))
+        return 0.0 if math.isnan(mean) else mean
+
+    return score
+
+
+def area_under_curve(request: Request, metric: Metric) -> Scorer:
+    name, objective = request.name, request.objective
+    by_query = request.info.group_ptr is not None
+    area = (_area_of_queries if by_query else _area_of_outputs)(request, metric)
+
+    def score(scores: Scores) -> float:
+        result = area(objective.linked(scores.margins()))
+        if math.isnan(result):
+            message = f"{name} is NaN: the data is empty, or has only positive or negative samples."
+            warn(message, verbosity=objective.params.verbosity)
+        return result
+
+    return score
+
+
+def _area_of_queries(request: Request, metric: Metric) -> Callable[[np.ndarray], float]:
+    queries = _queries(request, REAL if metric.formula == "roc" else PROBABILITY)
+    gains = queries.gains(exponential=False)
+    return lambda predictions: queries.mean(
+        queries.measure(metric.formula, predictions.reshape(-1), gains, queries.longest)
+    )
+
+
+def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray], float]:
+    """The mean over labels, or over each class against the rest."""
+    name, _, objective, info, n_rows = request
+    if info.labels is None or n_rows == 0:
+        return lambda predictions: math.nan
+    labels, n_outputs = info.labels, objective.n_outputs(info)
+    weights = np.ones(n_rows) if info.row_weights is None else info.row_weights.astype(np.float64)
+    curves = objective.host.ranking
+    shares = np.ones(n_outputs)
+    kept = []  # for labels; classes can be too many to keep theirs
+    if n_outputs == n_targets(info):
+        PROBABILITY.check(labels, f"the metric {name}")
+        kept = [curves.masses(column.astype(np.float64), weights) for column in labels.T]
+    else:
+        classes = range(class_count(request))
+        if metric.formula == "roc":
+            shares = np.array([exact_sum.total(weights[labels[:, 0] == k]) for k in classes])
+
+    def masses(k: int) -> np.ndarray:
+        return kept[k] if kept else curves.masses((labels[:, 0] == k).astype(np.float64), weights)
+
+    total = exact_sum.total(shares)
+
+    def area(predictions: np.ndarray) -> float:
+        if predictions.shape != (n_rows, n_outputs):
+            raise XGBoostError(f"{name} needs a label for each of {predictions.shape[1]} outputs.")
+        areas = [
+            curves.area(metric.formula, predictions[:, k], masses(k)) for k in range(n_outputs)
+        ]
+        return exact_sum.total(areas * shares) / total if total else math.nan
+
+    return area

@@ -1,0 +1,96 @@
+"""The table of metrics. docs/objectives.md gives their formulas."""
+
+from __future__ import annotations
+
+import math
+import re
+
+import numpy as np
+
+from fastimpl.backends.protocol import Scores
+from fastimpl.data.info import MetaInfo
+from fastimpl.metrics.pointwise import of_cells, of_classes, of_levels
+from fastimpl.metrics.ranked import area_under_curve, of_queries
+from fastimpl.metrics.request import Metric, Request, Scorer
+from fastimpl.objectives import Objective
+from fastimpl.objectives.domains import ABOVE_MINUS_ONE, BINARY, NON_NEGATIVE, PROBABILITY
+from fastimpl.objectives.pointwise import ascending_levels
+from fastimpl.runtime.errors import XGBoostError
+
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+TOP = r"(?:@0*[1-9]\d{0,17})?-?"
+
+
+def evaluate(name: str, objective: Objective, scores: Scores, info: MetaInfo) -> float:
+    def prepare() -> Scorer:
+        metric, argument = _parse(name)
+        if info.labels is None and scores.n_rows:
+            raise XGBoostError(f"The metric {name} needs labels; give the matrix a label.")
+        return metric.prepare(Request(name, argument, objective, info, scores.n_rows), metric)
+
+    return objective.prepared(info, f"metric {name}", prepare)(scores)
+
+
+def check_name(name: str) -> None:
+    _parse(name)
+
+
+def is_maximised(name: str) -> bool:
+    """Whether higher is better. False for any name that is not built in."""
+    metric = METRICS.get(_stem(name))
+    return metric is not None and metric.prepare in (area_under_curve, of_queries)
+
+
+def _stem(name: str) -> str:
+    return name.partition("@")[0].removesuffix("-")
+
+
+def _parse(name: str) -> tuple[Metric, str]:
+    metric = METRICS.get(_stem(name))
+    if metric is None or not re.fullmatch(metric.suffix, name.removeprefix(_stem(name))):
+        raise XGBoostError(
+            f"Unknown metric function {name!r} in eval_metric; use one of {', '.join(METRICS)}, "
+            "with arguments as in error@0.7, tweedie-nloglik@1.5 and ndcg@10."
+        )
+    return metric, name.partition("@")[2].removesuffix("-")
+
+
+def _threshold(request: Request) -> float:
+    return float(np.float32(request.argument or 0.5))
+
+
+def _variance_power(request: Request) -> float:
+    power = float(request.argument or request.objective.params.tweedie_variance_power)
+    if not 1 <= power < 2:
+        raise XGBoostError(f"The power in eval_metric={request.name!r} must be in [1, 2).")
+    return power
+
+
+def _levels(request: Request) -> tuple[float, ...]:
+    return ascending_levels(request.objective.params, f"{request.name}_alpha")
+
+
+METRICS = {
+    "rmse": Metric(of_cells, "squared", finish=math.sqrt),
+    "rmsle": Metric(of_cells, "squared_log", ABOVE_MINUS_ONE, finish=math.sqrt),
+    "mae": Metric(of_cells, "absolute"),
+    "mape": Metric(of_cells, "relative"),
+    "mphe": Metric(of_cells, "huber", argument=lambda r: r.objective.params.huber_slope),
+    "logloss": Metric(of_cells, "logloss", PROBABILITY),
+    "error": Metric(of_cells, "error", PROBABILITY, f"(?:@{NUMBER})?", _threshold),
+    "poisson-nloglik": Metric(of_cells, "poisson", NON_NEGATIVE),
+    "gamma-nloglik": Metric(of_cells, "gamma", NON_NEGATIVE),
+    "gamma-deviance": Metric(of_cells, "gamma_deviance", NON_NEGATIVE),
+    "tweedie-nloglik": Metric(
+        of_cells, "tweedie", NON_NEGATIVE, f"(?:@{NUMBER})?", _variance_power
+    ),
+    "quantile": Metric(of_levels, "quantile", argument=_levels),
+    "expectile": Metric(of_levels, "expectile", argument=_levels),
+    "mlogloss": Metric(of_classes, "mlogloss"),
+    "merror": Metric(of_classes, "merror"),
+    "auc": Metric(area_under_curve, "roc"),
+    "aucpr": Metric(area_under_curve, "pr"),
+    "ndcg": Metric(of_queries, "dcg", suffix=TOP),
+    "map": Metric(of_queries, "precisions", BINARY, TOP),
+    "pre": Metric(of_queries, "sum", BINARY, TOP),
+}

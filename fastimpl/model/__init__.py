@@ -1,0 +1,1 @@
+"""Finished models: their trees, and the dumps and summaries that describe them."""

@@ -1,0 +1,84 @@
+"""The nodes of many trees in one array: joined, or made from a file's columns and checked."""
+
+import numpy as np
+
+from fastimpl.model.tree import TREE_NODE
+
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+
+from fastimpl.runtime.buffers cimport address
+
+MAX_DEPTH = 4096
+
+
+def starts_of(sizes):
+    """int64: where each run of these sizes starts, and their total last."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def join_nodes(trees):
+    """Every node in one array, and where each tree starts in it (int64, trees + 1)."""
+    arrays = [tree.nodes for tree in trees]
+    starts = starts_of([len(array) for array in arrays])
+    nodes = np.empty(starts[len(arrays)], TREE_NODE)
+    cdef TreeNode* end = <TreeNode*>address(nodes)
+    for array in arrays:
+        memcpy(end, address(array), len(array) * sizeof(TreeNode))
+        end += len(array)
+    return nodes, starts
+
+
+def linked_nodes(const int32_t[:] left, const int32_t[:] right, const int32_t[:] feature,
+                 const int64_t[::1] starts, int64_t n_features):
+    """Nodes with only these fields set, which native code can walk; or else a ValueError.
+
+    Children are neighbours that follow their one parent, so there is no cycle. Leaves without a
+    parent are allowed: XGBoost keeps those that it prunes.
+    """
+    nodes = np.empty(left.shape[0], TREE_NODE)
+    cdef TreeNode* out = <TreeNode*>address(nodes)
+    cdef int32_t[::1] depths = np.zeros(left.shape[0], np.int32)
+    cdef int32_t max_depth = MAX_DEPTH
+    cdef Py_ssize_t tree, at, child
+    for tree in range(starts.shape[0] - 1):
+        for at in range(starts[tree], starts[tree + 1]):
+            out[at] = TreeNode(-1, -1, 0, 0, 0, 0, 0, 0, 0, 0)
+            if left[at] == -1:
+                continue
+            child = starts[tree] + left[at]
+            if not (at < child < starts[tree + 1] - 1 and right[at] == <int64_t>left[at] + 1):
+                raise ValueError("a node's children are out of place")
+            if depths[child] or depths[child + 1]:
+                raise ValueError("a node has two parents")
+            if depths[at] == 0 and at > starts[tree]:
+                raise ValueError("a split has no parent")
+            if depths[at] >= max_depth:
+                raise ValueError(
+                    f"a tree is more than {max_depth} levels deep; set max_depth to that or less")
+            if not 0 <= feature[at] < n_features:
+                raise ValueError("a split names an unknown feature")
+            depths[child] = depths[child + 1] = depths[at] + 1
+            out[at].left, out[at].right, out[at].feature = left[at], right[at], feature[at]
+    return nodes
+
+
+def check_depth(tree):
+    """Refuse a tree that is too deep for a file."""
+    nodes = tree.nodes
+    linked_nodes(nodes["left"], nodes["right"], nodes["feature"], starts_of([len(nodes)]), 1 << 31)
+
+
+def parents_of(nodes, const int64_t[::1] starts, int32_t of_roots):
+    """int32, within each tree. It is 0 for a pruned leaf, whose parent XGBoost looks up too."""
+    parents = np.zeros(len(nodes), np.int32)
+    cdef int32_t* out = <int32_t*>address(parents)
+    cdef const TreeNode* given = <const TreeNode*>address(nodes)
+    cdef Py_ssize_t tree, at, first
+    for tree in range(starts.shape[0] - 1):
+        first = starts[tree]
+        out[first] = of_roots
+        for at in range(first, starts[tree + 1]):
+            if given[at].left >= 0:
+                out[first + given[at].left] = out[first + given[at].right] = at - first
+    return parents

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing about boosting: errors, threads, buffers and files."""

@@ -1,0 +1,33 @@
+"""The `eval_set` of `fit`, and the arguments that go with it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# The argument of `fit` that gives each field of the evaluation matrices.
+_EVAL_ARGUMENTS = {
+    "weight": "sample_weight_eval_set",
+    "base_margin": "base_margin_eval_set",
+    "group": "eval_group",
+    "qid": "eval_qid",
+}
+
+
+def evaluation_fields(
+    training_fields: dict[str, Any],
+    eval_set: Sequence[tuple[Any, Any]] | None,
+    eval_fields: Mapping[str, Sequence[Any] | None],
+) -> list[dict[str, Any]]:
+    """The fields of each evaluation matrix: `training_fields` itself where they are the same."""
+    sets = [{"data": X, "label": y} for X, y in eval_set or ()]
+    for field, values in eval_fields.items():
+        if values is not None and len(values) != len(sets):
+            raise ValueError(
+                f"{_EVAL_ARGUMENTS[field]}'s length does not equal `eval_set`'s length, expecting "
+                f"{len(sets)}, got {len(values)}" + ("." if sets else ": `eval_set` is not set.")
+            )
+        for number, fields in enumerate(sets):
+            fields[field] = None if values is None else values[number]
+    return [
+        training_fields if all(v is training_fields[k] for k, v in fields.items()) else fields
+        for fields in sets
+    ]

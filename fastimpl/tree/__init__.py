@@ -1,1 +1,0 @@
-"""The grower, trees as arrays, and model files."""
