@@ -62,7 +62,7 @@ _UNSUPPORTED = ("RabitTracker", "collective", "federated", "spark", "tracker")
 
 
 def __getattr__(name: str) -> Any:
-    """Estimators load on first use, as scikit-learn and Dask are slow to import."""
+    """Load the estimators and `dask` on first use, as scikit-learn and Dask are slow to import."""
     if name in ("sklearn", "dask"):
         return importlib.import_module(f"fastimpl.{name}")
     if name in __all__:

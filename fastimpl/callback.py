@@ -17,7 +17,8 @@ from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
 from fastimpl.runtime.files import PathLike, write_atomically
 
-# By data set and metric, one value per round: a float, or in `cv` the folds' (mean, deviation).
+# `log[data set][metric]` has a value for each round: a float, or in `cv` the mean and the standard
+# deviation over the folds.
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
 
 _RISING = ("auc", "pre", "map", "ndcg")
@@ -25,29 +26,42 @@ _print_line = partial(print, end="", flush=True)
 
 
 class TrainingCallback:
-    """Override any of the hooks. `epoch` counts from 0 in each call of `train`."""
+    """The base class of callbacks. Override any of the four hooks.
+
+    `model` is the booster, or in `cv` an object that stands for the boosters of all the folds.
+    `epoch` counts rounds from 0 in each call of `train`, even when training resumes.
+    `evals_log[data set][metric]` lists the metric's value after each round so far.
+    """
 
     EvalsLog: TypeAlias = EvalsLog
 
     def before_training(self, model: Any) -> Any:
-        """Return the model to train."""
+        """Run before the first round, and return the model to train."""
         return model
 
     def after_training(self, model: Any) -> Any:
-        """Return the model that `train` should return."""
+        """Run after the last round, and return the model that `train` should return."""
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        """Return True to stop training."""
+        """Run before each round. Return True to stop training."""
         return False
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        """Return True to stop training."""
+        """Run after each round and its evaluation. Return True to stop training."""
         return False
 
 
 class CallbackContainer:
-    """Evaluates the model after each round, keeps the `history` and calls the callbacks."""
+    """Evaluates the model after each round, keeps the `history` and calls the callbacks.
+
+    Args:
+        callbacks: The callbacks, in the order in which they run. Once one asks to stop, those after
+            it are skipped for that round.
+        metric: A custom metric, as `custom_metric` in `train`.
+        output_margin: Give `metric` margins instead of predictions.
+        is_cv: Whether the model is that of `cv`, which has its own evaluation sets.
+    """
 
     def __init__(
         self,
@@ -68,15 +82,19 @@ class CallbackContainer:
         self.history: EvalsLog = OrderedDict()
 
     def before_training(self, model: Any) -> Any:
+        """Pass the model through each callback's `before_training`, and return the result."""
         return self._hand_along(model, "before_training")
 
     def after_training(self, model: Any) -> Any:
+        """Pass the model through each callback's `after_training`, and return the result."""
         return self._hand_along(model, "after_training")
 
     def before_iteration(self, model: Any, epoch: int, dtrain: Matrix, evals: Any) -> bool:
+        """Call the callbacks before a round, and return whether one asks to stop."""
         return any(hooks.before_iteration(model, epoch, self.history) for hooks in self.callbacks)
 
     def after_iteration(self, model: Any, epoch: int, dtrain: Matrix, evals: Any) -> bool:
+        """Record the metrics, call the callbacks, and return whether one asks to stop."""
         if evals or self.is_cv:
             results = model.evaluate(evals, self.metric, self.output_margin)
             # A custom metric replaces a built-in one of its name, so a round has one entry.
@@ -93,7 +111,12 @@ class CallbackContainer:
 
 
 class LearningRateScheduler(TrainingCallback):
-    """Sets the rate to `learning_rates[epoch]`, or its value at `epoch`, after that round."""
+    """Changes the learning rate after each round.
+
+    Args:
+        learning_rates: A sequence of rates, or a function from the epoch to a rate. The rate for an
+            epoch is set after that round, so the first round uses the `learning_rate` parameter.
+    """
 
     def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
         if isinstance(learning_rates, Sequence | np.ndarray):
@@ -110,11 +133,18 @@ class LearningRateScheduler(TrainingCallback):
 
 
 class EarlyStopping(TrainingCallback):
-    """Stops once a metric has gone `rounds` rounds without improving by more than `min_delta`.
+    """Stops training once a metric has stopped improving.
 
-    It watches the last metric of the last data set unless told otherwise, and sets the model's
-    `best_iteration` and `best_score`. With `save_best`, later rounds are dropped. Each training
-    starts it afresh, so one object can serve many fits in turn.
+    The callback sets the model's `best_iteration` and `best_score`. It starts afresh in each
+    training, so one object can serve many fits in turn.
+
+    Args:
+        rounds: Stop after this many rounds in a row without an improvement.
+        metric_name: The metric to watch. The default is the last one.
+        data_name: The evaluation set to watch. The default is the last one.
+        maximize: Whether higher is better. By default, the metric's name decides.
+        save_best: Drop the rounds after the best one from the model. `cv` does not allow this.
+        min_delta: A score is an improvement only if it beats the best by more than this.
     """
 
     @keywords_by_position
@@ -179,9 +209,13 @@ class EarlyStopping(TrainingCallback):
 
 
 class EvaluationMonitor(TrainingCallback):
-    """Hands `logger` a line of metrics every `period` rounds, and after the last one.
+    """Prints a line of metrics during training.
 
-    `rank` is ignored: callbacks run in one process only.
+    Args:
+        rank: Has no effect, as callbacks run in one process only.
+        period: Report every `period` rounds, and after the last round.
+        show_stdv: In `cv`, add the standard deviation over the folds.
+        logger: A function that receives each line, with its newline, instead of standard output.
     """
 
     def __init__(
@@ -221,7 +255,14 @@ class EvaluationMonitor(TrainingCallback):
 
 
 class TrainingCheckPoint(TrainingCallback):
-    """Saves `directory/name_ROUND.ubj`, or `.pkl`, atomically, every `interval` rounds."""
+    """Saves the model at intervals during training. Each write is atomic.
+
+    Args:
+        directory: The folder for the files.
+        name: Files are called `name_ROUND.ubj`, where ROUND is the model's last round, from 0.
+        as_pickle: Write pickles, which end in `.pkl`, instead of model files.
+        interval: Save after each epoch that is a positive multiple of this number.
+    """
 
     default_format = "ubj"
 
@@ -244,7 +285,10 @@ class TrainingCheckPoint(TrainingCallback):
 
 
 def _should_rise(metric: str) -> bool:
-    """XGBoost guesses from the start of a custom metric's name, and programs rely on that."""
+    """Tell whether higher values of a metric are better.
+
+    XGBoost guesses from the start of a custom metric's name, and programs rely on that.
+    """
     if is_maximised(metric) or (metric != "mape" and metric.startswith(_RISING)):
         return True
     if metric.endswith("_score"):

@@ -10,14 +10,17 @@ from fastimpl.runtime.settings import DEFAULTS, settings
 
 
 def get_config() -> dict[str, Any]:
-    """A copy of the current settings."""
+    """Return a copy of this thread's settings, which `set_config` describes."""
     return dict(settings.get())
 
 
 def set_config(**new_config: Any) -> None:
-    """Set `verbosity` (0 silences warnings and the progress bar) or the default `nthread`.
+    """Change settings for the current thread. A value of None leaves a setting as it is.
 
-    `use_rmm` and `use_cuda_async_pool` are kept but change nothing. None leaves a setting alone.
+    Args:
+        verbosity: From 0 to 3. At 0, warnings and the progress bar are silenced.
+        nthread: The default number of threads, where 0 means all usable cores.
+        use_rmm, use_cuda_async_pool: Are stored, but have no effect.
     """
     changes = {name: value for name, value in new_config.items() if value is not None}
     for name, value in changes.items():
@@ -35,7 +38,7 @@ def set_config(**new_config: Any) -> None:
 
 @contextmanager
 def config_context(**new_config: Any) -> Iterator[None]:
-    """`set_config` for the length of a `with` block."""
+    """Apply `set_config` inside a `with` block, and restore the earlier settings afterwards."""
     before = settings.get()
     set_config(**new_config)
     try:

@@ -22,12 +22,17 @@ __all__ = [
     "build_info",
 ]
 
-# Programs test this for features, so it names the API. `build_info` has Lockstep's own version.
+# This is the version of XGBoost's API, as programs compare it to learn which features they can use.
+# `build_info` has Lockstep's own version.
 __version__ = ".".join(map(str, XGBOOST_VERSION))
 
 
 def build_info() -> dict[str, Any]:
-    """What this installation is, and whether the packages for each kind of GPU are there."""
+    """Return facts about this installation, under XGBoost's keys and two of our own.
+
+    "lockstep" is the package's version, and "INSTRUCTION_SET" is the one that the CPU kernels use.
+    "USE_CUDA" and "USE_SYCL" tell whether CuPy and dpctl are installed, not whether there is a GPU.
+    """
     from importlib import metadata, util
 
     return {

@@ -1,4 +1,4 @@
-"""The folds of cross-validation, and their boosters taken as one."""
+"""Splitting a matrix into folds for `cv`, and training the folds' boosters together."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,10 @@ from fastimpl.params import Params, RawParams
 
 
 class CVPack:
-    """One fold: its two matrices and its booster, `bst`."""
+    """One fold of `cv`: the matrices `dtrain` and `dtest`, and the booster `bst`.
+
+    Any other attribute is looked up on the booster.
+    """
 
     def __init__(self, dtrain: Matrix, dtest: Matrix, param: RawParams) -> None:
         self.dtrain, self.dtest = dtrain, dtest
@@ -22,34 +25,39 @@ class CVPack:
         self.bst = Booster(param, [dtrain, dtest])
 
     def __getattr__(self, name: str) -> Any:
-        if name == "bst":  # not set yet, while unpickling
+        if name == "bst":  # Unpickling looks up attributes before `bst` is set.
             raise AttributeError(name)
         return getattr(self.bst, name)
 
     def update(self, iteration: int, fobj: CustomObjective | None) -> None:
+        """Boost one round on the fold's training rows, with the custom objective `fobj` if any."""
         self.bst.update(self.dtrain, iteration, fobj)
 
     def eval(self, iteration: int, feval: Metric | None, output_margin: bool) -> str:
+        """Return the line that `Booster.eval_set` gives for the fold's two matrices."""
         return self.bst.eval_set(self.watchlist, iteration, feval, output_margin)
 
 
 class Folds(BestRound):
-    """The model that callbacks see in `cv`."""
+    """The model that callbacks see in `cv`. It applies each change to every fold in `cvfolds`."""
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
 
     @property
     def params(self) -> Params:
+        """The training parameters of the first fold."""
         return self.cvfolds[0].bst.params
 
     def update(self, dtrain: Matrix, iteration: int, fobj: CustomObjective | None) -> None:
+        """Boost one round in each fold. `dtrain` is ignored, as the folds have their own rows."""
         for fold in self.cvfolds:
             fold.update(iteration, fobj)
 
     def evaluate(
         self, evals: None, feval: Metric | None, output_margin: bool
     ) -> Iterator[tuple[str, str, tuple[float, float]]]:
+        """Yield (data set, metric, (mean, standard deviation)) over the folds, for each metric."""
         results = [fold.bst.evaluate(fold.watchlist, feval, output_margin) for fold in self.cvfolds]
         for in_each_fold in zip(*results, strict=True):
             data, metric, _ = in_each_fold[0]
@@ -57,24 +65,31 @@ class Folds(BestRound):
             yield data, metric, (float(values.mean()), float(values.std()))
 
     def attr(self, key: str) -> str | None:
+        """Return an attribute of the first fold's booster, or None if it is not set."""
         return self.cvfolds[0].bst.attr(key)
 
     def set_attr(self, **kwargs: Any) -> None:
+        """Set attributes on every fold's booster."""
         for fold in self.cvfolds:
             fold.bst.set_attr(**kwargs)
 
     def set_param(self, params: RawParams | str, value: Any = None) -> None:
+        """Change parameters of every fold's booster."""
         for fold in self.cvfolds:
             fold.bst.set_param(params, value)
 
     def num_boosted_rounds(self) -> int:
+        """Return the number of rounds, which is the same in every fold."""
         return self.cvfolds[0].bst.num_boosted_rounds()
 
 
 def split_matrix(
     matrix: Matrix, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
 ) -> list[tuple[DMatrix, DMatrix]]:
-    """(train, test) matrices. A seed gives XGBoost's folds, and leaves NumPy's own state alone."""
+    """Return the (train, test) matrices of each fold.
+
+    A seed gives the same folds as in XGBoost, but NumPy's global random state is left alone.
+    """
     if isinstance(matrix, BinnedMatrix) or not isinstance(matrix, DMatrix):
         raise ValueError("`QuantileDMatrix` is not yet supported by cv; pass a DMatrix.")
     group_ptr = matrix.info.group_ptr
@@ -96,7 +111,7 @@ def split_matrix(
 def _random_folds(
     bounds: np.ndarray, nfold: int, shuffle: bool, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Deal out the runs of rows between `bounds`: whole queries, or single rows."""
+    """Yield each fold's (train, test) rows. The rows between two `bounds` stay together."""
     sizes = np.diff(bounds)
     if not 2 <= nfold <= len(sizes):
         raise ValueError(f"nfold={nfold} is outside [2, {len(sizes)}], the rows or queries.")
@@ -112,7 +127,7 @@ def _random_folds(
 
 
 def _take(matrix: DMatrix, rows: Any) -> DMatrix:
-    """Some rows, still grouped by query and with their queries' weights."""
+    """Return a matrix of the given rows, still grouped by query and with the queries' weights."""
     group_ptr = matrix.info.group_ptr
     if group_ptr is None:
         return matrix.slice(rows)

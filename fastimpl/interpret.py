@@ -21,7 +21,22 @@ def shap_values(
     missing: float | None = None,
     validate_features: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`(values, bias)` of a booster or an estimator. They always add up to the margin."""
+    """Return the SHAP value of each feature in each row.
+
+    Args:
+        model: A booster or a fitted estimator.
+        X: A `DMatrix`, or any data that one can be made from.
+        X_background: Is not supported. For background data, use `shap_model`.
+        output_margin: Has no effect, as the values always explain the margin.
+        iteration_range: The first round to use and one past the last. By default, a booster uses
+            all its rounds, and an estimator stops at its best round.
+        missing: The value that marks missing entries. Leave it out if `X` is a `DMatrix`.
+        validate_features: Match columns by name. If false, they are matched by position.
+
+    Returns:
+        `(values, bias)`, which add up to the margin. Their shapes are (rows, features) and (rows,),
+        or (rows, outputs, features) and (rows, outputs) for a model with several outputs.
+    """
     booster = booster_of(model)
     if X_background is not None:
         raise NotImplementedError("`X_background` is not supported; see `shap_model`.")
@@ -42,16 +57,16 @@ def shap_values(
 
 
 def shap_model(model: Any) -> dict[str, Any]:
-    """A booster or an estimator with numeric splits, as `shap.TreeExplainer` takes it.
+    """Return a booster or a fitted estimator as a dict that `shap.TreeExplainer` accepts.
 
-    The explainer accounts for the margin, reads columns by position, and knows NaN alone as
-    missing.
+    The model must have no categorical splits. The explainer explains the margin, reads columns by
+    position, and treats only NaN as missing.
     """
     booster = booster_of(model)
     scorer = Scorer(booster.model, booster.params, _rounds(model, None))
     if any(len(tree.categories) for tree in scorer.trees):
         raise ValueError("shap cannot follow categorical splits; use `shap_values`.")
-    if model is not booster and (marker := model._reading.missing) is not None:
+    if model is not booster and (marker := model._missing_rule.missing) is not None:
         raise ValueError(
             f"shap would take {marker:g} for a value, but to this estimator it is missing; use "
             "`shap_values`, or pass `get_booster()` and data with NaN in its place."
@@ -84,6 +99,6 @@ def _shap_tree(tree: Tree, n_outputs: int) -> dict[str, np.ndarray]:
 
 
 def _rounds(model: Any, given: Sequence[int] | None) -> Sequence[int]:
-    """An estimator stops at its best round."""
+    """Return the range of rounds to explain. By default, an estimator stops at its best round."""
     is_estimator = hasattr(model, "get_booster")
     return model._get_iteration_range(given) if is_estimator else given or (0, 0)

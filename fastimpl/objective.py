@@ -11,22 +11,28 @@ from fastimpl.runtime.errors import XGBoostError, warn
 
 
 class Objective(ABC):
-    """A custom objective that is also told the number of the round."""
+    """The base class for a custom objective that needs the number of the round.
+
+    Pass an instance as `obj` to `train`, or as `objective` to an estimator.
+    """
 
     @abstractmethod
     def __call__(self, iteration: int, y_pred: np.ndarray, dtrain: Matrix) -> tuple[Any, Any]:
-        """The gradients and Hessians at the margins `y_pred`, in their shape."""
+        """Return the gradients and Hessians at the margins `y_pred`, each in the margins' shape."""
 
 
 class TreeObjective(Objective):
+    """An `Objective` with XGBoost's `split_grad` hook, which must not be used here."""
+
     def split_grad(self, iteration: int, grad: Any, hess: Any) -> tuple[Any, Any] | None:
-        """Must return None: other gradients for choosing splits need vector leaves."""
+        """Return None. Separate gradients for choosing splits would need vector leaves."""
         return None
 
 
 def call_objective(
     function: Any, iteration: int, margins: np.ndarray, dtrain: Matrix
 ) -> tuple[Any, Any]:
+    """Return the gradients and Hessians from an `Objective` or from a plain function."""
     if not isinstance(function, Objective):
         return function(margins, dtrain)
     grad, hess = function(iteration, margins, dtrain)
@@ -36,7 +42,7 @@ def call_objective(
 
 
 def read_gradient(values: Any, name: str, shape: tuple[int, int]) -> np.ndarray:
-    """A custom objective's gradients or Hessians, as host float32 (rows, outputs)."""
+    """Convert custom gradients or Hessians to a float32 (rows, outputs) array on the host."""
     if values is None:
         raise TypeError(f"{name} is missing; pass both grad and hess.")
     with np.errstate(over="ignore"):

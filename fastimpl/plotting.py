@@ -31,7 +31,21 @@ def plot_importance(
     values_format: str = "{v}",
     **kwargs: Any,
 ) -> Any:
-    """Bars for a booster, an estimator or a dict of scores. `kwargs` go to `Axes.barh`."""
+    """Draw the importance of the features as horizontal bars, and return the matplotlib axes.
+
+    Args:
+        booster: A booster, a fitted estimator, or a dict of scores by feature name.
+        ax: The axes to draw on. By default, a new figure is made.
+        height: The thickness of each bar.
+        xlim, ylim: The limits of each axis, as a tuple of two numbers.
+        title, xlabel, ylabel: The chart's texts. None leaves one out.
+        fmap, importance_type: As for `Booster.get_score`.
+        max_num_features: Show only this many of the most important features.
+        grid: Draw grid lines.
+        show_values: Write each score beside its bar.
+        values_format: The format of those scores, in which `v` is the score, such as "{v:.2f}".
+        **kwargs: Further arguments for `Axes.barh`.
+    """
     if not (isinstance(booster, dict | Booster) or hasattr(booster, "get_booster")):
         raise ValueError("tree must be Booster, XGBModel or dict instance")
     is_dict = isinstance(booster, dict)
@@ -71,7 +85,20 @@ def to_graphviz(
     tree_idx: int = 0,
     **kwargs: Any,
 ) -> Any:
-    """One tree as a `graphviz.Source`. `kwargs` are attributes of the graph."""
+    """Return one tree as a `graphviz.Source`.
+
+    Args:
+        booster: A booster or a fitted estimator.
+        fmap: The path of a feature map, as for `Booster.get_dump`.
+        num_trees: A deprecated name for `tree_idx`.
+        rankdir: The direction of the layout, such as "LR" for left to right.
+        yes_color, no_color: The colours of the edge that missing values follow, and of the other.
+        condition_node_params: Graphviz attributes for the nodes that split.
+        leaf_node_params: Graphviz attributes for the leaves.
+        with_stats: Show gains and covers.
+        tree_idx: The number of the tree, counted from 0.
+        **kwargs: Graphviz attributes for the graph.
+    """
     if num_trees is not None:
         warn("The `num_trees` parameter is deprecated, use `tree_idx` instead.", FutureWarning)
         if tree_idx not in (0, num_trees):
@@ -101,7 +128,10 @@ def plot_tree(
     tree_idx: int = 0,
     **kwargs: Any,
 ) -> Any:
-    """Draw one tree on matplotlib axes, with Graphviz's `dot`. `kwargs` go to `to_graphviz`."""
+    """Draw one tree on the matplotlib axes `ax`, or on a new figure, and return the axes.
+
+    All other arguments go to `to_graphviz`. Graphviz's program `dot` must be installed.
+    """
     kwargs |= {"fmap": fmap, "num_trees": num_trees, "rankdir": rankdir, "tree_idx": tree_idx}
     picture = to_graphviz(booster, with_stats=with_stats, **kwargs).pipe(format="png")
     ax = ax or _new_axes()

@@ -41,13 +41,26 @@ def train(
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: Metric | None = None,
 ) -> Booster:
-    """Boost `num_boost_round` rounds, from nothing or from a copy of `xgb_model`.
+    """Train a model, and return its booster.
 
-    Each (matrix, name) of `evals` is scored after every round: into `evals_result`, for early
-    stopping, and aloud every `verbose_eval` rounds. `obj(margins, dtrain)` returns gradients and
-    Hessians; `custom_metric(predictions, matrix)` returns (name, value) or a list of such pairs.
+    If an exception ends the loop, Ctrl-C included, its attribute `booster` has the finished rounds.
 
-    An exception that ends the loop, Ctrl-C included, has the finished rounds as its `booster`.
+    Args:
+        params: Training parameters, as a mapping or as (name, value) pairs.
+        dtrain: The training matrix.
+        num_boost_round: The number of rounds to add.
+        evals: (matrix, name) pairs, whose metrics are computed after every round.
+        obj: A custom objective `obj(margins, dtrain)`, which returns gradients and Hessians.
+        maximize: Whether early stopping seeks a higher score. By default, the metric's name
+            decides.
+        early_stopping_rounds: Stop once the last metric of the last of `evals` has not improved for
+            this many rounds. The booster keeps all its rounds, and records `best_iteration`.
+        evals_result: A dict to fill, so that `evals_result[name][metric]` lists each round's value.
+        verbose_eval: Print the metrics after every round if True, or at this interval if a number.
+        xgb_model: A model to continue: a path, the bytes of a file, or a booster, which is copied.
+        callbacks: Instances of `callback.TrainingCallback`.
+        custom_metric: A function `custom_metric(predictions, matrix)`, which returns a (name,
+            value) pair or a list of them. It is given margins if `obj` is set.
     """
     evals = list(evals or ())
     require_matrix(dtrain, "dtrain")
@@ -57,7 +70,7 @@ def train(
     if len({name for _, name in evals}) < len(evals):
         raise ValueError("Two sets in evals have the same name; give each its own.")
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
-    if num_boost_round:  # an earlier fit's best round would hide the new ones from estimators
+    if num_boost_round:  # An earlier fit's best round would hide the new rounds from estimators.
         booster.set_attr(best_iteration=None, best_score=None)
 
     progress = Progress()
@@ -97,12 +110,27 @@ def cv(
     shuffle: bool = True,
     custom_metric: Metric | None = None,
 ) -> Any:
-    """Cross-validate: each round's mean and deviation of every metric, over the folds.
+    """Cross-validate a set of parameters, by training a booster on each fold.
 
-    `folds` is a scikit-learn splitter or (train rows, test rows) pairs. Otherwise there are `nfold`
-    of them, and queries stay whole. `fpreproc(dtrain, dtest, params)` returns those three, changed
-    for one fold. The result is a pandas frame where pandas is installed and `as_pandas` holds, or
-    else a dict of lists. After early stopping it ends with the best round.
+    The arguments that are not listed here are as for `train`. Early stopping watches the mean of
+    the last metric over the folds' test rows.
+
+    Args:
+        dtrain: The `DMatrix` to split into folds.
+        nfold: The number of folds. Unless they are stratified, each query stays in one fold.
+        stratified: Keep the proportions of the labels in each fold. This needs scikit-learn.
+        folds: A scikit-learn splitter or (train rows, test rows) pairs, to use instead of `nfold`.
+        metrics: The names of metrics, to use instead of the parameter `eval_metric`.
+        fpreproc: A function `fpreproc(dtrain, dtest, params)`, which is called for each fold and
+            returns those three as the fold should use them.
+        as_pandas: Return a pandas frame if pandas is installed.
+        show_stdv: Include standard deviations in the lines that `verbose_eval` prints.
+        seed: The seed for shuffling.
+        shuffle: Shuffle the rows or queries before dividing them into folds.
+
+    Returns:
+        A frame or a dict of lists, with columns such as "test-rmse-mean" and "test-rmse-std" and a
+        row for each round. After early stopping, the last row is that of the best round.
     """
     require_matrix(dtrain, "dtrain")
     pairs = list(params.items() if hasattr(params, "items") else params)
@@ -156,7 +184,7 @@ def _run_rounds(
     evals: Evals | None,
     obj: CustomObjective | None,
 ) -> bool:
-    """Whether a callback stopped the training."""
+    """Boost up to `n_rounds` rounds, and return whether a callback stopped the training."""
     if not isinstance(n_rounds, Integral) or n_rounds < 0:
         raise ValueError(f"Cannot boost {n_rounds!r} rounds; pass a whole number, 0 or more.")
     with closing(progress), config_context(verbosity=model.params.verbosity):

@@ -33,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Estimators load on first use, so workers that only train never import scikit-learn."""
+    """Load the estimators on first use, so workers that only train never import scikit-learn."""
     if name in __all__:
         return getattr(importlib.import_module("fastimpl.dask.estimators"), name)
     raise AttributeError(f"module 'fastimpl.dask' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Talking to Dask: where data lie, and calls to actors that end even if a worker does."""
+"""Finding data on a Dask cluster, and calling actors without hanging when a worker dies."""
 
 import asyncio
 import pickle
@@ -16,8 +16,8 @@ from distributed.protocol.pickle import dumps
 
 from fastimpl.booster import Booster
 
-Call: TypeAlias = tuple[str, tuple]  # a method's name and its arguments
-CHECK_SECONDS = 0.5  # how long an answer may take before the scheduler is asked who is alive
+Call: TypeAlias = tuple[str, tuple]  # A method's name and its arguments.
+CHECK_SECONDS = 0.5  # After this long without an answer, the scheduler is asked who is alive.
 
 
 class WorkerLost(Exception):
@@ -25,28 +25,34 @@ class WorkerLost(Exception):
 
 
 class DataLostError(RuntimeError):
-    """Training cannot go on, for want of data or workers. `booster` has the finished rounds."""
+    """Training cannot go on, because data or workers were lost.
+
+    Attributes:
+        booster: The finished rounds, or None if the data were never read. Pass it as `xgb_model` to
+            resume.
+    """
 
     booster: Booster | None = None
 
 
 def client_or_default(client: Client | None) -> Client:
+    """Return `client`, or Dask's current client if it is None."""
     if client is not None and not isinstance(client, Client):
         raise TypeError(f"client is a {type(client).__name__}; pass a distributed.Client, or None.")
     return client or get_client()
 
 
 def blocking(client: Client, work: Callable[[], Any]) -> Any:
-    """The result of `work`; for an asynchronous client, an awaitable that does it in a thread."""
+    """Return `work()`, or for an asynchronous client an awaitable that runs it in a thread."""
     return asyncio.to_thread(work) if client.asynchronous else work()
 
 
 def locate(client: Client, futures: Sequence[Future]) -> dict[Any, Sequence[str]]:
-    """By key, the workers that hold each result, once Dask has recomputed any that it lost."""
+    """Return the workers that hold each future, by key, once Dask has recomputed any lost ones."""
     patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     pause, last_busy = 0.01, time.monotonic()
     while True:
-        # Not `client.who_has`, which refuses futures that are cancelled.
+        # The scheduler is asked directly, as `client.who_has` refuses cancelled futures.
         holders = client.sync(client.scheduler.who_has, keys=[future.key for future in futures])
         absent = [future for future in futures if not holders.get(future.key)]
         if not absent:
@@ -72,7 +78,7 @@ def locate(client: Client, futures: Sequence[Future]) -> dict[Any, Sequence[str]
 
 @dataclass
 class Parcel:
-    """Dask pickles this whole, where it would take a list or a tuple apart."""
+    """A wrapper that makes Dask pickle a message whole, as it would take a list or tuple apart."""
 
     content: Any
 
@@ -83,29 +89,32 @@ class Parcel:
 
 
 def _unpack(stream: bytes, buffers: list[np.ndarray]) -> Parcel:
-    """Dask leaves arrays at any offset of a message, and the kernels need them aligned."""
+    """Unpickle a parcel, aligning its arrays for the kernels, as Dask puts them at any offset."""
     aligned = [buffer.copy() if buffer.ctypes.data % 8 else buffer for buffer in buffers]
     return Parcel(pickle.loads(stream, buffers=aligned))
 
 
 class Actor:
-    """An actor that a `ActorGroup` can call."""
+    """An object that lives on a worker, and whose methods an `ActorGroup` can call."""
 
     def serve(self, calls: Parcel) -> Parcel:
-        """Make the calls in order, and answer the last."""
+        """Make the calls in order, and return the result of the last one."""
         for method, arguments in calls.content:
             answer = getattr(self, method)(*arguments)
         return Parcel(answer)
 
 
 class ActorGroup:
-    """One actor on each of some workers. A call without an answer rides with the next message."""
+    """One actor on each of several workers, all called together.
+
+    To save round trips, a call that needs no answer waits and goes with the next one that does.
+    """
 
     def __init__(self, client: Client, actor: type[Actor], arguments: Mapping[str, tuple]) -> None:
-        """`arguments` are those of each worker's actor, by address. They may hold futures."""
+        """Start an actor at each address in `arguments`, from its tuple, which may hold futures."""
         self._client = client
         self._is_direct = client.direct_to_workers
-        if self._is_direct is None:  # elsewhere, a firewall may hide the workers from the client
+        if self._is_direct is None:  # A firewall may hide a remote cluster's workers.
             self._is_direct = isinstance(client.cluster, LocalCluster)
         self._actors = {
             address: client.submit(actor, *own, actor=True, workers=[address], pure=False)
@@ -133,10 +142,12 @@ class ActorGroup:
             future.release()
 
     def tell(self, method: str, arguments: Sequence[tuple]) -> None:
+        """Queue a call for each actor, with its own arguments, to be sent by the next `ask`."""
         for calls, own in zip(self._waiting, arguments, strict=True):
             calls.append((method, own))
 
     def ask(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        """Make any queued calls, then this one with each actor's arguments. Return the answers."""
         self.tell(method, arguments)
         messages, self._waiting = self._waiting, [[] for _ in self._waiting]
         replies = self._client.sync(self._exchange, messages)
@@ -146,9 +157,11 @@ class ActorGroup:
         return [reply["result"].content for reply in replies]
 
     def tell_all(self, method: str, *arguments: Any) -> None:
+        """Queue the same call for every actor."""
         self.tell(method, [arguments] * len(self))
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
+        """Make the same call on every actor, and return the answers."""
         return self.ask(method, [arguments] * len(self))
 
     async def _exchange(self, messages: Iterable[list[Call]]) -> list[dict[str, Any]]:
@@ -165,7 +178,7 @@ class ActorGroup:
             replies.add_done_callback(lambda over: over.cancelled() or over.exception())
 
     async def _send(self, address: str, calls: list[Call]) -> dict[str, Any]:
-        """What `distributed.Actor` sends, but in a form that can be watched and cancelled."""
+        """Send the message that `distributed.Actor` would, but so that it can be cancelled."""
         key, parcel = self._actors[address].key, to_serialize(Parcel(calls))
         message = {"actor": key, "function": "serve", "args": [parcel]}
         try:
@@ -173,7 +186,7 @@ class ActorGroup:
                 return await self._client.rpc(address).actor_execute(**message)
             relayed = {"op": "actor_execute", **message}
             return await self._client.scheduler.proxy(worker=address, msg=relayed)
-        except Exception as error:  # what the actor itself raises comes back as a reply
+        except Exception as error:  # An error in the actor itself comes back as a reply instead.
             raise WorkerLost(f"{address} did not answer: {error!r}") from error
 
     async def _check_alive(self) -> None:

@@ -1,4 +1,4 @@
-"""A `DaskDMatrix` while it trains: shards on the workers, which look like one matrix from here."""
+"""The client's view of a `DaskDMatrix` during training: the workers' shards as one matrix."""
 
 import weakref
 from collections import Counter
@@ -25,7 +25,7 @@ from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.tree import Tree
 from fastimpl.runtime.errors import XGBoostError
 
-# Larger summaries mean fewer passes for the cuts, but those of all workers arrive here at once.
+# Larger summaries find the cuts in fewer passes, but the client must hold every worker's at once.
 BUCKETS_IN_FLIGHT = 2**22
 
 
@@ -49,11 +49,11 @@ class RemoteRows(RowSet):
 
 
 class RemoteParts(Parts):
-    """The part of each shard."""
+    """The `Part` of every shard, combined into one that grows trees from the client."""
 
     def __init__(self, matrix: "ClusterMatrix", cuts: Cuts) -> None:
         self._actors, self._layout = matrix.actors, matrix.layout
-        # More threads would spin between levels, on cores that workers may share.
+        # More threads would spin between one depth and the next, on cores that workers may share.
         super().__init__(range(len(self._actors)), self._layout.sizes, cuts, nthread=1)
 
     def _ask(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
@@ -75,20 +75,21 @@ class RemoteParts(Parts):
 
 
 class Layout:
-    """Which rows each shard has."""
+    """The ranges of the matrix's rows that each shard holds."""
 
     def __init__(self, spans: list[list[slice]]) -> None:
         self._spans = spans
         self.sizes = [sum(span.stop - span.start for span in own) for own in spans]
 
     def split(self, *arrays: np.ndarray) -> list[tuple]:
-        """For each shard, its rows of each array."""
+        """Return, for each shard, its rows of each array."""
         return [
             tuple(np.concatenate([array[span] for span in own]) for array in arrays)
             for own in self._spans
         ]
 
     def join(self, shares: Iterable[np.ndarray]) -> np.ndarray:
+        """Join one array from each shard, in the order of the matrix's rows."""
         pieces: dict[int, np.ndarray] = {}
         for share, own in zip(shares, self._spans, strict=True):
             borders = np.cumsum([span.stop - span.start for span in own])[:-1]
@@ -97,7 +98,7 @@ class Layout:
 
 
 class RemoteField:
-    """An array with a value for each row, which is fetched only if its shape is not enough."""
+    """A per-row field on the workers, such as the labels, which is fetched only when it is read."""
 
     def __init__(self, matrix: "ClusterMatrix", name: str, width: tuple[int, ...]) -> None:
         self._matrix, self._name = matrix, name
@@ -107,11 +108,12 @@ class RemoteField:
         return self._matrix.actors.ask_all("reduce_field", self._name, function)
 
     def satisfy(self, condition: Callable[[np.ndarray], np.ndarray]) -> bool:
+        """Tell whether `condition` holds for every value, without fetching the values."""
         return all(self._on_shards(lambda values: condition(values).all()))
 
     @cached_property
     def _values(self) -> np.ndarray:
-        shares = self._on_shards(np.asarray)  # first, as new shards bring a new layout
+        shares = self._on_shards(np.asarray)  # This may restart shards and change the layout.
         return self._matrix.layout.join(shares)
 
     def __len__(self) -> int:
@@ -130,14 +132,14 @@ class RemoteField:
 
 
 class FixedInfo(MetaInfo):
-    """A change made here would not reach the workers."""
+    """Meta information that refuses changes, as they would not reach the workers."""
 
     def set(self, field: str, data: Any) -> NoReturn:
         raise XGBoostError(f"{field} cannot change during training; give it to the DaskDMatrix.")
 
 
 class ClusterMatrix(Accessors):
-    """What `train`, custom objectives and custom metrics get in place of a `DaskDMatrix`."""
+    """The matrix that `train`, custom objectives and custom metrics get for a `DaskDMatrix`."""
 
     def __init__(
         self, client: Client, source: DaskDMatrix, ref: "ClusterMatrix | None" = None
@@ -152,12 +154,13 @@ class ClusterMatrix(Accessors):
 
     @property
     def actors(self) -> ActorGroup:
+        """The shards, which are started first if need be."""
         self.open()
         assert self._actors is not None
         return self._actors
 
     def open(self) -> None:
-        """Put a shard on each worker that holds rows, unless that is done."""
+        """Start a shard on each worker that holds rows, unless the shards are running."""
         if self._actors is not None:
             return
         source, shares = self._source, self._share_out()
@@ -177,12 +180,13 @@ class ClusterMatrix(Accessors):
         self._read(self._actors, shares.values())
 
     def close(self) -> None:
+        """Release the shards. The next use of the matrix starts new ones."""
         if self._actors is not None:
             self._actors.release()
             self._actors = None
 
     def _share_out(self) -> dict[str, list[int]]:
-        """The partitions of each worker: those that it holds, with replicas spread evenly."""
+        """Assign each partition to a worker that holds it: the least loaded, if several do."""
         data, fields = self._source.data, self._source.fields.values()
         filled = [at for at, size in enumerate(data.sizes) if size] or [0]
         others = {piece[0] for field in fields for at in filled for piece in field[at]}
@@ -196,6 +200,7 @@ class ClusterMatrix(Accessors):
         return shares
 
     def _read(self, actors: ActorGroup, shares: Iterable[list[int]]) -> None:
+        """Have the shards read their partitions, check the fingerprints and agree on a schema."""
         surveys = actors.ask_all("survey", self._source.convert, self._source.reading_options)
         for own, survey in zip(shares, surveys, strict=True):
             for at, found in zip(own, survey.fingerprints, strict=True):
@@ -220,7 +225,7 @@ class ClusterMatrix(Accessors):
         self._n_entries = sum(actors.ask_all("adopt", self._own_schema))
 
     def cuts(self, max_bin: int, schema: Schema, hessian: Any, nthread: int) -> Cuts:
-        """The cuts of all the rows, weighted by `hessian` or else by the rows' weights."""
+        """Return the cuts of all the rows, weighted by `hessian` or else by the rows' weights."""
         check_max_bin(max_bin, self._source.max_bin or max_bin)
         if hessian is not None:
             return self._search(max_bin, schema, np.asarray(hessian), nthread)
@@ -253,7 +258,7 @@ class ClusterMatrix(Accessors):
         raise XGBoostError("These rows are on the workers; score them with fastimpl.dask.predict.")
 
     def check_reference(self, dtrain: Matrix) -> None:
-        """Any matrix can be an evaluation set, as its raw values are at hand."""
+        """Accept any training matrix, as the workers keep this matrix's raw values."""
 
     def _rename(self, schema: Any) -> NoReturn:
         raise XGBoostError("The columns cannot change during training; describe them beforehand.")

@@ -13,7 +13,7 @@ from fastimpl.dask.cluster import blocking, client_or_default
 from fastimpl.dask.matrix import DaskDMatrix
 from fastimpl.dask.partitions import Partitions, compute_together, require_table
 from fastimpl.dask.prediction import map_estimator
-from fastimpl.dask.training import Fit
+from fastimpl.dask.training import ClusterTraining
 from fastimpl.data.info import host_numbers
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.sklearn import (
@@ -29,18 +29,22 @@ from fastimpl.sklearn import (
 
 
 class DaskScikitLearnBase(XGBModel):
-    """Fits on the cluster of `client`, and predicts lazily. See `XGBModel`."""
+    """The base class of the Dask estimators, which fit on the cluster of `client`.
+
+    `fit` takes Dask collections, and predictions are lazy Dask arrays. With an asynchronous client,
+    await both. The parameters are those of `XGBModel`, and `coll_cfg`, which has no effect as there
+    is no tracker to configure.
+    """
 
     _client: Client | None = None
 
     def __init__(self, *, coll_cfg: Any = None, **kwargs: Any) -> None:
-        """`coll_cfg` has no effect, as there is no tracker to configure."""
         self.coll_cfg = coll_cfg
         super().__init__(**kwargs)
 
     @property
     def client(self) -> Client:
-        """Dask's current client, unless one is set. Pickles and clones leave it out."""
+        """The client that was set, or else Dask's current one. Pickles and clones leave it out."""
         return client_or_default(self._client)
 
     @client.setter
@@ -48,7 +52,7 @@ class DaskScikitLearnBase(XGBModel):
         self._client = client
 
     def __await__(self) -> Generator[Any, None, Self]:
-        """Programs with an asynchronous client await a new estimator."""
+        """Return this estimator, as programs with an asynchronous client await a new one."""
         yield from ()
         return self
 
@@ -56,6 +60,7 @@ class DaskScikitLearnBase(XGBModel):
         return {name: value for name, value in super().__getstate__().items() if name != "_client"}
 
     def get_xgb_params(self) -> dict[str, Any]:
+        """Return the parameters for `train`, without those that only Dask estimators take."""
         ignored = ("coll_cfg", "allow_group_split")
         return {k: v for k, v in super().get_xgb_params().items() if k not in ignored}
 
@@ -68,12 +73,12 @@ class DaskScikitLearnBase(XGBModel):
         return features.meaning_of_zeros(X._meta)
 
     def _create_dmatrix(
-        self, start: Booster, reading: features.Reading, ref: Any, data: Any, **fields: Any
+        self, start: Booster, rule: features.MissingRule, ref: Any, data: Any, **fields: Any
     ) -> DaskDMatrix:
-        options = self._matrix_options(reading.missing, start)
+        options = self._matrix_options(rule.missing, start)
         del options["nthread"]
         matrix = DaskDMatrix(self.client, data, **fields, **options)
-        matrix.convert = reading.convert
+        matrix.convert = rule.convert
         if not matrix.num_row():
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         return matrix
@@ -84,10 +89,10 @@ class DaskScikitLearnBase(XGBModel):
         return not any(matrix.given["weight"].reduce(self.client, _any_weight))
 
     def _train(self, *arguments: Any, **options: Any) -> Booster:
-        return Fit(self.client).run(*arguments, **options)
+        return ClusterTraining(self.client).run(*arguments, **options)
 
     def _lazily(self, method: Any, X: Any, base_margin: Any = None, **options: Any) -> Any:
-        """`method`, bound to this estimator as one for a single machine, on each partition."""
+        """Return a Dask array that applies a single-machine `method` to each partition of `X`."""
         client, function = self.client, method.__func__
         work = partial(map_estimator, client, self, function, X, base_margin, **options)
         return blocking(client, work)
@@ -102,7 +107,10 @@ class DaskScikitLearnBase(XGBModel):
         base_margin: Any = None,
         iteration_range: Sequence[int] | None = None,
     ) -> Any:
-        """A Dask array of what the estimator for one machine predicts."""
+        """Return a lazy Dask array of the predictions for a Dask array or data frame.
+
+        `base_margin` is a Dask collection too. See `XGBModel.predict` for the arguments.
+        """
         return self._lazily(
             super().predict,
             X,
@@ -113,21 +121,21 @@ class DaskScikitLearnBase(XGBModel):
         )
 
     def apply(self, X: Any, iteration_range: Sequence[int] | None = None) -> Any:
-        """A Dask array of the leaf that each row reaches in each tree."""
+        """Return a lazy Dask array of the leaf that each row reaches in each tree."""
         return self._lazily(super().apply, X, iteration_range=iteration_range)
 
 
 class DaskXGBRegressor(DaskScikitLearnBase, XGBRegressor):
-    """`XGBRegressor` on a Dask cluster."""
+    """`XGBRegressor` on a Dask cluster. It fits on Dask collections, and predicts lazily."""
 
 
 class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
-    """`XGBClassifier` on a Dask cluster."""
+    """`XGBClassifier` on a Dask cluster. It fits on Dask collections, and predicts lazily."""
 
     def _prepare(
         self, sets: list[dict[str, Any]], params: dict[str, Any], start: Booster
     ) -> dict[str, Any]:
-        """The distinct labels decide the classes, and the workers number their own rows."""
+        """Find the classes from each partition's distinct labels, and encode on the workers."""
         client, distinct = self.client, list({id(fields): fields for fields in sets}.values())
         for fields in distinct:
             fields.update(zip(fields, compute_together(client, fields.values()), strict=True))
@@ -149,7 +157,7 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
         base_margin: Any = None,
         iteration_range: Sequence[int] | None = None,
     ) -> Any:
-        """A Dask array, float32 (rows, classes) in the order of `classes_`, or (rows, labels)."""
+        """Return a lazy Dask array of the probabilities from `XGBClassifier.predict_proba`."""
         return self._lazily(
             super().predict_proba,
             X,
@@ -160,10 +168,13 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
 
 
 class DaskXGBRanker(DaskScikitLearnBase, XGBRanker):
-    """`XGBRanker` on a Dask cluster."""
+    """`XGBRanker` on a Dask cluster. It fits on Dask collections, and predicts lazily.
+
+    Rows must be sorted by query across the whole collection. A query may span partitions and still
+    counts as one, so `allow_group_split` has no effect.
+    """
 
     def __init__(self, *, allow_group_split: bool = False, **kwargs: Any) -> None:
-        """`allow_group_split` has no effect: a query counts as one wherever its rows lie."""
         self.allow_group_split = allow_group_split
         super().__init__(**kwargs)
 
@@ -173,15 +184,16 @@ class DaskXGBRanker(DaskScikitLearnBase, XGBRanker):
         return (X.drop(columns="qid"), X["qid"]) if "qid" in X.columns else (X, None)
 
     def score(self, X: Any, y: Any) -> NoReturn:
+        """Raise `NotImplementedError`. To score data, pass them to `fit` as `eval_set`."""
         raise NotImplementedError("DaskXGBRanker has no `score`; pass the data to fit as eval_set.")
 
 
 class DaskXGBRFRegressor(DaskXGBRegressor, XGBRFRegressor):
-    """`XGBRFRegressor` on a Dask cluster."""
+    """`XGBRFRegressor` on a Dask cluster. It fits on Dask collections, and predicts lazily."""
 
 
 class DaskXGBRFClassifier(DaskXGBClassifier, XGBRFClassifier):
-    """`XGBRFClassifier` on a Dask cluster."""
+    """`XGBRFClassifier` on a Dask cluster. It fits on Dask collections, and predicts lazily."""
 
 
 def _any_weight(weights: Any) -> bool:
@@ -189,7 +201,7 @@ def _any_weight(weights: Any) -> bool:
 
 
 def _distinct_labels(partition: Any) -> np.ndarray:
-    """In the partition's own shape, and with every value that it holds."""
+    """Return a partition's distinct labels, repeated in each column if it has several."""
     y = labels.read_labels(partition)
     values = np.array(list(set(y.flat)), object) if y.dtype == object else np.unique(y)
     return values if y.ndim == 1 else np.column_stack([values] * y.shape[1])

@@ -20,15 +20,22 @@ from fastimpl.runtime.errors import XGBoostError
 
 
 class DaskDMatrix:
-    """A `DMatrix` of a Dask array or data frame, which is computed at once and stays where it is.
+    """A `DMatrix` whose rows lie on the workers of a Dask cluster.
 
-    `label`, `weight`, `base_margin` and `qid` are Dask collections too, partitioned in any way.
-    With `qid` or `group`, `weight` has a value for each query, or repeats it in each of its rows.
+    The collections are computed at once, and their partitions stay where they are. With an
+    asynchronous client, await the new matrix. The arguments not listed here are as for `DMatrix`.
+
+    Args:
+        client: The Dask client, or None for the current one.
+        data: The features, as a Dask array or data frame.
+        label, weight, base_margin, qid: Dask collections, which may be partitioned in any way. With
+            `qid` or `group`, `weight` has a value for each query, or repeats that value in each of
+            the query's rows.
     """
 
     max_bin: int | None = None
     ref: "DaskDMatrix | None" = None
-    convert: Callable[[Any], Any] | None = None  # what a worker first does to each partition
+    convert: Callable[[Any], Any] | None = None  # A worker first applies this to each partition.
 
     @keywords_by_position
     def __init__(
@@ -64,7 +71,7 @@ class DaskDMatrix:
         fields = dict(zip(fields, values, strict=True))
         check_shape((self.num_row(), self.num_col()))
 
-        # What spans partitions is kept here: the queries, their weights, the columns' weights.
+        # The client keeps what spans partitions: queries, query weights and feature weights.
         self.info = MetaInfo(self.num_row())
         whole = ("feature_weights", "group", "qid")
         self.info.update(**{name: fetch(client, fields.pop(name, None), name) for name in whole})
@@ -93,6 +100,7 @@ class DaskDMatrix:
                 )
 
     def __await__(self) -> Generator[Any, None, "DaskDMatrix"]:
+        """Wait until an asynchronous client has computed the partitions, and return this matrix."""
         computing, self._computing = self._computing, None
         if computing is not None:
             yield from computing.__await__()
@@ -100,21 +108,29 @@ class DaskDMatrix:
 
     @property
     def reading_options(self) -> dict[str, Any]:
+        """The keyword arguments with which a worker reads each partition's features."""
         names = ("missing", "feature_names", "feature_types", "enable_categorical")
         return {name: getattr(self, name) for name in names}
 
     def num_row(self) -> int:
+        """Return the number of rows in all the partitions together."""
         return sum(self.data.sizes)
 
     def num_col(self) -> int:
+        """Return the number of columns."""
         return int(self.data.source.shape[1])
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
-    """A `DaskDMatrix` that insists on `max_bin`, if given, and trains with the cuts of `ref`.
+    """A `DaskDMatrix` with a fixed `max_bin`, or with the cuts of another matrix.
 
     It saves no memory. With either class, a worker keeps its partitions, and during training also
-    their float32 values and their bins. Cuts are exact, so `max_quantile_batches` has no effect.
+    their float32 values and their bins. The arguments not listed here are as for `DaskDMatrix`.
+
+    Args:
+        max_bin: If given, training must use the same `max_bin`.
+        ref: A matrix whose cuts to use when training on this one. An evaluation set needs none.
+        max_quantile_batches: Has no effect, as the cuts are exact.
     """
 
     def __init__(

@@ -13,7 +13,8 @@ from distributed import Client, Future
 from fastimpl.data.info import host_numbers
 
 COLLECTIONS = (da.Array, dd.DataFrame, dd.Series)
-Pieces: TypeAlias = list[tuple[Any, int, int]]  # rows `start:stop` of each of some partitions
+# Each piece is (partition, start, stop), and stands for that range of the partition's rows.
+Pieces: TypeAlias = list[tuple[Any, int, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,19 +23,19 @@ class Partitions:
 
     futures: list[Future]
     sizes: list[int]
-    source: Any  # the collection, which keeps any persisted data behind the futures alive
+    source: Any  # The collection, which keeps any persisted data behind the futures alive.
 
     def map(self, client: Client, function: Callable[[Any], Any]) -> "Partitions":
-        """`function` must keep the rows."""
+        """Apply `function` to each partition on the workers. It must keep the number of rows."""
         return replace(self, futures=client.map(function, self.futures, pure=False))
 
     def reduce(self, client: Client, function: Callable[[Any], Any]) -> list[Any]:
-        """The small result of `function` for each partition that has rows."""
+        """Fetch the result of `function`, which should be small, for each non-empty partition."""
         filled = list(compress(self.futures, self.sizes))
         return client.gather(client.map(function, filled, pure=False))
 
     def aligned(self, sizes: Sequence[int], name: str) -> list[Pieces]:
-        """The same rows, cut into partitions of these sizes."""
+        """Return the pieces that regroup the same rows into partitions of the given sizes."""
         if sum(self.sizes) != sum(sizes):
             raise ValueError(
                 f"Invalid size for `{name}`: it has {sum(self.sizes)} rows; pass {sum(sizes)}, "
@@ -54,11 +55,12 @@ class Partitions:
 
 
 def join_pieces(pieces: Pieces, name: str) -> np.ndarray:
-    """On a worker, where partitions have taken the place of their futures."""
+    """Join pieces into one array, once their futures have been replaced by the partitions."""
     return np.concatenate([host_numbers(part, name)[start:stop] for part, start, stop in pieces])
 
 
 def require_table(data: Any) -> None:
+    """Refuse anything but a two-dimensional Dask collection, or its `Partitions`."""
     if isinstance(data, Partitions):
         data = data.source
     if not isinstance(data, COLLECTIONS):
@@ -71,9 +73,10 @@ def require_table(data: Any) -> None:
 
 
 def by_rows(collection: Any) -> list[Any]:
-    """Delayed partitions, each of whole rows.
+    """Return a collection's partitions as delayed objects, each of which has all the columns.
 
-    Optimised apart, features and labels from one frame would each shuffle it in their own way.
+    The graph is not optimised, or features and labels from one shuffled frame could each get a
+    different order of rows.
     """
     if not isinstance(collection, da.Array):
         return collection.to_delayed(optimize_graph=False)
@@ -83,7 +86,10 @@ def by_rows(collection: Any) -> list[Any]:
 
 
 def compute_together(client: Client, values: Iterable[Any]) -> list[Any]:
-    """The values, with `Partitions` for the collections among them, which share their work."""
+    """Return the values with each Dask collection replaced by its computed `Partitions`.
+
+    The collections are computed in one graph, so that the tasks that they share run once.
+    """
     values = list(values)
     collections = {id(value): value for value in values if isinstance(value, COLLECTIONS)}
     if not collections:
@@ -100,7 +106,7 @@ def compute_together(client: Client, values: Iterable[Any]) -> list[Any]:
 
 
 def fetch(client: Client, value: Any, name: str) -> np.ndarray | None:
-    """Numbers, in this process, from `Partitions` or any container."""
+    """Return `Partitions`, or any container of numbers, as one array in this process."""
     if not isinstance(value, Partitions):
         return None if value is None else host_numbers(value, name)
     parts = zip(client.gather(value.futures), value.sizes, strict=True)

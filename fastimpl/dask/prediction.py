@@ -21,7 +21,7 @@ from fastimpl.data.block import to_host
 from fastimpl.matrix.dmatrix import DMatrix
 from fastimpl.runtime.compat import keywords_by_position
 
-# Of a booster, a partition and its base margin or None.
+# A scoring function takes a booster, a partition, and the partition's base margin or None.
 Scoring = Callable[[Booster, Any, Any], Any]
 
 
@@ -41,10 +41,19 @@ def predict(
     iteration_range: Sequence[int] = (0, 0),
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.predict` for a `DaskDMatrix`, a Dask array or a Dask data frame.
+    """Score data on the cluster, lazily.
 
-    `model` is a booster, a future of one, or what `train` returned. A data frame gives a series or
-    a data frame with its index, where the result has at most two axes; all else gives an array.
+    The arguments that are not listed here are as for `Booster.predict`.
+
+    Args:
+        client: The Dask client, or None for the current one. If it is asynchronous, await the call.
+        model: A booster, a future of one, or the dict that `train` returned.
+        data: A `DaskDMatrix`, a Dask array or a Dask data frame.
+        missing: The value that marks missing entries. A `DaskDMatrix` has its own.
+
+    Returns:
+        A Dask array. If `data` is a data frame and the result has at most two axes, it is instead a
+        Dask series or data frame with the same index.
     """
     options = locals()
     options = {k: v for k, v in options.items() if k not in ("client", "model", "data", "missing")}
@@ -74,7 +83,11 @@ def inplace_predict(
     base_margin: Any = None,
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.inplace_predict` for a Dask array or data frame. See `predict`."""
+    """Score a Dask array or data frame lazily, without building a matrix from each partition.
+
+    `client`, `model` and the result are as for `predict`, and `base_margin` is a Dask collection.
+    The other arguments are as for `Booster.inplace_predict`.
+    """
     options = locals()
     skipped = ("client", "model", "data", "base_margin")
     score = partial(_inplace_predict, {k: v for k, v in options.items() if k not in skipped})
@@ -91,7 +104,7 @@ def inplace_predict(
 def map_estimator(
     client: Client, estimator: Any, method: Callable, data: Any, base_margin: Any, **options: Any
 ) -> Any:
-    """A method of an estimator for one machine, on each partition, as a Dask array."""
+    """Return a Dask array that applies a single-machine estimator's method to each partition."""
     require_table(data)
     booster, bare = estimator.get_booster(), copy.copy(estimator)
     bare._Booster = bare.callbacks = None
@@ -108,7 +121,7 @@ def map_rows(
     base_margin: Any = None,
     keeps_index: bool = True,
 ) -> Any:
-    """A collection of each partition's scores, which have the type and the width of `sample`."""
+    """Return a lazy collection of each partition's scores, with the dtype and width of `sample`."""
     sizes: Sequence[float]
     source = data
     if base_margin is not None:
@@ -143,7 +156,7 @@ def _booster(model: Any) -> Booster:
 
 
 def _sample(booster: Booster, score: Scoring) -> np.ndarray:
-    """The scores of one row. Bad options fail here, and not when the result is computed."""
+    """Score one dummy row, so that bad options fail now and not when the result is computed."""
     local = Booster({"device": "cpu", "nthread": 1}, model_file=booster)
     return score(local, np.full((1, booster.num_features()), np.nan, np.float32), None)
 
@@ -151,7 +164,7 @@ def _sample(booster: Booster, score: Scoring) -> np.ndarray:
 def _score_partition(shared: tuple, partition: Any, margin: Any, is_frame: bool) -> Any:
     booster, score, values = shared
     if partition.shape[0]:
-        # A worker runs a task on each of its threads.
+        # The default is one thread, as a worker already runs a task on each of its threads.
         device, nthread = device_of_worker(booster.params.device), booster.params.nthread or 1
         booster = Booster({"device": device, "nthread": nthread}, model_file=booster)
         values = to_host(score(booster, partition, margin and join_pieces(margin, "base_margin")))

@@ -1,4 +1,4 @@
-"""A worker's share of a matrix: the actor that does all the work on rows."""
+"""The worker's side of training, which does all the work on rows."""
 
 import sys
 import zlib
@@ -29,27 +29,30 @@ from fastimpl.model.tree import Tree
 
 
 class Survey(NamedTuple):
-    """What a worker finds in its partitions."""
+    """What a shard reports to the client after reading its partitions."""
 
     schema: Schema
-    widths: dict[str, tuple[int, ...]]  # each field's shape, less the rows
-    fingerprints: list[int]  # one for each partition
+    widths: dict[str, tuple[int, ...]]  # Each field's shape, without the axis of rows.
+    fingerprints: list[int]  # A checksum of each partition, to notice if recomputing changes it.
 
 
 def device_of_worker(asked: str) -> str:
-    """A worker's own Dask configuration comes before the parameter."""
+    """Return the device in this worker's Dask configuration, or else the one that was asked for."""
     return dask.config.get("lockstep.device", None) or asked
 
 
 class Shard(Actor):
+    """The actor that holds one worker's partitions of a matrix, with their bins and margins."""
+
     def __init__(self, partitions: list[tuple[Any, dict[str, Pieces]]], starts: list[int]) -> None:
-        """Features and fields of each partition, and the global number of its first row."""
+        """Take each partition's features and fields, and the global number of its first row."""
         self._partitions, self._starts = partitions, starts
         self._worker_threads = get_worker().state.nthreads
 
     # Reading
 
     def survey(self, convert: Callable[[Any], Any] | None, options: dict[str, Any]) -> Survey:
+        """Read the partitions into blocks, and report their columns, fields and checksums."""
         self._blocks: list[Block] = []
         self._schemas, infos, fingerprints = [], [], []
         for (data, fields), start in zip(self._partitions, self._starts, strict=True):
@@ -64,14 +67,14 @@ class Shard(Actor):
             self._schemas.append(schema)
             infos.append(info)
             content = schema.levels, Batch(self._blocks[-1], schema, info).checksums()
-            fingerprints.append(zlib.crc32(repr(content).encode()))  # `hash` varies by process
+            fingerprints.append(zlib.crc32(repr(content).encode()))  # `hash` varies by process.
         del self._partitions
         self.info = join_infos(infos)
         widths = {name: values.shape[1:] for name, values in self.info.fields.items()}
         return Survey(reduce(Schema.merge, self._schemas), widths, fingerprints)
 
     def adopt(self, schema: Schema) -> int:
-        """Take the schema of the whole matrix; return how many values are not missing."""
+        """Take the schema of the whole matrix, and return how many values are not missing."""
         for at, own in enumerate(self._schemas):
             self._blocks[at] = match(self._blocks[at], own, schema, merged=True)
         self._schema, self._entries = schema, list(map(count_entries, self._blocks))
@@ -93,11 +96,12 @@ class Shard(Actor):
     # Cuts
 
     def weigh_cuts(self, hessian: np.ndarray | None) -> float:
-        """Cut by these weights, or else the rows' own; return the largest."""
+        """Weight the cuts by `hessian`, or else by the row weights. Return the largest weight."""
         self._cut_weights = self.info.row_weights if hessian is None else hessian
         return 0.0 if self._cut_weights is None else float(self._cut_weights.max(initial=0))
 
     def summarise(self, request: Request, schema: Schema, largest: float, nthread: int) -> Summary:
+        """Return the summary of this shard's values for one pass of the search for cuts."""
         weights: list[Any] = [None] * len(self._blocks)
         if self._cut_weights is not None:
             borders = np.cumsum([block.shape[0] for block in self._blocks])[:-1]
@@ -141,4 +145,5 @@ class Shard(Actor):
         self._rows.add_unbinned(trees)
 
     def on_part(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the `Part` that holds this shard's rows."""
         return getattr(self._rows.part, method)(*arguments)

@@ -1,4 +1,4 @@
-"""`train`: the ordinary loop, run on the client, with rounds that outlive workers."""
+"""`train`: the ordinary loop, run on the client, which repeats a round if a worker is lost."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -22,7 +22,8 @@ from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
 
 T = TypeVar("T")
-MOST_ATTEMPTS = 5  # at one round; more would only go on killing workers that run out of memory
+# More attempts at one round would only go on killing workers that run out of memory.
+MOST_ATTEMPTS = 5
 
 
 @keywords_by_position
@@ -42,17 +43,29 @@ def train(
     coll_cfg: Any = None,
     maximize: bool | None = None,
 ) -> Any:
-    """`fastimpl.train` on a cluster. Returns `{"booster": ..., "history": ...}`.
+    """Train on a Dask cluster, giving the model that one machine would make from the same rows.
 
     Callbacks, `obj` and `custom_metric` run once, in this process, and see all the rows in order.
-    If a worker is lost, the round is repeated on the others. If that cannot be done, the error is
-    a `DataLostError`. `coll_cfg` has no effect, as there is no tracker to configure.
+    The arguments that are not listed here are as for `fastimpl.train`.
+
+    Args:
+        client: The Dask client, or None for the current one. If it is asynchronous, await the call.
+        dtrain: The training matrix, a `DaskDMatrix`.
+        evals: (`DaskDMatrix`, name) pairs, whose metrics are computed after every round.
+        coll_cfg: Has no effect, as there is no tracker to configure.
+
+    Returns:
+        A dict with the "booster" and the "history", where `history[name][metric]` lists each
+        round's value.
+
+    Raises:
+        DataLostError: A worker was lost, and the round could not be repeated on the others.
     """
     client = client_or_default(client)
 
     def fit() -> dict[str, Any]:
         history: dict[str, Any] = {}
-        booster = Fit(client).run(
+        booster = ClusterTraining(client).run(
             params,
             dtrain,
             num_boost_round,
@@ -71,8 +84,11 @@ def train(
     return blocking(client, fit)
 
 
-class Fit(TrainingCallback):
-    """One training's hold on the workers. As a callback, it adapts the loop's booster."""
+class ClusterTraining(TrainingCallback):
+    """One call of `train` on a cluster. It starts the shards, replaces lost ones and frees them.
+
+    It is also a callback, so that it can give the loop's booster a `_ClusterLearner`.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -82,12 +98,12 @@ class Fit(TrainingCallback):
     def run(
         self, params: RawParams, dtrain: Any, n_rounds: int, evals: Any, callbacks: Any, **rest: Any
     ) -> Booster:
-        """Takes the arguments of `fastimpl.train`."""
+        """Call `fastimpl.train` with these arguments, whose matrices are `DaskDMatrix` objects."""
         self.dtrain = self._on_cluster(dtrain, "dtrain", with_ref=True)
         evals = [(self._on_cluster(matrix, "evals"), name) for matrix, name in evals or ()]
         try:
             for matrix in self._matrices.values():
-                self.persist(matrix.open)
+                self.retry(matrix.open)
             hooks = [*(callbacks or ()), self]
             return training.train(
                 params, self.dtrain, n_rounds, evals=evals, callbacks=hooks, **rest
@@ -117,8 +133,8 @@ class Fit(TrainingCallback):
         self._booster, model._learner = model, _ClusterLearner(model._learner, self)
         return model
 
-    def persist(self, step: Callable[[], T], forget: Callable[[], Any] = lambda: None) -> T:
-        """Take a step, again on new shards whenever a worker is lost."""
+    def retry(self, step: Callable[[], T], forget: Callable[[], Any] = lambda: None) -> T:
+        """Return `step()`. Whenever a worker is lost, call `forget` and try again on new shards."""
         for _ in range(MOST_ATTEMPTS):
             try:
                 return step()
@@ -139,15 +155,15 @@ class _ClusterLearner(Learner):
     Such a failure leaves the model as it was, so the repeat gives the same result.
     """
 
-    def __init__(self, learner: Learner, fit: Fit) -> None:
+    def __init__(self, learner: Learner, owner: ClusterTraining) -> None:
         super().__init__(learner.model, learner.params)
-        self._fit = fit
+        self._owner = owner
 
     def boost(self, dtrain: Matrix, gradients: Callable[[], Gradients] | None = None) -> None:
-        if self.params.subsample < 1 and not self._fit.dtrain.is_sampled:
-            self._fit.dtrain.is_sampled = True
+        if self.params.subsample < 1 and not self._owner.dtrain.is_sampled:
+            self._owner.dtrain.is_sampled = True
             self.end_run()
-        self._fit.persist(lambda: Learner.boost(self, dtrain, gradients), self.end_run)
+        self._owner.retry(lambda: Learner.boost(self, dtrain, gradients), self.end_run)
 
     def evaluate(self, evals: Evals) -> Evaluation:
         return self._with_run(lambda _: Learner.evaluate(self, evals))
@@ -171,5 +187,5 @@ class _ClusterLearner(Learner):
 
     def _with_run(self, step: Callable[[TrainingRun], T]) -> T:
         """Take a step that needs the workers' margins, which only a training run keeps."""
-        dtrain = self._fit.dtrain
-        return self._fit.persist(lambda: step(self.run_for(dtrain, custom=True)), self.end_run)
+        dtrain = self._owner.dtrain
+        return self._owner.retry(lambda: step(self.run_for(dtrain, custom=True)), self.end_run)

@@ -39,7 +39,7 @@ class Learner:
         _learners.add(self)
 
     def forget(self) -> None:
-        """Drop everything that was prepared for the model and the parameters as they were."""
+        """Drop the training run and the cached scorers, which a change has made stale."""
         self._run, self._scorers = None, {}
 
     def end_run(self) -> None:
@@ -65,7 +65,9 @@ class Learner:
             metrics.check_name(name)
         if not changed <= PER_ROUND:
             parse_device(params.device)
-            if params.objective not in OBJECTIVES:  # its other parameters may be set later
+            # Only an unknown objective is built, to raise its error. A known one may still lack
+            # parameters that will be set later.
+            if params.objective not in OBJECTIVES:
                 make_objective(params)
             if model.rounds and "num_class" in changed and params.num_class != model.n_outputs:
                 raise XGBoostError(
@@ -147,7 +149,7 @@ class Learner:
         """Compute the built-in metrics on each named matrix."""
         results = []
         with self.lock:
-            run, self._run = self._run, None  # An interruption could leave it inconsistent.
+            run, self._run = self._run, None  # An interruption could leave the run inconsistent.
             run = run if run and run.serves(run.dtrain) else None
             objective = run.objective if run else make_objective(self.params)
             names = self.metric_names(objective)
@@ -174,7 +176,7 @@ class Learner:
     # Prediction
 
     def scorer(self, iteration_range: Sequence[int]) -> Scorer:
-        """Return these rounds prepared for scoring. The latest few ranges are cached."""
+        """Return a scorer for a range of rounds. The latest few ranges are cached."""
         key = tuple(iteration_range)
         if (scorer := self._scorers.get(key)) is None:
             with self.lock:

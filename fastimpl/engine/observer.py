@@ -11,16 +11,16 @@ from fastimpl.model.tree import Tree
 
 
 class Observer(GrowthObserver, Protocol):
-    """Is told of each stage as it happens. It may read the part, but must not change it."""
+    """Receives each stage of training as it happens. It may read the part, but not change it."""
 
     def gradients_computed(self, round: int, part: Part) -> None:
-        """The part holds a round's gradients, from which no rows have been sampled yet."""
+        """Receive the part that holds a round's gradients, before any rows are sampled."""
 
     def tree_started(self, tree: int, setup: TreeSetup) -> None:
-        """The round's tree of this number is about to grow."""
+        """Receive the setup of a tree that is about to grow. `tree` is its number in the round."""
 
     def tree_grown(self, tree: Tree) -> None:
-        """The tree is finished, and the part's margins include it."""
+        """Receive a finished tree, which the part's margins already include."""
 
 
 current_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)

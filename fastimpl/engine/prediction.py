@@ -22,7 +22,7 @@ from fastimpl.runtime.errors import XGBoostError
 
 
 class Scorer:
-    """A range of a model's rounds, prepared once. Later changes to the model do not reach it."""
+    """A range of a model's rounds, prepared for scoring. Later changes to the model are unseen."""
 
     def __init__(self, model: Model, params: Params, iteration_range: Sequence[int]) -> None:
         begin, end = map(int, iteration_range)
@@ -52,6 +52,7 @@ class Scorer:
         return self._host.explainer(self.trees, self.schema.n_features, self.n_outputs)
 
     def read(self, data: Any, missing: float | None, validate_features: bool) -> Block:
+        """Convert an array, a sparse matrix or a frame to a block with the model's columns."""
         return read_block(
             data,
             self.schema,
@@ -62,7 +63,7 @@ class Scorer:
         )
 
     def block_values(self, block: Block, base_margin: Any, raw: bool, strict_shape: bool) -> Any:
-        """Predictions or `raw` margins, on the host or the device, wherever the block is."""
+        """Return predictions, or margins if `raw`, on the host or device where the block is."""
         start = self.intercept
         if base_margin is not None:
             info = MetaInfo(block.shape[0])
@@ -83,11 +84,12 @@ class Scorer:
     def margins(
         self, matrix: Matrix, schema: Schema, start: np.ndarray | None = None
     ) -> np.ndarray:
-        """float32 (rows, outputs), with the matrix read as `schema` says."""
+        """Return float32 (rows, outputs) margins, with the matrix read as `schema` says."""
         start = start_margins(matrix.info, self.intercept) if start is None else start
         return block_margins(self.predictor, matrix.blocks_for(self.trees, schema), start)
 
     def leaves(self, matrix: Matrix, schema: Schema, strict_shape: bool) -> np.ndarray:
+        """Return the leaf that each row reaches in each tree, as float32."""
         blocks = matrix.blocks_for(self.trees, schema)
         host = self._host.predictor(self.trees, schema.n_features, self.n_outputs)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), blocks, self.intercept)
@@ -103,7 +105,7 @@ class Scorer:
     def explanations(
         self, matrix: Matrix, schema: Schema, pairs: bool, approximate: bool, strict_shape: bool
     ) -> np.ndarray:
-        """SHAP values of features or of their `pairs`; the last feature is the bias."""
+        """Return SHAP values, or interaction values if `pairs`. The last feature is the bias."""
         if not isinstance(schema.positions_in(matrix.schema), range):
             raise ValueError(
                 "feature_names mismatch: the columns are not in the model's order, so SHAP values "
@@ -119,6 +121,9 @@ class Scorer:
 
 
 def shaped(margins: np.ndarray, objective: Objective | None, strict_shape: bool) -> np.ndarray:
-    """The objective's predictions, which may overwrite the margins; for None, the margins."""
+    """Return the objective's predictions in XGBoost's shape, or the margins if it is None.
+
+    The margins may be overwritten.
+    """
     values = margins if objective is None else objective.transform(margins)
     return values if strict_shape or values.shape[1] != 1 else values.ravel()

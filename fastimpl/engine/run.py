@@ -25,14 +25,16 @@ Gradients: TypeAlias = tuple[np.ndarray, np.ndarray]
 
 # The parameters that can change between rounds without ending the run.
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}
-TINY_HESSIAN = 1e-3  # of a row; with larger ones, it is plain that there are too few rows to split
+# Below this Hessian per row, a warning blames the objective when no tree can split. Above it, the
+# cause is plainly that there are too few rows.
+TINY_HESSIAN = 1e-3
 
 
 class TrainingRun:
     """Keeps margins between rounds. A run is valid only while it alone changes the model."""
 
     def __init__(self, model: Model, params: Params, dtrain: Matrix, custom: bool) -> None:
-        """With `custom` gradients, labels are not checked and the intercept is not estimated."""
+        """Start a run. With `custom` gradients, skip the label check and intercept estimate."""
         self.model, self.dtrain = model, dtrain
         self._seen = dtrain.info.version, dtrain.schema
         self.objective = make_objective(params)
@@ -58,9 +60,9 @@ class TrainingRun:
         self._rows.start_margins(self._intercept, model.trees)
         model.schema, model.base_score = schema, base_score
 
-        # Each evaluation set has the version of its meta information, and its rows.
+        # This maps each evaluation set to the version of its meta information and to its rows.
         self._evaluated: WeakKeyDictionary[Matrix, tuple[int, RowSet]] = WeakKeyDictionary()
-        # Each matrix that was predicted has that version, its schema, a round count and margins.
+        # This maps each predicted matrix to (that version, schema, rounds scored, margins).
         self._predicted: WeakKeyDictionary[Matrix, tuple[Any, ...]] = WeakKeyDictionary()
 
     def serves(self, dtrain: Matrix) -> bool:
@@ -119,7 +121,7 @@ class TrainingRun:
         return margins.copy()
 
     def _warn_if_too_light(self, trees: Sequence[Tree], params: Params) -> None:
-        """Weights or labels on an unusual scale can rule out every split."""
+        """Warn if weights or labels on an unusual scale have ruled out every split."""
         weights, least = self.dtrain.info.row_weights, params.min_child_weight
         cover = max(tree.nodes["cover"][0] for tree in trees)
         if cover >= 2 * least or not self._rows.part.n_rows:
@@ -147,7 +149,10 @@ class TrainingRun:
 
 
 def count_outputs(params: Params, info: MetaInfo) -> int:
-    """The outputs of a new model. Custom objectives ask for several with either parameter."""
+    """Return the number of outputs of a new model.
+
+    A custom objective can ask for several with either `num_class` or `num_target`.
+    """
     count = params.num_class or params.num_target or make_objective(params).n_outputs(info)
     if count > MAX_OUTPUTS:
         raise XGBoostError(f"{count:,} outputs are past the limit of {MAX_OUTPUTS:,}; use fewer.")

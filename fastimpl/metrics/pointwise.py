@@ -10,7 +10,7 @@ from fastimpl.runtime.errors import XGBoostError
 
 
 def _averaged(request: Request, metric: Metric, n_outputs: int, per_row: int) -> Scorer:
-    """The weighted mean of a formula that adds `per_row` losses for each row."""
+    """Return a scorer for the weighted mean of a formula that adds `per_row` losses per row."""
     spec = request.objective.spec
     # Under binary:logitraw the predictions are margins, which have no log loss of their own.
     link = "sigmoid" if (spec.loss, metric.formula) == ("logistic", "logloss") else spec.link
@@ -24,6 +24,7 @@ def _averaged(request: Request, metric: Metric, n_outputs: int, per_row: int) ->
 
 
 def of_cells(request: Request, metric: Metric) -> Scorer:
+    """Prepare a metric that compares each output with its own column of labels."""
     name, _, objective, info, n_rows = request
     n_outputs = objective.n_outputs(info)
     if n_rows and n_outputs != n_targets(info):
@@ -35,7 +36,8 @@ def of_cells(request: Request, metric: Metric) -> Scorer:
     return _averaged(request, metric, n_outputs, n_outputs)
 
 
-def of_levels(request: Request, metric: Metric) -> Scorer:
+def of_alphas(request: Request, metric: Metric) -> Scorer:
+    """Prepare the quantile or expectile metric, which takes one alpha, or one for each output."""
     n_outputs, count = request.objective.n_outputs(request.info), len(metric.argument(request))
     if count not in (1, n_outputs):
         raise XGBoostError(
@@ -45,4 +47,5 @@ def of_levels(request: Request, metric: Metric) -> Scorer:
 
 
 def of_classes(request: Request, metric: Metric) -> Scorer:
+    """Prepare a multi-class metric, which has one loss for each row."""
     return _averaged(request, metric, class_count(request), 1)

@@ -27,13 +27,14 @@ def _queries(request: Request, domain: domains.Domain) -> Queries:
 
 
 def of_queries(request: Request, metric: Metric) -> Scorer:
+    """Prepare `ndcg`, `map` or `pre`: the mean over queries of a score divided by its maximum."""
     params, linked, is_dcg = (
         request.objective.params,
         request.objective.linked,
         "dcg" in request.name,
     )
     queries = _queries(request, gain_domain(params) if is_dcg else metric.labels)
-    # The precision of a whole query is the same in any order.
+    # `pre` needs a default cut-off, as the precision of a whole query is the same in any order.
     top = int(request.argument or (DEFAULT_TOP if metric.formula == "sum" else queries.longest))
     gains = queries.gains(is_dcg and params.ndcg_exp_gain)
     if is_dcg:
@@ -53,6 +54,7 @@ def of_queries(request: Request, metric: Metric) -> Scorer:
 
 
 def area_under_curve(request: Request, metric: Metric) -> Scorer:
+    """Prepare `auc` or `aucpr`, which is a mean over the queries if the matrix has any."""
     name, objective = request.name, request.objective
     by_query = request.info.group_ptr is not None
     area = (_area_of_queries if by_query else _area_of_outputs)(request, metric)
@@ -76,7 +78,7 @@ def _area_of_queries(request: Request, metric: Metric) -> Callable[[np.ndarray],
 
 
 def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray], float]:
-    """The mean over labels, or over each class against the rest."""
+    """Prepare the mean area over the label columns, or over each class against the rest."""
     name, _, objective, info, n_rows = request
     if info.labels is None or n_rows == 0:
         return lambda predictions: math.nan
@@ -84,7 +86,9 @@ def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray],
     weights = np.ones(n_rows) if info.row_weights is None else info.row_weights.astype(np.float64)
     curves = objective.host.ranking
     shares = np.ones(n_outputs)
-    kept = []  # for labels; classes can be too many to keep theirs
+    # Masses are the rows' positive and negative weights. They are kept for each label column, but
+    # computed anew for each class, as classes can be too many.
+    kept = []
     if n_outputs == n_targets(info):
         PROBABILITY.check(labels, f"the metric {name}")
         kept = [curves.masses(column.astype(np.float64), weights) for column in labels.T]

@@ -15,27 +15,32 @@ Scorer = Callable[[Scores], float]
 
 
 class Request(NamedTuple):
-    """A metric asked of a matrix."""
+    """A metric's full name, with the objective and the matrix that it is to be computed for."""
 
     name: str
-    argument: str  # what follows "@", if anything
+    argument: str  # The text after "@" in the name, if there is any.
     objective: Objective
     info: MetaInfo
     n_rows: int
 
 
 class Metric(NamedTuple):
-    """`prepare` checks the labels and does, once, all that needs no margins."""
+    """A row of the table of metrics.
+
+    `prepare` checks the labels, does once all the work that needs no margins, and returns the
+    function that computes the metric from a matrix's `Scores`.
+    """
 
     prepare: Callable[[Request, Metric], Scorer]
     formula: str
     labels: domains.Domain = REAL
-    suffix: str = ""  # a pattern for what may follow the name
-    argument: Callable[[Request], Any] = lambda request: 0.0
-    finish: Callable[[float], float] = float
+    suffix: str = ""  # A regular expression for what may follow the name.
+    argument: Callable[[Request], Any] = lambda request: 0.0  # Gives the formula's argument.
+    finish: Callable[[float], float] = float  # Is applied to the mean loss.
 
 
 def class_count(request: Request) -> int:
+    """Return the number of classes, after checking that the labels are class numbers."""
     count = request.objective.n_outputs(request.info)
     check_one_target(request.info, f"the metric {request.name}")
     domains.classes(count).check(request.info.labels, f"the metric {request.name}")

@@ -9,12 +9,12 @@ import numpy as np
 
 from fastimpl.backends.protocol import Scores
 from fastimpl.data.info import MetaInfo
-from fastimpl.metrics.pointwise import of_cells, of_classes, of_levels
+from fastimpl.metrics.pointwise import of_alphas, of_cells, of_classes
 from fastimpl.metrics.ranked import area_under_curve, of_queries
 from fastimpl.metrics.request import Metric, Request, Scorer
 from fastimpl.objectives import Objective
 from fastimpl.objectives.domains import ABOVE_MINUS_ONE, BINARY, NON_NEGATIVE, PROBABILITY
-from fastimpl.objectives.pointwise import ascending_levels
+from fastimpl.objectives.pointwise import ascending_alphas
 from fastimpl.runtime.errors import XGBoostError
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -22,6 +22,8 @@ TOP = r"(?:@0*[1-9]\d{0,17})?-?"
 
 
 def evaluate(name: str, objective: Objective, scores: Scores, info: MetaInfo) -> float:
+    """Return the value of a built-in metric on one matrix's margins."""
+
     def prepare() -> Scorer:
         metric, argument = _parse(name)
         if info.labels is None and scores.n_rows:
@@ -32,11 +34,12 @@ def evaluate(name: str, objective: Objective, scores: Scores, info: MetaInfo) ->
 
 
 def check_name(name: str) -> None:
+    """Refuse a name that is not that of a built-in metric."""
     _parse(name)
 
 
 def is_maximised(name: str) -> bool:
-    """Whether higher is better. False for any name that is not built in."""
+    """Tell whether higher is better. The answer is False for any name that is not built in."""
     metric = METRICS.get(_stem(name))
     return metric is not None and metric.prepare in (area_under_curve, of_queries)
 
@@ -66,8 +69,8 @@ def _variance_power(request: Request) -> float:
     return power
 
 
-def _levels(request: Request) -> tuple[float, ...]:
-    return ascending_levels(request.objective.params, f"{request.name}_alpha")
+def _alphas(request: Request) -> tuple[float, ...]:
+    return ascending_alphas(request.objective.params, f"{request.name}_alpha")
 
 
 METRICS = {
@@ -84,8 +87,8 @@ METRICS = {
     "tweedie-nloglik": Metric(
         of_cells, "tweedie", NON_NEGATIVE, f"(?:@{NUMBER})?", _variance_power
     ),
-    "quantile": Metric(of_levels, "quantile", argument=_levels),
-    "expectile": Metric(of_levels, "expectile", argument=_levels),
+    "quantile": Metric(of_alphas, "quantile", argument=_alphas),
+    "expectile": Metric(of_alphas, "expectile", argument=_alphas),
     "mlogloss": Metric(of_classes, "mlogloss"),
     "merror": Metric(of_classes, "merror"),
     "auc": Metric(area_under_curve, "roc"),

@@ -28,7 +28,7 @@ __all__ = ["OBJECTIVES", "Objective", "make_objective"]
 
 # fmt: off
 OBJECTIVES = {name: Spec(*row) for name, row in {  # type: ignore[arg-type]
-    # The class, loss, link, default metric, labels and the parameter that the loss takes.
+    # The columns are the class, loss, link, default metric, valid labels and loss parameter.
     "reg:squarederror": (Objective, "squared", "identity", "rmse", REAL, "scale_pos_weight"),
     "reg:logistic": (Objective, "logistic", "sigmoid", "rmse", PROBABILITY, "scale_pos_weight"),
     "binary:logistic":
@@ -56,6 +56,7 @@ OBJECTIVES = {name: Spec(*row) for name, row in {  # type: ignore[arg-type]
 
 
 def make_objective(params: Params) -> Objective:
+    """Return the built-in objective that the parameters name."""
     spec = OBJECTIVES.get(params.objective)
     if spec is None:
         raise XGBoostError(

@@ -25,7 +25,11 @@ EPSILON = 1e-6
 
 
 class Spec(NamedTuple):
-    """A row of the table of objectives. `loss` and `link` name formulas of losses.h."""
+    """The specification of one objective, which is a row of the table `OBJECTIVES`.
+
+    `family` is the class that implements the objective. `loss` and `link` name formulas of
+    formulas/losses.h, `metric` is the default metric, and `labels` says which labels are valid.
+    """
 
     family: type[Objective]
     loss: str
@@ -37,7 +41,10 @@ class Spec(NamedTuple):
 
 
 class Objective:
-    """A loss of each row on its own, which starts from the mean label."""
+    """The base class of the built-in objectives.
+
+    By default, each row has a loss of its own, and the intercept is the mean label.
+    """
 
     def __init__(self, spec: Spec, params: Params) -> None:
         self.spec, self.params = spec, params
@@ -51,7 +58,7 @@ class Objective:
         )
 
     def prepared(self, info: MetaInfo, key: str, prepare: Callable[[], T]) -> T:
-        """What `prepare` derives from a matrix's labels, kept while they last unchanged."""
+        """Return the result of `prepare`, cached under `key` until `info` changes or is freed."""
         entry = self._prepared.get(info)
         if entry is None or entry[0] != info.version:
             entry = self._prepared[info] = info.version, {}
@@ -60,6 +67,7 @@ class Objective:
         return entry[1][key]
 
     def n_outputs(self, info: MetaInfo) -> int:
+        """Return the number of margins that each row has, given these labels."""
         # A custom objective may use num_class with any objective's name.
         return self.params.num_class if self.params.num_class > 1 else n_targets(info)
 
@@ -73,7 +81,7 @@ class Objective:
         self.spec.labels.check(info.labels, self.name)
 
     def estimate_base_score(self, scores: Scores, info: MetaInfo) -> np.ndarray:
-        """May overwrite the margins and gradients of `scores`."""
+        """Return each output's starting prediction. This may overwrite margins and gradients."""
         n_outputs = self.n_outputs(info)
         *sums, weight = totals(scores, losses.terms("label", n_outputs))
         if weight == 0:
@@ -82,6 +90,7 @@ class Objective:
         return np.where(estimate > 0, estimate, np.float32(EPSILON)) if self._logs else estimate
 
     def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
+        """Return the starting predictions, given the weighted mean label of each output."""
         if self.spec.parameter == "scale_pos_weight" and self.params.scale_pos_weight != 1:
             return self._step_from_zero(scores, len(mean))
         return mean
@@ -95,7 +104,7 @@ class Objective:
         return self.spec.link == "exp"
 
     def link(self, base_score: np.ndarray) -> np.ndarray:
-        """The margins whose predictions are `base_score`."""
+        """Return the margins whose predictions are `base_score`."""
         score = np.asarray(base_score, np.float64)
         if self.spec.link == "sigmoid":
             self._check_base_score(score, (score >= 0) & (score <= 1), "in [0, 1]")
@@ -114,6 +123,7 @@ class Objective:
             )
 
     def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
+        """Set the gradients and Hessians in `scores` from the margins that it holds."""
         scores.compute_gradients(
             self.prepared(info, "loss", lambda: self._loss(scores, self.n_outputs(info)))
         )
@@ -125,36 +135,40 @@ class Objective:
         return getattr(self.params, self.spec.parameter) if self.spec.parameter else 0.0
 
     def transform(self, margins: np.ndarray) -> np.ndarray:
-        """Predictions from C-ordered float32 (rows, outputs) margins, which it may overwrite."""
+        """Turn C-ordered float32 (rows, outputs) margins into predictions, perhaps in place."""
         return self._link(margins) if self._link else margins
 
-    linked = transform  # what metrics see, whatever a subclass makes of it
+    # Metrics call this, so they get probabilities even where `transform` is made to pick a class.
+    linked = transform
 
     def state(self) -> dict[str, Any]:
-        """What it carries from round to round, for the `objective` block of a model file."""
+        """Return what is carried between rounds, for the `objective` block of a model file."""
         return {}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        """Keys that `state()` would not give are ignored."""
+        """Restore a result of `state`, ignoring any other keys."""
 
 
 def n_targets(info: MetaInfo) -> int:
+    """Return the number of label columns, which counts as 1 if there are no labels."""
     return 1 if info.labels is None else max(info.labels.shape[1], 1)
 
 
 def check_one_target(info: MetaInfo, user: str) -> None:
+    """Refuse labels with several columns. `user` names the objective or metric in the error."""
     if n_targets(info) > 1:
         raise XGBoostError(f"label has {n_targets(info)} columns, but {user} takes one.")
 
 
 def totals(scores: Scores, formula: Formula) -> list[float]:
+    """Return each of a formula's sums over the rows, followed by the total weight."""
     return [float(total) for total in scores.totals(formula)]
 
 
 def newton_step(
     scores: Scores, start: np.ndarray, loss: Callable[[Scores, int], Formula]
 ) -> np.ndarray:
-    """The margins that one unregularised step for all rows together leads to."""
+    """Return the margins after one unregularised Newton step from `start`, shared by all rows."""
     scores.set_margins(start)
     scores.compute_gradients(loss(scores, len(start)))
     grad, hess = (totals(scores, losses.terms(name, len(start)))[:-1] for name in ("grad", "hess"))

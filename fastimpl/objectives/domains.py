@@ -9,11 +9,16 @@ from fastimpl.runtime.errors import XGBoostError
 
 
 class Domain(NamedTuple):
+    """A set of valid labels: a description for error messages, and an elementwise test."""
+
     words: str
     holds: Callable[[np.ndarray], np.ndarray]
 
     def check(self, labels: Any, user: str) -> None:
-        """Labels that lie on a cluster are checked there, and fetched only to name a bad one."""
+        """Refuse labels outside the domain. `user` names the objective or metric in the error.
+
+        Labels that lie on a cluster are checked there, and fetched only to name a bad one.
+        """
         if labels is None or (hasattr(labels, "satisfy") and labels.satisfy(self.holds)):
             return
         if (inside := self.holds(np.asarray(labels))).all():
@@ -30,6 +35,7 @@ def _whole_below(limit: int) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def classes(count: int) -> Domain:
+    """Return the domain of the class numbers from 0 to `count` - 1."""
     return Domain(f"a whole number in [0, num_class), with num_class={count},", _whole_below(count))
 
 

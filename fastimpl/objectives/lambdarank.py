@@ -18,12 +18,12 @@ from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
 DEFAULT_TOP = 32
-MAX_PAIRS_OF_A_ROW = 2**24  # so that a row's fixed-point sums fit 64 bits
+MAX_PAIRS_OF_A_ROW = 2**24  # With more, a row's fixed-point sums might not fit 64 bits.
 BIAS_NAMES = ("ti+", "tj-")
 
 
 class LambdaRank(Objective):
-    """Its gradients are found on the host, whatever the device."""
+    """The ranking objectives. Their gradients are computed on the host, whatever the device."""
 
     def __init__(self, spec: Spec, params: Params) -> None:
         super().__init__(spec, params)
@@ -33,7 +33,8 @@ class LambdaRank(Objective):
         self.draws = (count or 1) if sampled else 0
         if self.top:
             self.default_metric = f"{spec.metric}@{self.top}"
-        # Of clicked and unclicked rows, by position. As float32, model files hold them exactly.
+        # These are the position biases of clicked and of unclicked rows. They are float32, so that
+        # model files hold them exactly.
         self.biases = np.ones((2, 0), np.float32)
 
     def n_outputs(self, info: MetaInfo) -> int:
@@ -109,4 +110,5 @@ class LambdaRank(Objective):
 
 
 def gain_domain(params: Params) -> domains.Domain:
+    """Return the labels that NDCG accepts, which depend on whether its gain is exponential."""
     return domains.GRADE if params.ndcg_exp_gain else domains.NON_NEGATIVE

@@ -12,7 +12,7 @@ LN2 = 0.6931471805599453
 
 
 class Queries:
-    """The queries that have rows. Without query ids, all the rows are one query."""
+    """A matrix's queries, less the empty ones. Without query ids, all the rows are one query."""
 
     def __init__(self, info: MetaInfo, n_rows: int, host: HostBackend) -> None:
         if n_rows and (info.labels is None or len(info.labels) != n_rows):
@@ -38,18 +38,20 @@ class Queries:
         self._host, self.n_threads = host, host.n_threads
 
     def gains(self, exponential: bool) -> np.ndarray:
+        """Return each row's gain: `2**label - 1` if `exponential`, or else the label."""
         labels = self.labels.astype(np.float64)
         return np.ldexp(1.0, labels.astype(np.int32)) - 1 if exponential else labels
 
     def measure(self, name: str, scores: np.ndarray, gains: np.ndarray, top: int) -> np.ndarray:
-        """One figure for each query, from the `top` rows by float32 score."""
+        """Return the measure `name` for each query, from its `top` rows by float32 score."""
         return self._host.ranking.measure(name, self, scores, gains, top)
 
     def ideal_dcg(self, gains: np.ndarray, top: int) -> np.ndarray:
+        """Return the DCG that each query has when its rows are sorted by label."""
         return self.measure("dcg", self.labels, gains, top)
 
     def mean(self, figures: np.ndarray) -> float:
-        """Weighted, of the queries whose figure is not NaN; NaN if they weigh nothing."""
+        """Return the weighted mean of the figures that are not NaN, or NaN if they weigh 0."""
         counted = ~np.isnan(figures)
         weight = exact_sum.total(self.weights[counted])
         return exact_sum.total((figures * self.weights)[counted]) / weight if weight else np.nan

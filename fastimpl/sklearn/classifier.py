@@ -12,15 +12,24 @@ from fastimpl.params import parse_params
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
 from fastimpl.sklearn import labels
-from fastimpl.sklearn.features import Reading
+from fastimpl.sklearn.features import MissingRule
 from fastimpl.sklearn.model import XGBModel
 
-# For objectives that predict something else: the one that makes probabilities of their margins.
+# These objectives do not predict probabilities. Each maps to one that does, from the same margins.
 _PROBABILITIES = {"multi:softmax": "multi:softprob", "binary:logitraw": "binary:logistic"}
 
 
 class XGBClassifier(ClassifierMixin, XGBModel):
-    """Two or more classes with any labels, or several yes-or-no labels at once. See `XGBModel`."""
+    """Boosted trees for classification, as a scikit-learn estimator.
+
+    `y` holds two or more classes, whose labels may be of any type. For multi-label classification,
+    it has a column of 0 and 1 for each label. With more than two classes, the default objective
+    becomes "multi:softprob". `XGBModel` describes the parameters.
+
+    Attributes:
+        classes_: The class labels, in the order of the columns of `predict_proba`.
+        n_classes_: The number of classes.
+    """
 
     @keywords_by_position
     def __init__(self, *, objective: Any = "binary:logistic", **kwargs: Any) -> None:
@@ -55,7 +64,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             name = "multi:softprob"
         params |= {"objective": name, "num_class": n_classes if is_multi else None}
 
-    def _adopt(self, booster: Booster, learned: Reading, history: dict[str, Any]) -> None:
+    def _adopt(self, booster: Booster, learned: MissingRule, history: dict[str, Any]) -> None:
         self.classes_ = _classes_of(booster)
         self.n_classes_ = len(self.classes_)
         super()._adopt(booster, learned, history)
@@ -70,7 +79,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         base_margin: Any = None,
         iteration_range: Sequence[int] | None = None,
     ) -> np.ndarray:
-        """The likeliest label of each row, or its margins."""
+        """Return the likeliest class of each row, or its margins if `output_margin` is true.
+
+        A multi-label model gives a column for each label. See `XGBModel.predict` for the arguments.
+        """
         if output_margin:
             return self._predict(X, True, validate_features, base_margin, iteration_range)
         chances = self._chances(X, validate_features, base_margin, iteration_range)
@@ -84,7 +96,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         base_margin: Any = None,
         iteration_range: Sequence[int] | None = None,
     ) -> np.ndarray:
-        """float32 (rows, classes) in the order of `classes_`, or (rows, labels)."""
+        """Return float32 probabilities of shape (rows, classes), in the order of `classes_`.
+
+        A multi-label model gives (rows, labels). See `XGBModel.predict` for the arguments.
+        """
         chances = self._chances(X, validate_features, base_margin, iteration_range)
         return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 

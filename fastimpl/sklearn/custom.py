@@ -12,7 +12,7 @@ from fastimpl.objective import Objective
 
 
 def adapt_objective(function: Any) -> CustomObjective | None:
-    """None for the name of a built-in objective."""
+    """Return an estimator's `objective` as `obj` for `train`, or None if it is a built-in name."""
     if not callable(function):
         return None
     if isinstance(function, Objective):
@@ -34,7 +34,7 @@ def adapt_objective(function: Any) -> CustomObjective | None:
 def split_metrics(
     given: Any, score: Callable[..., float]
 ) -> tuple[list[str] | None, Metric | None]:
-    """`eval_metric` as the names of built-in metrics, and one metric for all its functions."""
+    """Split `eval_metric` into built-in names and one custom metric that calls its functions."""
     if given is None:
         return None, None
     items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
@@ -49,11 +49,12 @@ def split_metrics(
 
 
 def score_rows(function: Any, predictions: np.ndarray, matrix: Any) -> float:
+    """Apply a scikit-learn metric to all the rows, with their weights if they have any."""
     return function(matrix.get_label(), predictions, **_weights(matrix))
 
 
 def score_queries(function: Any, predictions: np.ndarray, matrix: Any) -> float:
-    """The weighted mean over queries. A query of one document counts as 1."""
+    """Return a metric's weighted mean over the queries. A query of one document scores 1."""
     labels = matrix.get_label()
     scores = [
         function(labels[a:b], predictions[a:b]) if b - a > 1 else 1.0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-# The argument of `fit` that gives each field of the evaluation matrices.
+# This maps each field of an evaluation matrix to the argument of `fit` that gives it.
 _EVAL_ARGUMENTS = {
     "weight": "sample_weight_eval_set",
     "base_margin": "base_margin_eval_set",
@@ -17,7 +17,10 @@ def evaluation_fields(
     eval_set: Sequence[tuple[Any, Any]] | None,
     eval_fields: Mapping[str, Sequence[Any] | None],
 ) -> list[dict[str, Any]]:
-    """The fields of each evaluation matrix: `training_fields` itself where they are the same."""
+    """Return the data, label and other fields of each evaluation set.
+
+    A set that is the training set gets `training_fields` itself, so that one matrix serves both.
+    """
     sets = [{"data": X, "label": y} for X, y in eval_set or ()]
     for field, values in eval_fields.items():
         if values is not None and len(values) != len(sets):

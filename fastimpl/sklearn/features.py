@@ -1,4 +1,4 @@
-"""What estimators ask of `X`, and how a sparse matrix and its dense form come to score alike."""
+"""Checks on an estimator's `X`, and the rule that makes sparse and dense data score alike."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,41 +14,50 @@ MISSING, VALUE = "missing", "value"
 _CHUNK_CELLS = 2**22
 
 
-class Reading(NamedTuple):
-    """What counts as missing in an estimator's features, besides NaN."""
+class MissingRule(NamedTuple):
+    """What counts as missing in an estimator's features, besides NaN.
 
-    zeros: str | None = None  # MISSING or VALUE in the first fit; unknown for others' models
-    marker: float | None = None
+    A sparse matrix's absent entries are missing, but its dense form has zeros there. So that the
+    two score alike, the first fit decides what every zero means: MISSING if its data were sparse,
+    and VALUE if they were dense.
+    """
+
+    zeros: str | None = None  # It is None for a model that no estimator of ours has fitted.
+    marker: float | None = None  # The estimator's parameter `missing`, unless that is NaN.
 
     @classmethod
-    def from_notes(cls, notes: dict[str, Any]) -> "Reading":
+    def from_notes(cls, notes: dict[str, Any]) -> "MissingRule":
+        """Read the rule from `Model.estimator`, the notes that an estimator keeps in its model."""
         zeros, marker = notes.get("zeros"), notes.get("missing")
         if zeros not in (None, MISSING, VALUE) or not isinstance(marker, float | None):
             raise XGBoostError("The model file's missing marker is malformed.")
         return cls(zeros, marker)
 
     def notes(self) -> dict[str, Any]:
-        """Nothing in the usual case, so that the model has the bytes that `train` would give."""
+        """Return the entries to keep in `Model.estimator`.
+
+        There are none in the usual case, so that the model has the bytes that `train` would give.
+        """
         notes: dict[str, Any] = {"zeros": MISSING} if self.zeros == MISSING else {}
         return notes if self.marker is None else notes | {"missing": self.marker}
 
-    def with_marker(self, missing: Any) -> "Reading":
-        """With an estimator's parameter. Its default, NaN, keeps a resumed model's marker."""
+    def with_marker(self, missing: Any) -> "MissingRule":
+        """Apply an estimator's `missing`. Its default, NaN, keeps a resumed model's marker."""
         marker = missing_marker(missing)
-        return self if marker != marker else Reading(self.zeros, marker)
+        return self if marker != marker else MissingRule(self.zeros, marker)
 
     @property
     def missing(self) -> float | None:
-        """The marker for what `convert` returns."""
+        """The `missing` argument for a matrix of what `convert` returns."""
         return 0.0 if self.zeros == MISSING else self.marker
 
     def convert(self, X: Any) -> Any:
-        """So that zeros, stored or not, mean what they did."""
+        """Return `X` in a form whose zeros, stored or not, mean what they did in the first fit."""
         if self._needs_zeros(X):
             return canonical_csr(X).toarray()
         if self.zeros != MISSING or not self.marker:
             return X
-        # A matrix takes one marker, and that is to be 0.
+        # A matrix takes only one marker, which must be 0 here, so the other marker becomes NaN.
         if not sparse.issparse(X):
             values = np.asarray(X, np.float32)
             return np.where(values == np.float32(self.marker), np.nan, values)
@@ -57,7 +66,7 @@ class Reading(NamedTuple):
         return X
 
     def in_chunks(self, X: Any) -> Iterator[tuple[slice, Any]]:
-        """Rows of `X`, few enough at a time to be made dense where they must be."""
+        """Yield (slice, rows of `X`), in small chunks if `convert` will have to make them dense."""
         if not self._needs_zeros(X):
             yield slice(None), X
             return
@@ -71,11 +80,12 @@ class Reading(NamedTuple):
 
 
 def meaning_of_zeros(X: Any) -> str:
+    """Return what zeros mean to a model that is first fitted on `X`."""
     return MISSING if sparse.issparse(X) else VALUE
 
 
 def as_table(X: Any) -> Any:
-    """Anything with two dimensions as it is; lists and array-likes as arrays."""
+    """Convert lists and array-likes to arrays, and refuse an array that is complex or not 2-D."""
     if isinstance(X, list | tuple) or (hasattr(X, "__array__") and not hasattr(X, "shape")):
         X = np.asarray(X)
     if isinstance(X, np.ndarray):
@@ -100,7 +110,10 @@ def refuse_empty(X: Any) -> None:
 
 
 def margins_of(rows: slice, base_margin: np.ndarray | None, X: Any) -> np.ndarray | None:
-    """A chunk's share. A margin of the wrong size is passed on whole, for the booster to refuse."""
+    """Return the base margins of one chunk of rows.
+
+    A `base_margin` of the wrong size is returned whole, for the booster to refuse.
+    """
     if base_margin is None or rows.stop is None or not X.shape[0] or base_margin.size % X.shape[0]:
         return base_margin
     return base_margin.reshape(X.shape[0], -1)[rows]

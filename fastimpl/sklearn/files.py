@@ -4,15 +4,15 @@ import json
 
 from fastimpl.booster import Booster
 from fastimpl.runtime.errors import XGBoostError
-from fastimpl.sklearn.features import Reading
+from fastimpl.sklearn.features import MissingRule
 
 
-def annotated(booster: Booster, kind: str | None, reading: Reading) -> Booster:
+def annotated(booster: Booster, kind: str | None, rule: MissingRule) -> Booster:
     """Return a copy of the booster that records the kind of estimator and how it reads data."""
     booster = booster.copy()
     booster.set_attr(scikit_learn=json.dumps({"_estimator_type": kind}))
     notes = {k: v for k, v in booster.model.estimator.items() if k != "missing"}
-    booster.model.estimator = notes | reading.notes() | {"zeros": reading.zeros}
+    booster.model.estimator = notes | rule.notes() | {"zeros": rule.zeros}
     return booster
 
 

@@ -1,4 +1,4 @@
-"""Class labels of any type, as the numbers that training needs and back."""
+"""Converting class labels of any type to the numbers that training needs, and back."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _NUMBER = int | float | np.number | np.bool_
 
 
 def read_labels(y: Any) -> np.ndarray:
-    """(rows,), or (rows, labels) for several yes-or-no labels."""
+    """Check `y` and return it as an array of shape (rows,), or (rows, labels) if multi-label."""
     if np.ma.is_masked(y):
         raise ValueError("Input y has masked values; drop the rows that have no label.")
     y = y.collect() if hasattr(y, "collect") else y
@@ -37,7 +37,11 @@ def read_labels(y: Any) -> np.ndarray:
 
 
 def find_classes(y: np.ndarray, num_class: int) -> np.ndarray:
-    """Ascending. Numbers that fit 0 to `num_class` - 1, or 0 and 1, stand for themselves."""
+    """Return the classes of `y` in ascending order.
+
+    Labels that are already class numbers keep those numbers, even if `y` lacks some of the classes
+    from 0 to `num_class` - 1, or one of 0 and 1.
+    """
     classes = np.array(sorted(set(y.flat)), object) if y.dtype == object else np.unique(y)
     numbered = np.arange(max(num_class, len(classes), 2))
     if classes.dtype.kind in "iuf" and np.isin(classes, numbered).all():
@@ -53,7 +57,7 @@ def find_classes(y: np.ndarray, num_class: int) -> np.ndarray:
 
 
 def encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each label's place in `classes`."""
+    """Return each label's index in `classes`."""
     kinds = {y.dtype.kind, classes.dtype.kind}
     if kinds <= set("biuf") or (len(kinds) == 1 and kinds != {"O"}):
         codes = np.searchsorted(classes[:-1], y)
@@ -71,7 +75,7 @@ def encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def write_classes(classes: np.ndarray) -> dict[str, Any]:
-    """For a model file; nothing where classes are their own numbers."""
+    """Return the notes that record the classes in a model. Classes 0, 1, 2 and so on need none."""
     if classes.dtype.kind == "i" and np.array_equal(classes, np.arange(len(classes))):
         return {}
     is_text = classes.dtype.kind in "SM"
@@ -80,6 +84,7 @@ def write_classes(classes: np.ndarray) -> dict[str, Any]:
 
 
 def read_classes(notes: dict[str, Any], n_classes: int) -> np.ndarray:
+    """Return the classes that `write_classes` recorded."""
     if "classes" not in notes:
         return np.arange(n_classes)
     try:

@@ -1,4 +1,4 @@
-"""Fitting and predicting, for all estimators; and the regressor, which adds nothing."""
+"""`XGBModel`, which fits and predicts for all the estimators, and `XGBRegressor`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, cast
@@ -22,23 +22,33 @@ from fastimpl.runtime.errors import XGBoostError, warn
 from fastimpl.runtime.files import PathLike
 from fastimpl.sklearn import custom, features, files, parameters
 from fastimpl.sklearn.eval_sets import evaluation_fields
-from fastimpl.sklearn.features import Reading
+from fastimpl.sklearn.features import MissingRule
 from fastimpl.sklearn.parameters import parameter_names
 
 
 class XGBModel(BaseEstimator):
-    """Boosted trees as a scikit-learn estimator.
+    """Boosted trees as a scikit-learn estimator, and the base class of the other estimators.
 
-    It takes every training parameter by keyword, None meaning the default, and these:
+    The constructor takes every training parameter of docs/parameters.md by keyword, with None
+    meaning the default. It also takes the arguments below.
 
-    - `n_estimators`: rounds, 100 by default; `early_stopping_rounds`; `callbacks`.
-    - `objective` and `eval_metric` may be functions of `(y_true, y_pred)`.
-    - `missing`, `enable_categorical`, `feature_types` and `feature_weights`, as for a matrix.
-    - `importance_type`, for `feature_importances_`: "gain" by default.
+    Args:
+        n_estimators: The number of rounds, 100 by default.
+        objective: The name of an objective, or a function `f(y_true, margins)` that returns
+            gradients and Hessians.
+        eval_metric: The name of a metric, a function `f(y_true, y_pred)`, or a list of these.
+        early_stopping_rounds: Stop once the last metric of the last `eval_set` has not improved for
+            this many rounds. Predictions then use the rounds up to the best one.
+        callbacks: Instances of `callback.TrainingCallback`.
+        n_jobs: The number of threads, which `train` calls `nthread`.
+        random_state: A seed, or a NumPy random generator from which each fit draws one.
+        importance_type: What `feature_importances_` measures, as in `Booster.get_score`. The
+            default is "gain".
+        missing, enable_categorical, feature_types, feature_weights: As for a `DMatrix`.
     """
 
     missing: Any
-    # These two are the fields of the `Reading` that the fitted model came with.
+    # `_zeros` and `_marker` are the fields of the `MissingRule` that the fitted model came with.
     _zeros: str | None = None
     _marker: float | None = None
     _keeps_kwargs = True  # This constructor stores its `**kwargs`, and passes none on.
@@ -103,7 +113,7 @@ class XGBModel(BaseEstimator):
         return parameter_names(cast(type, cls))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the named parameters, and any others that were passed."""
+        """Return the constructor's named parameters, and any others that were passed."""
         return super().get_params(deep) | getattr(self, "kwargs", {})
 
     def set_params(self, **params: Any) -> Self:
@@ -156,10 +166,20 @@ class XGBModel(BaseEstimator):
         base_margin_eval_set: Sequence[Any] | None = None,
         feature_weights: Any = None,
     ) -> Self:
-        """Train, going on from `xgb_model` if there is one.
+        """Train the model, and return this estimator.
 
-        Each (X, y) of `eval_set` is scored after every round, aloud every `verbose` rounds, and
-        the last decides early stopping. The other `*_eval_set` arguments have an entry for each.
+        Args:
+            X: The features, as an array, a sparse matrix or a frame.
+            y: The labels.
+            sample_weight: The weight of each row.
+            base_margin: The margins that each row starts from, in place of the intercept.
+            eval_set: (X, y) pairs, whose metrics are computed after every round. The last pair
+                decides early stopping.
+            verbose: Print the metrics after every round if True, or at this interval if a number.
+            xgb_model: A model to continue: an estimator, a booster, a path or the bytes of a file.
+            sample_weight_eval_set: The `sample_weight` of each pair in `eval_set`.
+            base_margin_eval_set: The `base_margin` of each pair in `eval_set`.
+            feature_weights: Is deprecated here. Pass it to the constructor.
         """
         fields = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
         eval_fields = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
@@ -179,17 +199,17 @@ class XGBModel(BaseEstimator):
         sets = [fields, *evaluation_fields(fields, eval_set, eval_fields)]
         with config_context(verbosity=self.verbosity):
             start, (zeros, marker) = _open_model(xgb_model)
-            learned = Reading(zeros or self._meaning_of_zeros(fields["data"]), marker)
-            reading = learned.with_marker(self.missing)
+            learned = MissingRule(zeros or self._meaning_of_zeros(fields["data"]), marker)
+            rule = learned.with_marker(self.missing)
             params = self.get_xgb_params()
             params["eval_metric"], metric = custom.split_metrics(
                 self.eval_metric, self._score_custom
             )
-            notes = self._prepare(sets, params, start) | reading.notes()
+            notes = self._prepare(sets, params, start) | rule.notes()
             start.set_param({k: v for k, v in params.items() if k != "eval_metric"})
             start.set_attr(scikit_learn=None)
             start.model.estimator = notes
-            dtrain, *matrices = self._matrices(sets, start, reading, feature_weights)
+            dtrain, *matrices = self._matrices(sets, start, rule, feature_weights)
             history: dict[str, Any] = {}
             booster = self._train(
                 {"eval_metric": params["eval_metric"]},
@@ -212,22 +232,22 @@ class XGBModel(BaseEstimator):
     def _prepare(
         self, sets: list[dict[str, Any]], params: dict[str, Any], start: Booster
     ) -> dict[str, Any]:
-        """Adjust the data sets' fields and the parameters; return what the model must remember."""
+        """Let a subclass adjust the data sets and parameters, and return notes for the model."""
         return {}
 
     def _matrices(
-        self, sets: list[dict[str, Any]], start: Booster, reading: Reading, feature_weights: Any
+        self, sets: list[dict[str, Any]], start: Booster, rule: MissingRule, feature_weights: Any
     ) -> list[Any]:
         if feature_weights is not None:
             warn("`feature_weights` in `fit` method is deprecated; pass it to the constructor.")
             if self.feature_weights is not None:
                 raise ValueError("2 different `feature_weights` are provided; pass only one.")
         weights = self.feature_weights if feature_weights is None else feature_weights
-        dtrain = self._create_dmatrix(start, reading, None, **sets[0], feature_weights=weights)
+        dtrain = self._create_dmatrix(start, rule, None, **sets[0], feature_weights=weights)
         if self._weighs_nothing(dtrain):
             raise ValueError("Every sample_weight is zero; give some rows a positive weight.")
         return [
-            dtrain if fields is sets[0] else self._create_dmatrix(start, reading, dtrain, **fields)
+            dtrain if fields is sets[0] else self._create_dmatrix(start, rule, dtrain, **fields)
             for fields in sets
         ]
 
@@ -236,14 +256,15 @@ class XGBModel(BaseEstimator):
         return matrix.info.weights is not None and not matrix.info.weights.any()
 
     def _create_dmatrix(
-        self, start: Booster, reading: Reading, ref: Any, data: Any, **fields: Any
+        self, start: Booster, rule: MissingRule, ref: Any, data: Any, **fields: Any
     ) -> Any:
         data = features.as_table(data)
         if ref is None:
             features.refuse_empty(data)
-        data = reading.convert(data)
-        fields |= self._matrix_options(reading.missing, start)
-        # `approx` bins anew in each round, and earlier trees have thresholds between these cuts.
+        data = rule.convert(data)
+        fields |= self._matrix_options(rule.missing, start)
+        # Raw values are needed by `approx`, which bins anew in each round, and by a resumed model,
+        # whose thresholds may lie between the new cuts.
         if start.params.tree_method == "approx" or start.num_boosted_rounds():
             return DMatrix(data, **fields)
         return QuantileDMatrix(data, **fields, ref=ref, max_bin=start.params.max_bin)
@@ -256,7 +277,8 @@ class XGBModel(BaseEstimator):
             "enable_categorical": self.enable_categorical,
         }
 
-    def _adopt(self, booster: Booster, learned: Reading, history: dict[str, Any]) -> None:
+    def _adopt(self, booster: Booster, learned: MissingRule, history: dict[str, Any]) -> None:
+        """Make a trained or loaded booster this estimator's fitted model."""
         self._Booster, (self._zeros, self._marker) = booster, learned
         self.__dict__.pop("evals_result_", None)
         if history:
@@ -265,8 +287,8 @@ class XGBModel(BaseEstimator):
     # Prediction
 
     @property
-    def _reading(self) -> Reading:
-        return Reading(self._zeros, self._marker).with_marker(self.missing)
+    def _missing_rule(self) -> MissingRule:
+        return MissingRule(self._zeros, self._marker).with_marker(self.missing)
 
     def _get_iteration_range(self, given: Sequence[int] | None) -> Sequence[int]:
         begin, end = (0, 0) if given is None else given
@@ -283,7 +305,16 @@ class XGBModel(BaseEstimator):
         base_margin: Any = None,
         iteration_range: Sequence[int] | None = None,
     ) -> np.ndarray:
-        """From the rounds in `iteration_range`: by default all, or those up to the best one."""
+        """Return the prediction for each row, with a column for each output if there are several.
+
+        Args:
+            X: The features, as an array, a sparse matrix or a frame.
+            output_margin: Return margins, which are the predictions before the objective's link.
+            validate_features: Match a frame's columns by name. If false, match them by position.
+            base_margin: The margins that each row starts from, in place of the intercept.
+            iteration_range: The first round to use and one past the last. The default is all the
+                rounds, or those up to the best one after early stopping.
+        """
         return self._predict(X, output_margin, validate_features, base_margin, iteration_range)
 
     def _predict(
@@ -294,16 +325,16 @@ class XGBModel(BaseEstimator):
         base_margin: Any,
         iteration_range: Sequence[int] | None,
     ) -> np.ndarray:
-        booster, X, reading = self.get_booster(), self._checked(X), self._reading
+        booster, X, rule = self.get_booster(), self._checked(X), self._missing_rule
         if base_margin is not None:
             base_margin = host_numbers(base_margin, "base_margin")
         parts = []
-        for rows, chunk in reading.in_chunks(X):
+        for rows, chunk in rule.in_chunks(X):
             values = booster.inplace_predict(
-                reading.convert(chunk),
+                rule.convert(chunk),
                 iteration_range=self._get_iteration_range(iteration_range),
                 predict_type="margin" if output_margin else "value",
-                missing=reading.missing,
+                missing=rule.missing,
                 validate_features=validate_features,
                 base_margin=features.margins_of(rows, base_margin, X),
             )
@@ -311,10 +342,13 @@ class XGBModel(BaseEstimator):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def apply(self, X: Any, iteration_range: Sequence[int] | None = None) -> np.ndarray:
-        """(rows, trees): the leaf that each row reaches in each tree."""
+        """Return the leaf that each row reaches in each tree, with shape (rows, trees).
+
+        A single tree gives the shape (rows,). `iteration_range` is as for `predict`.
+        """
         booster, rounds = self.get_booster(), self._get_iteration_range(iteration_range)
         parts = []
-        for _, chunk in self._reading.in_chunks(X):
+        for _, chunk in self._missing_rule.in_chunks(X):
             matrix = self._prediction_matrix(chunk)
             by_name = bool(matrix.feature_names)
             parts.append(
@@ -335,9 +369,13 @@ class XGBModel(BaseEstimator):
         return X
 
     def _prediction_matrix(self, X: Any, missing: float | None = None, **fields: Any) -> DMatrix:
-        reading = self._reading if missing is None else Reading(self._reading.zeros, missing)
-        options = self._matrix_options(reading.missing, self.get_booster())
-        return DMatrix(reading.convert(self._checked(X)), **options, **fields)
+        rule = (
+            self._missing_rule
+            if missing is None
+            else MissingRule(self._missing_rule.zeros, missing)
+        )
+        options = self._matrix_options(rule.missing, self.get_booster())
+        return DMatrix(rule.convert(self._checked(X)), **options, **fields)
 
     # The fitted model
 
@@ -345,20 +383,24 @@ class XGBModel(BaseEstimator):
         return hasattr(self, "_Booster")
 
     def get_booster(self) -> Booster:
+        """Return the fitted `Booster` itself, not a copy, or raise `NotFittedError`."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("need to call fit or load_model beforehand")
         return self._Booster
 
     def save_model(self, fname: PathLike) -> None:
         """Write a model file that also records the kind of estimator and how it reads data."""
-        files.annotated(self.get_booster(), self._get_type(), self._reading).save_model(fname)
+        files.annotated(self.get_booster(), self._get_type(), self._missing_rule).save_model(fname)
 
     def load_model(self, fname: ModelSource) -> None:
-        """Take a saved model, with its missing marker and the parameters it was trained with."""
+        """Load a model from a path or bytes, with its `missing` marker and its objective.
+
+        The file's other training parameters fill in those that this estimator has no value for.
+        """
         given = self.get_params(deep=False)
         booster, saved = _open_model(Booster(parameters.for_running(given), model_file=fname))
         files.check_kind(booster, self._get_type())
-        self._adopt(booster, Reading(saved.zeros), {})
+        self._adopt(booster, MissingRule(saved.zeros), {})
         self.missing = self.missing if saved.marker is None else saved.marker
         self.objective = booster.params.objective
         self._store_params(parameters.left_to_a_file(given, booster.params))
@@ -367,32 +409,39 @@ class XGBModel(BaseEstimator):
         return self.__sklearn_tags__().estimator_type
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
-        """Each metric after each round, for `validation_0`, `validation_1` and so on."""
+        """Return the metrics of the last fit, where `result[name][metric]` has a value per round.
+
+        The pairs of `eval_set` are named "validation_0", "validation_1" and so on.
+        """
         if not hasattr(self, "evals_result_"):
             raise XGBoostError("No evaluation result, `eval_set` is not used during training.")
         return self.evals_result_
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns that the model takes."""
         return self.get_booster().num_features()
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """The name of each column. It is defined only if the model was fitted with names."""
         if (names := self.get_booster().feature_names) is None:
             raise AttributeError("`feature_names_in_` is defined only when `X` has feature names.")
         return np.array(names, object)
 
     @property
     def best_score(self) -> float:
+        """The metric's value in the best round. It is defined only with early stopping."""
         return self.get_booster().best_score
 
     @property
     def best_iteration(self) -> int:
+        """The best round, counted from 0. It is defined only with early stopping."""
         return self.get_booster().best_iteration
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """float32 shares of the `importance_type`; all 0 if no tree has a split."""
+        """Each feature's float32 share of the `importance_type`, or zeros if no tree splits."""
         trees, kind = self.get_booster().model.trees, self.importance_type or "gain"
         used, scores = importance(trees, self.n_features_in_, kind)
         shares = np.zeros(self.n_features_in_, np.float32)
@@ -401,6 +450,7 @@ class XGBModel(BaseEstimator):
 
     @property
     def coef_(self) -> np.ndarray:
+        """Always raises `AttributeError`, as trees have no coefficients."""
         raise AttributeError("Coefficients are not defined for Booster type gbtree.")
 
     @property
@@ -410,7 +460,10 @@ class XGBModel(BaseEstimator):
 
 
 class XGBRegressor(RegressorMixin, XGBModel):
-    """Regression, of one target or of several. See `XGBModel`."""
+    """Boosted trees for regression, as a scikit-learn estimator.
+
+    `y` has one target, or a column for each of several. `XGBModel` describes the parameters.
+    """
 
     @keywords_by_position
     def __init__(self, *, objective: Any = "reg:squarederror", **kwargs: Any) -> None:
@@ -422,9 +475,9 @@ class XGBRegressor(RegressorMixin, XGBModel):
         return tags
 
 
-def _open_model(source: Any) -> tuple[Booster, Reading]:
-    """A booster of our own, from anything that `xgb_model` may be, and how it reads features."""
+def _open_model(source: Any) -> tuple[Booster, MissingRule]:
+    """Return a new booster from anything that `xgb_model` may be, with its `MissingRule`."""
     if isinstance(source, XGBModel):
-        return source.get_booster().copy(), source._reading
+        return source.get_booster().copy(), source._missing_rule
     booster = Booster(model_file=source)
-    return booster, Reading.from_notes(booster.model.estimator)
+    return booster, MissingRule.from_notes(booster.model.estimator)

@@ -13,7 +13,12 @@ from fastimpl.sklearn.model import XGBModel
 
 
 class XGBRanker(XGBModel):
-    """Learning to rank. A frame's column `qid` is read as query ids. See `XGBModel`."""
+    """Boosted trees for learning to rank, as a scikit-learn estimator.
+
+    `objective` must be one of "rank:ndcg", "rank:map" and "rank:pairwise". If `X` is a frame with a
+    column `qid`, that column gives the query ids and is not a feature. `XGBModel` describes the
+    other parameters.
+    """
 
     _score_custom = staticmethod(custom.score_queries)
 
@@ -43,9 +48,18 @@ class XGBRanker(XGBModel):
         base_margin_eval_set: Sequence[Any] | None = None,
         feature_weights: Any = None,
     ) -> Self:
-        """As `XGBModel.fit`, on rows sorted by query, with one `sample_weight` for each query.
+        """Train on rows that are sorted by query, and return this estimator.
 
-        Give either `qid`, each row's query, or `group`, each query's number of rows.
+        Give the queries as `group`, as `qid`, or as a column `qid` of `X`. The arguments that are
+        not listed here are as for `XGBModel.fit`.
+
+        Args:
+            y: The relevance of each row.
+            group: The number of rows in each query.
+            qid: The query id of each row.
+            sample_weight: One weight for each query, not for each row.
+            eval_group: The `group` of each pair in `eval_set`.
+            eval_qid: The `qid` of each pair in `eval_set`.
         """
         fields = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
         fields |= {"group": group, "qid": qid}
@@ -73,7 +87,10 @@ class XGBRanker(XGBModel):
         return super()._checked(self._split_qid(X)[0])
 
     def score(self, X: Any, y: Any) -> float:
-        """The last `eval_metric` of the model that `predict` uses. `X` needs a column `qid`."""
+        """Return the last `eval_metric`, or else the objective's metric, on `X` and `y`.
+
+        `X` must be a frame with a column `qid`. The rounds are those that `predict` uses.
+        """
         X, qid = self._split_qid(X)
         if qid is None:
             raise ValueError("The special column `qid` is required in `X` for ranking task.")

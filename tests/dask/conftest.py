@@ -7,7 +7,7 @@ from properties import clusters
 @pytest.fixture
 def client():
     client = clusters.shared_client()
-    client.wait_for_workers(clusters.N_WORKERS, timeout=60)  # a killed one is restarted
+    client.wait_for_workers(clusters.N_WORKERS, timeout=60)  # A killed worker must restart first.
     with client.as_current():
         yield client
 

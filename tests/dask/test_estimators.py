@@ -1,4 +1,4 @@
-"""Predictions and estimators on a cluster, beside those of one machine."""
+"""Predictions and estimators on a cluster, compared with those of one machine."""
 
 import pickle
 

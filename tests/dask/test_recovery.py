@@ -1,4 +1,4 @@
-"""Workers that die. Each is a process of the tests' own cluster, which restarts it."""
+"""Recovery from lost workers. Each is a process of the tests' own cluster, which restarts it."""
 
 import os
 import signal
@@ -19,7 +19,10 @@ PARAMS = {"objective": "binary:logistic", "max_depth": 3, "subsample": 0.8, "eva
 
 @pytest.fixture
 def strike(client, monkeypatch):
-    """`strike(matrix, call, count)` hits a worker of the matrix just before that call."""
+    """Return `strike(matrix, call, count)`, which plans the loss of one of the matrix's workers.
+
+    The worker is killed, or given to `blow`, just before the `count`-th call of the method `call`.
+    """
 
     def plan(matrix, call, count, blow=lambda pid, address: os.kill(pid, signal.SIGKILL)):
         ask, seen = ActorGroup.ask, []
@@ -47,7 +50,7 @@ def assert_actors_are_released(client):
 
 def test_lost_workers_cost_time_and_not_the_result(client, table, strike):
     def freeze(pid, address):
-        """It stops answering, and the scheduler gives it up, as it would after `worker-ttl`."""
+        """Stop a worker, and make the scheduler drop it as it would after `worker-ttl`."""
         os.kill(pid, signal.SIGSTOP)
         frozen.append(pid)
         client.sync(client.cluster.scheduler.remove_worker, address, stimulus_id="frozen")
@@ -57,8 +60,8 @@ def test_lost_workers_cost_time_and_not_the_result(client, table, strike):
     expected = xgb.train(PARAMS, local, 5, evals=[(local, "own")], evals_result=history, **options)
     X, y = (da.from_array(values, 200).map_blocks(np.copy) for values in table)
     dtrain, valid = dxgb.DaskDMatrix(client, X, y), dxgb.DaskDMatrix(client, X, y)
-    strike(dtrain, "histograms", 5)  # within the second tree
-    strike(valid, "margins", 4, freeze)  # within the fourth evaluation
+    strike(dtrain, "histograms", 5)  # This call falls within the second tree.
+    strike(valid, "margins", 4, freeze)  # This call falls within the fourth evaluation.
     try:
         with pytest.warns(UserWarning, match="A worker was lost") as losses:
             result = dxgb.train(client, PARAMS, dtrain, 5, evals=[(valid, "own")], **options)

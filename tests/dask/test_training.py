@@ -1,4 +1,4 @@
-"""`fastimpl.dask.train` beside `fastimpl.train`."""
+"""`fastimpl.dask.train`, compared with `fastimpl.train`."""
 
 import asyncio
 import pickle
@@ -18,8 +18,8 @@ from properties.clusters import placed
 PARAMS = {"objective": "binary:logistic", "max_depth": 3}
 
 
-def spread(client, X, y, kind=dxgb.DaskDMatrix, **fields):
-    """Uneven partitions on all workers, one of them empty, with labels cut elsewhere."""
+def uneven(client, X, y, kind=dxgb.DaskDMatrix, **fields):
+    """Return a matrix of uneven partitions on all workers, one empty, with labels cut elsewhere."""
     data = placed(client, X, [7, 7, len(X) // 2, len(X) - 50], [0, 1, 2, 0, 1])
     return kind(client, data, da.from_array(y, 170), **fields)
 
@@ -31,7 +31,7 @@ def assert_same(result, booster):
 
 @pytest.fixture
 def exchanges(monkeypatch):
-    """For each round trip: the workers, the last call's name, and the replies' size in bytes."""
+    """Log each round trip as (number of workers, name of the last call, bytes of the replies)."""
     log, ask = [], ActorGroup.ask
 
     def logged(actors, method, arguments):
@@ -51,7 +51,7 @@ def test_early_stopping_on_auc_gives_the_one_machine_values(client, table):
     history, evals = {}, [(xgb.DMatrix(X[900:], y[900:]), "valid")]
     dtrain = xgb.DMatrix(X[:900], y[:900])
     expected = xgb.train(params, dtrain, 40, evals=evals, evals_result=history, **options)
-    dtrain = spread(client, X[:900], y[:900], dxgb.DaskQuantileDMatrix)
+    dtrain = uneven(client, X[:900], y[:900], dxgb.DaskQuantileDMatrix)
     valid = dxgb.DaskDMatrix(client, placed(client, X[900:], [], [1]), da.from_array(y[900:]))
     result = dxgb.train(client, params, dtrain, 40, evals=[(valid, "valid")], **options)
     assert_same(result, expected)
@@ -59,9 +59,9 @@ def test_early_stopping_on_auc_gives_the_one_machine_values(client, table):
     assert result["booster"].best_iteration == expected.best_iteration < 30
 
 
-def test_a_tree_takes_a_message_a_level_and_rows_stay_put(client, table, exchanges):
+def test_a_tree_takes_a_message_at_each_depth_and_rows_stay_put(client, table, exchanges):
     X, y = (np.concatenate([values] * 100) for values in table)
-    dtrain = spread(client, X, y, weight=da.ones(len(y), chunks=50_000))
+    dtrain = uneven(client, X, y, weight=da.ones(len(y), chunks=50_000))
     dxgb.train(client, PARAMS | {"max_bin": 16}, dtrain, 2)
     names = [name for _, name, _ in exchanges]
     tree = ["largest_gradients", "start_tree", *["histograms"] * PARAMS["max_depth"]]
@@ -106,9 +106,9 @@ def test_weights_of_queries_that_span_partitions(client, table):
     expected = xgb.train(params, xgb.DMatrix(X, y, qid=qid, weight=weight), 2)
     by_row = {"qid": da.from_array(qid, 333), "weight": da.from_array(weight[qid], 500)}
     for fields in (by_row, {"group": [40] * 30, "weight": weight}):
-        assert_same(dxgb.train(client, params, spread(client, X, y, **fields), 2), expected)
+        assert_same(dxgb.train(client, params, uneven(client, X, y, **fields), 2), expected)
     with pytest.raises(ValueError, match="weight changes within a query, at row 1"):
-        spread(client, X, y, **by_row | {"weight": da.arange(len(y))})
+        uneven(client, X, y, **by_row | {"weight": da.arange(len(y))})
 
 
 def test_callbacks_custom_functions_and_resuming(client, table, tmp_path):
@@ -127,8 +127,8 @@ def test_callbacks_custom_functions_and_resuming(client, table, tmp_path):
     options["callbacks"] = [StartSampling()]
     expected = xgb.train({}, xgb.DMatrix(X, y), 3, evals=evals, evals_result=history, **options)
     options["callbacks"].append(xgb.callback.TrainingCheckPoint(tmp_path, "m", True, 2))
-    evals = [(spread(client, X[:500], y[:500]), "part")]
-    result = dxgb.train(client, {}, spread(client, X, y), 3, evals=evals, **options)
+    evals = [(uneven(client, X[:500], y[:500]), "part")]
+    result = dxgb.train(client, {}, uneven(client, X, y), 3, evals=evals, **options)
     assert_same(result, expected)
     assert result["history"] == history
     assert_same({"booster": pickle.loads((tmp_path / "m_4.pkl").read_bytes())}, expected)
@@ -136,8 +136,8 @@ def test_callbacks_custom_functions_and_resuming(client, table, tmp_path):
 
 def test_a_quantile_matrix_keeps_its_max_bin_and_the_cuts_of_ref(client, table):
     X, y = table
-    ref = spread(client, X[:200], y[:200], dxgb.DaskQuantileDMatrix, max_bin=8)
-    dtrain = spread(client, X, y, dxgb.DaskQuantileDMatrix, ref=ref)
+    ref = uneven(client, X[:200], y[:200], dxgb.DaskQuantileDMatrix, max_bin=8)
+    dtrain = uneven(client, X, y, dxgb.DaskQuantileDMatrix, ref=ref)
     local = xgb.QuantileDMatrix(X, y, ref=xgb.QuantileDMatrix(X[:200], max_bin=8))
     assert_same(dxgb.train(client, {"max_bin": 8}, dtrain, 1), xgb.train({"max_bin": 8}, local, 1))
     with pytest.raises(ValueError, match="Inconsistent `max_bin`"):
@@ -159,7 +159,7 @@ def test_a_worker_may_have_a_device_of_its_own(client, table, device):
 
         dask.config.set({"lockstep.device": name})
 
-    dtrain, worker = spread(client, *table), [min(client.nthreads())]
+    dtrain, worker = uneven(client, *table), [min(client.nthreads())]
     try:
         client.run(choose, "abacus", workers=worker)
         with pytest.raises(ValueError, match="abacus"):
@@ -204,8 +204,8 @@ def test_bad_input_is_named(client, table):
     with pytest.raises(ValueError, match="missing=-9 is not the DaskDMatrix's"):
         dxgb.predict(client, xgb.Booster(), dxgb.DaskDMatrix(client, lazy), missing=-9)
     with pytest.raises(ValueError, match="but row 777 has 2"):
-        dxgb.train(client, PARAMS, spread(client, X, np.where(np.arange(len(y)) == 777, 2, y)))
+        dxgb.train(client, PARAMS, uneven(client, X, np.where(np.arange(len(y)) == 777, 2, y)))
     with pytest.raises(ValueError, match="weight cannot change during training"):
-        dxgb.train(client, {}, spread(client, X, y), obj=lambda _, data: data.set_weight(y))
+        dxgb.train(client, {}, uneven(client, X, y), obj=lambda _, data: data.set_weight(y))
     with pytest.raises(ValueError, match=r"(?s)inf.*partition that starts at row"):
-        dxgb.train(client, PARAMS, spread(client, np.nan_to_num(X, nan=np.inf), y))
+        dxgb.train(client, PARAMS, uneven(client, np.nan_to_num(X, nan=np.inf), y))

@@ -14,7 +14,7 @@ from fastimpl.params import Params
 
 
 class ApproxUpdater(HistUpdater):
-    """Bins the training rows again whenever their Hessians change, and scores others unbinned."""
+    """Bins the training rows anew when their Hessians change. Evaluation rows stay unbinned."""
 
     _has_ordinary_cuts = False
 

@@ -53,7 +53,7 @@ class HistUpdater(Updater):
         ]
 
     def _grow(self, round: Round, output: int, member: int, subsample: float) -> Tree:
-        """Grow the tree of one output that has the number `member` in its forest."""
+        """Grow one tree for an output. `member` numbers it among the round's parallel trees."""
         params, by_column = round.params, self._columns
         number = output * params.num_parallel_tree + member
         columns = ColumnChoice(

@@ -10,7 +10,10 @@ from fastimpl.formulas.functions import uniform
 def sample_by_gradient(
     grad: np.ndarray, hess: np.ndarray, subsample: float, key: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One output's weighted gradients, as float32: 0 if dropped, and scaled up if kept."""
+    """Sample the rows of one output, and return its weighted gradients and Hessians as float32.
+
+    A dropped row has zeros, and a kept row is divided by its chance of being kept.
+    """
     g, h = _fixed_point(grad), _fixed_point(hess)
     h += (hess > 0) & (h == 0)
     ratio = float(np.abs(g).sum()) / float(h.sum()) if h.sum() > 0 else 0.0
