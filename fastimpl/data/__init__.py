@@ -1,1 +1,1 @@
-"""Containers become columns, cuts and bins here."""
+"""Conversion of the user's data into float32 features, meta information and quantile cuts."""

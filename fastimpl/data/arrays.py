@@ -1,4 +1,4 @@
-"""Dense arrays and nested lists as blocks."""
+"""Conversion of dense arrays and nested lists into blocks."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,12 +17,15 @@ _NOT_REAL = (np.ndarray, np.flexible, np.complexfloating, np.datetime64, np.time
 
 
 def as_numbers(data: Any, what: str) -> Any:
-    """An array of a real type, NumPy's or CuPy's, with NaN for nulls and masked values."""
+    """Return `data` as a real NumPy or CuPy array, with NaN for nulls and masked values.
+
+    `what` names the argument in error messages.
+    """
     if on_device(data):
         array = array_module(data).asarray(data)
     elif isinstance(data, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(data), np.nan, data.data)
-    elif hasattr(data, "columns"):  # as an array, it would lose the names that it is matched by
+    elif hasattr(data, "columns"):  # As an array, a frame would lose its column names.
         raise TypeError(f"Not supported type for {what}: {type(data)}; convert it to pandas.")
     else:
         try:
@@ -51,7 +54,7 @@ def _objects_as_numbers(array: np.ndarray, what: str) -> np.ndarray:
                 "columns of a data frame may hold text, and each must be all text or all numbers."
             )
     if all(issubclass(kind, int | np.integer) for kind in kinds):
-        with suppress(OverflowError):  # as floats, long query ids would run together
+        with suppress(OverflowError):  # As floats, long query ids could become equal.
             return array.astype(np.int64)
     values = (np.nan if type(item) in nulls else item for item in array.flat)
     try:
@@ -61,7 +64,10 @@ def _objects_as_numbers(array: np.ndarray, what: str) -> np.ndarray:
 
 
 def as_float32(array: Any, copy: bool = False) -> Any:
-    """Aligned, native and contiguous. What is too large becomes infinite, for a later check."""
+    """Return the array as aligned, contiguous float32 in native byte order.
+
+    Values that are too large become infinite, and the caller must check for them.
+    """
     flags = array.flags
     if array.dtype == FLOAT32 and not copy and flags.forc and (on_device(array) or flags.aligned):
         return array
@@ -70,12 +76,15 @@ def as_float32(array: Any, copy: bool = False) -> Any:
 
 
 def saturate(values: np.ndarray) -> np.ndarray:
-    """As float32, with what is too large clipped."""
+    """Convert to float32, clipping values that are too large to the largest finite ones."""
     return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
 def without_marker(values: Any, missing: float, n_threads: int = 1) -> Any:
-    """Contiguous float32 values with NaN for `missing`, in a copy if it occurs; no infinity."""
+    """Replace `missing` with NaN in a contiguous float32 array, and refuse any infinity.
+
+    The array is copied only if `missing` occurs in it.
+    """
     if missing == missing:
         marked = values == as_float32(np.array([missing]))[0]
         if marked.any():
@@ -93,7 +102,7 @@ def without_marker(values: Any, missing: float, n_threads: int = 1) -> Any:
 def dense_block(
     array: Any, missing: float, copy: bool = False, defer: bool = False, n_threads: int = 1
 ) -> Block:
-    """From the result of `as_numbers`. With `defer`, a conversion is left for later."""
+    """Convert a result of `as_numbers` to a block, or with `defer` perhaps to a `DeferredBlock`."""
     if array.ndim != 2:
         raise ValueError(
             f"Please reshape the input data into 2-dimensional matrix: it has shape {array.shape}, "

@@ -1,4 +1,8 @@
-"""Features as they are behind the boundary, whatever container they came in."""
+"""Blocks: the one form that features take inside the library, whatever container they came in.
+
+A block is a float32 table of feature values for some rows. It is a dense array, a `SparseBlock` or
+a `DeferredBlock`. Its column names, types and category levels are kept apart, in a `Schema`.
+"""
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +18,7 @@ SPARSE_DENSITY = 0.15
 
 @dataclass(frozen=True)
 class SparseBlock:
-    """Compressed rows, with columns ascending and distinct in each row, and no NaN."""
+    """A block in CSR form. Each row's columns are ascending and distinct, and no value is NaN."""
 
     indptr: np.ndarray  # int64 (rows + 1,)
     indices: np.ndarray  # int32
@@ -29,12 +33,12 @@ class SparseBlock:
 class DeferredBlock:
     """A dense block that is converted a piece at a time, so that no whole copy is ever held.
 
-    Only the CPU's cuts, bins and margins take one.
+    Only the CPU back end accepts one, to find cuts, to bin and to predict margins.
     """
 
     shape: tuple[int, int]
-    convert: Callable[[slice, slice], Any]  # rows and columns to a dense block
-    # The whole block in C order, where `convert` would do no more than refuse an infinity.
+    convert: Callable[[slice, slice], Any]  # Returns the given rows and columns as a dense block.
+    # If `convert` would only check for infinity, this is the whole block, unchecked and in C order.
     unchecked: np.ndarray | None = None
 
     def __getitem__(self, place: slice | tuple[slice, slice]) -> np.ndarray:
@@ -43,7 +47,10 @@ class DeferredBlock:
         )
 
     def stripes(self) -> Iterator[tuple[int, np.ndarray]]:
-        """The first row and the values of each run of rows; there is at least one."""
+        """Yield the block in stripes, which are ranges of rows, as (first row, values) pairs.
+
+        A block without rows still yields one stripe.
+        """
         step = max(VALUES_PER_STRIPE // max(self.shape[1], 1), FEWEST_STRIPE_ROWS)
         for begin in range(0, max(self.shape[0], 1), step):
             yield begin, self[begin : begin + step]
@@ -61,6 +68,7 @@ MAX_CODE = 2**24 - 1
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
+    """Raise a ValueError if the data have too many rows or columns."""
     if shape[0] > MAX_ROWS or shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"data has shape {shape}, past the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
@@ -74,20 +82,22 @@ def is_sparse(n_entries: int, n_rows: int, n_columns: int) -> bool:
 
 
 def on_device(data: Any) -> bool:
+    """Tell whether `data` is an array in GPU memory."""
     return hasattr(data, "__cuda_array_interface__")
 
 
 def array_module(array: Any) -> Any:
-    """CuPy for a device array, and otherwise NumPy."""
+    """Return CuPy for a device array, and otherwise NumPy."""
     return importlib.import_module("cupy") if on_device(array) else np
 
 
 def to_host(block: Block) -> Any:
+    """Copy a device array to host memory. Anything else is returned unchanged."""
     return array_module(block).asnumpy(block) if on_device(block) else block
 
 
 def keep_entries(block: SparseBlock, keep: np.ndarray) -> SparseBlock:
-    """The entries for which the mask is true."""
+    """Return the block with only those stored entries for which the mask `keep` is true."""
     if keep.all():
         return block
     indptr = block.indptr - np.searchsorted(np.flatnonzero(~keep), block.indptr)
@@ -95,6 +105,7 @@ def keep_entries(block: SparseBlock, keep: np.ndarray) -> SparseBlock:
 
 
 def to_sparse(block: Block) -> SparseBlock:
+    """Return the block as a `SparseBlock`, which stores every value that is not missing."""
     if isinstance(block, SparseBlock):
         return block
     dense = to_host(block)
@@ -105,7 +116,7 @@ def to_sparse(block: Block) -> SparseBlock:
 
 
 def to_csr(block: Block) -> Any:
-    """A SciPy matrix, which may share the block's arrays."""
+    """Return the block as a SciPy CSR matrix, which may share the block's arrays."""
     from scipy.sparse import csr_matrix
 
     sparse = to_sparse(block)
@@ -113,7 +124,7 @@ def to_csr(block: Block) -> Any:
 
 
 def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
-    """The arrays of a canonical SciPy matrix, shared where their types allow."""
+    """Wrap a canonical SciPy CSR matrix as a block, sharing its arrays where their types allow."""
     return SparseBlock(
         np.require(csr.indptr, np.int64, ["C", "A"]),
         np.require(csr.indices, np.int32, ["C", "A"]),
@@ -123,7 +134,7 @@ def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
 
 
 def count_entries(block: Block) -> int:
-    """How many values are not missing."""
+    """Count the values that are not missing."""
     if isinstance(block, SparseBlock):
         return len(block.values)
     return int(array_module(block).count_nonzero(block == block))
@@ -134,7 +145,7 @@ def take_rows(block: Block, rows: np.ndarray) -> Block:
 
 
 def join_rows(blocks: Sequence[Block]) -> Block:
-    """Host blocks of one width, one below the other; sparse if any of them is."""
+    """Stack host blocks of equal width vertically. The result is sparse if any block is."""
     if len(blocks) == 1:
         return blocks[0]
     if not any(isinstance(block, SparseBlock) for block in blocks):

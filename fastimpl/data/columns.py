@@ -1,4 +1,4 @@
-"""The columns of pandas, polars and Arrow, each as a NumPy array."""
+"""Conversion of single pandas, polars and Arrow columns into NumPy arrays."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,10 +12,11 @@ CATEGORY, TEXT = "category", "text"
 
 
 class Column(NamedTuple):
-    """Numbers with NaN for null; or integer codes into `levels`, with -1 for null.
+    """One column of a frame, in a form that does not depend on the frame's library.
 
-    `kind` is CATEGORY if the levels are in a declared order, TEXT for plain strings, and otherwise
-    a feature type.
+    `values` holds numbers with NaN for null, or else integer codes into `levels` with -1 for null.
+    `kind` is CATEGORY for a column of a categorical type, TEXT for plain strings, and otherwise a
+    numeric feature type.
     """
 
     values: np.ndarray
@@ -32,7 +33,10 @@ def _unusable(label: str, dtype: Any) -> ValueError:
 
 
 def in_order(codes: np.ndarray, levels: Sequence[Any], kind: str, sort: bool = True) -> Column:
-    """With null and repeated levels removed, and the others sorted or in order of appearance."""
+    """Build a categorical column, dropping null and repeated levels and renumbering the codes.
+
+    The levels are sorted if `sort` is true, and otherwise keep their order of appearance.
+    """
     distinct = dict.fromkeys(level for level in levels if level is not None and level == level)
     ordered = sorted(distinct) if sort else list(distinct)
     position = {level: code for code, level in enumerate(ordered)}
@@ -41,7 +45,7 @@ def in_order(codes: np.ndarray, levels: Sequence[Any], kind: str, sort: bool = T
 
 
 def pandas_column(array: Any, label: str) -> Column:
-    """From a NumPy array or an extension array."""
+    """Convert the NumPy array or the extension array behind a pandas column."""
     dtype = array.dtype
     if isinstance(array, np.ndarray) and dtype.kind in NUMERIC_KINDS:
         return Column(array, FEATURE_TYPE[dtype.kind])
@@ -69,7 +73,7 @@ def pandas_column(array: Any, label: str) -> Column:
 
 
 def arrow_column(chunked: Any, label: str) -> Column:
-    """From a ChunkedArray."""
+    """Convert an Arrow `ChunkedArray`."""
     import pyarrow as pa
 
     dtype, types = chunked.type, pa.types
@@ -93,7 +97,10 @@ def arrow_column(chunked: Any, label: str) -> Column:
 
 
 def _dictionary_codes(chunked: Any) -> tuple[np.ndarray, list[Any], bool]:
-    """Codes into the chunks' dictionaries laid end to end, and whether those are all the same."""
+    """Join the chunks' dictionaries end to end.
+
+    Return the codes into the joined list, the list, and whether all chunks had the same dictionary.
+    """
     codes = [np.empty(0, np.int64)]
     levels: list[Any] = []
     previous, start = None, 0
@@ -107,14 +114,14 @@ def _dictionary_codes(chunked: Any) -> tuple[np.ndarray, list[Any], bool]:
 
 
 def polars_column(series: Any, label: str) -> Column:
-    """Needs no pyarrow."""
+    """Convert a polars `Series`, without needing pyarrow."""
     import polars as pl
 
     dtype = series.dtype
     if dtype.is_float():
         return Column(series.to_numpy(), "float")
     if dtype.is_integer():
-        wide = str(dtype).endswith("128")  # NumPy has no such type
+        wide = str(dtype).endswith("128")  # NumPy has no 128-bit integers.
         return Column((series.cast(pl.Float64) if wide else series).to_numpy(), "int")
     if dtype == pl.Boolean:
         return Column(series.cast(pl.UInt8).to_numpy(), "i")

@@ -1,8 +1,10 @@
-"""Exact cuts of data that come in parts, in memory that does not grow with the rows.
+"""A search for the exact cuts of data that come in parts. Its memory does not grow with the rows.
 
-Each column is a sorted list of cells: ranges of values, each with its weight. At first one cell
-covers everything. A pass splits the open cells into buckets by their values' leading bits, and the
-buckets that are not empty become cells. A cell stays open only while a cut could lie inside it.
+Values are handled as keys, which are unsigned integers that sort as the float32 values do. A cell
+is a range of keys with the total weight of the values in it, and each column is a sorted list of
+cells. A cell is open while a cut could lie inside it. At first one open cell covers each column.
+Each pass over the data splits the open cells into buckets by the leading bits of their keys, and
+the buckets that are not empty become cells. The search ends when no cell is open.
 
     search = CutSearch(schema, max_bin, n_entries)
     while (request := search.request) is not None:
@@ -24,7 +26,8 @@ from fastimpl.data.cuts import Cuts, bin_limit, levels_in_order
 from fastimpl.data.schema import Schema
 from fastimpl.formulas.functions import INFINITY_KEY, floats_of_keys
 
-# The buckets of one pass, at 16 bytes each. Very many open cells exceed it, with a few apiece.
+# These bound the budget of buckets for one pass, at 16 bytes each. Each open cell gets a few
+# buckets regardless, so very many open cells can exceed the budget.
 FEWEST_BUCKETS, MOST_BUCKETS = 2**14, 2**21
 BUCKETS_PER_ENTRY = 8
 FEWEST_BITS, MOST_BITS = 4, 16
@@ -32,9 +35,10 @@ _ALL_NUMBERS = (0, INFINITY_KEY - 1, INFINITY_KEY - 1)  # The cell of every fini
 
 
 class Request(NamedTuple):
-    """The open cells. Column `f` has those from `cell_ptr[f]` up to `cell_ptr[f + 1]`.
+    """The open cells, and the buckets into which the next pass must count their values.
 
-    A key from `lows[c]` to `highs[c]` is in bucket `starts[c] + ((key - lows[c]) >> shifts[c])`.
+    Column `f` has the cells from `cell_ptr[f]` up to `cell_ptr[f + 1]`. A key from `lows[c]` to
+    `highs[c]` is in bucket `starts[c] + ((key - lows[c]) >> shifts[c])`.
     """
 
     cell_ptr: np.ndarray  # int64 (features + 1,)
@@ -46,11 +50,11 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """Some rows' answer to a request."""
+    """The weight and the range of keys that some rows put in each bucket of a request."""
 
     buckets: np.ndarray  # tallies.CELL
-    weight: int
-    n_rows: int  # of positive weight
+    weight: int  # the total over the rows
+    n_rows: int  # Only rows of positive weight count.
 
     def __add__(self, other: "Summary") -> "Summary":
         buckets = np.empty_like(self.buckets)
@@ -63,7 +67,10 @@ class Summary:
 def summarise(
     request: Request, parts: Iterable[tuple[Block, np.ndarray | None]], n_threads: int
 ) -> Summary:
-    """Of blocks and their `fixed_point_weights`, if the data have weights."""
+    """Count the values of some blocks into the buckets of `request`.
+
+    Each part is a block with its `fixed_point_weights`, or with None if the data have no weights.
+    """
     buckets = np.zeros(request.starts[-1], tallies.CELL)
     weight = n_rows = 0
     for block, weights in parts:
@@ -74,7 +81,11 @@ def summarise(
 
 
 class CutSearch:
-    """`n_entries`, about how many values all the parts hold, only sizes the requests."""
+    """The state of the search between passes.
+
+    `n_entries` estimates how many values all the parts hold. It sets the number of buckets in a
+    request, and never changes the cuts.
+    """
 
     def __init__(self, schema: Schema, max_bin: int, n_entries: int) -> None:
         n_features = schema.n_features
@@ -89,7 +100,7 @@ class CutSearch:
         self.request = self._next_request(mean_weight=1)
 
     def advance(self, summary: Summary) -> None:
-        """Take the whole data's answer to `request`, and make the next; None when it is over."""
+        """Take the summary of all the data, and set the next `request`, or None at the end."""
         if self.request is None or len(summary.buckets) != self.request.starts[-1]:
             raise ValueError("The summary does not answer the current request.")
         starts = self.request.starts
@@ -120,7 +131,7 @@ class CutSearch:
         return np.searchsorted(chosen, self._indptr), self._cells[chosen]
 
     def cuts(self) -> Cuts:
-        """The result, once there is no request."""
+        """Return the cuts. Call this only once `request` is None."""
         indptr, cells = self._with_role(tallies.Role.CUT)
         values = floats_of_keys(~cells["inverted_low"])
         return levels_in_order(Cuts(indptr, values, self._schema.categorical), self._schema)

@@ -1,4 +1,4 @@
-"""The bins of every column."""
+"""Quantile cuts, which divide each column's values into bins."""
 
 import math
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ FIXED_POINT_BITS = 30
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Column `f` has one entry per bin in `values[indptr[f]:indptr[f + 1]]`.
+    """The bins of every column.
 
-    For a numeric column that is the smallest training value in the bin, ascending; a value below
-    the first belongs to bin 0. For a categorical column it is the code of the bin's level, with
-    the levels in order of value; a code that is not listed is missing. A histogram has one cell
-    per entry of `values`, and what is missing is the node's sum less the column's.
+    Column `f` has one entry per bin in `values[indptr[f]:indptr[f + 1]]`. For a numeric column, the
+    entry is the smallest training value in the bin. The entries ascend, and a value below the first
+    belongs to bin 0. For a categorical column, the entry is the code of the bin's level. The levels
+    are in order of value, and a code that is not listed counts as missing.
+
+    A gradient histogram has one sum per entry of `values`. Missing values have no entry: their sum
+    is the node's total less the column's.
     """
 
     indptr: np.ndarray  # int64 (features + 1,)
@@ -31,9 +34,10 @@ class Cuts:
 
     @cached_property
     def bins_by_code(self) -> tuple[np.ndarray, np.ndarray]:
-        """`(starts, bins)`: code `c` of column `f` is in bin `bins[starts[f] + c]`, -1 if in none.
+        """The table from category codes to bins, as `(starts, bins)`.
 
-        Codes from `starts[f + 1] - starts[f]` up are in none either.
+        Code `c` of column `f` is in bin `bins[starts[f] + c]`, where -1 means no bin. Codes from
+        `starts[f + 1] - starts[f]` up have no bin either.
         """
         sizes = np.zeros(len(self.categorical), np.int64)
         tables = [np.empty(0, np.int32)]
@@ -46,23 +50,26 @@ class Cuts:
 
 
 def fixed_point_unit(largest: float) -> float:
-    """The power of two that counts as 1 when magnitudes up to `largest` become integers."""
+    """Return the power of two that counts as 1 when magnitudes up to `largest` become integers."""
     return math.ldexp(1.0, math.frexp(largest)[1] - FIXED_POINT_BITS)
 
 
 def fixed_point_weights(weights: np.ndarray, largest: float) -> np.ndarray:
-    """Row weights as int32. `largest` is the largest weight in all parts of the data."""
+    """Round row weights to int32. `largest` is the largest weight in all parts of the data."""
     rounded = np.rint(weights.astype(np.float64) / fixed_point_unit(largest))
     return np.maximum(rounded, weights > 0).astype(np.int32)
 
 
 def bin_limit(max_bin: int, has_missing: bool) -> int:
-    """The most value bins of a numeric column: 8 or 16 bits must hold "missing" too."""
+    """Return the most bins that a numeric column's values may have.
+
+    At 256 and 65,536, one bin number is reserved for missing values, so that all fit 8 or 16 bits.
+    """
     return max_bin - (has_missing and max_bin in (256, 65536))
 
 
 def levels_in_order(cuts: Cuts, schema: Schema) -> Cuts:
-    """Cuts that list each column's codes ascending, with those in order of value instead."""
+    """Reorder each categorical column's bins from ascending code to ascending level value."""
     if not schema.levels:
         return cuts
     values = cuts.values.copy()
@@ -80,10 +87,10 @@ def same_cuts(a: Cuts, b: Cuts) -> bool:
 
 
 def bin_edges(cuts: Cuts) -> tuple[np.ndarray, np.ndarray]:
-    """XGBoost's form of the cuts: a categorical column's codes, and a numeric column's edges.
+    """Return cuts in XGBoost's form: `(indptr, values)`, with category codes or bin edges.
 
-    Bin `b` is `[edges[b], edges[b + 1])`. The first edge is minus infinity, and the last is the
-    largest float32.
+    Bin `b` of a numeric column is `[edges[b], edges[b + 1])`. The first edge is minus infinity, and
+    the last is the largest float32.
     """
     numeric = ~cuts.categorical
     sizes = np.where(numeric, np.maximum(cuts.n_bins, 1) + 1, cuts.n_bins)

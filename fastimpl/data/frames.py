@@ -1,4 +1,4 @@
-"""Data frames as blocks."""
+"""Conversion of pandas, polars, Arrow and cuDF frames into blocks."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -22,16 +22,17 @@ from fastimpl.data.schema import CATEGORICAL, INTEGER_DTYPES, Schema
 
 
 class Frame(NamedTuple):
-    """Any library's frame."""
+    """A view of a data frame that is the same for every library."""
 
     n_rows: int
     names: Sequence[str]
     columns: Sequence[Any]  # in the library's own type
-    read: Callable[[Any, str], Column]
-    whole: np.ndarray | None = None  # all the columns, where they already lie in one array
+    read: Callable[[Any, str], Column]  # Converts one column, given its label for error messages.
+    whole: np.ndarray | None = None  # all the columns, if they already lie in one array
 
 
 def pandas_names(frame: Any) -> tuple[str, ...]:
+    """Return a pandas frame's column labels as strings, joining a MultiIndex's parts by spaces."""
     labels = frame.columns.tolist()
     if frame.columns.nlevels > 1:
         return tuple(" ".join(map(str, label)) for label in labels)
@@ -40,7 +41,7 @@ def pandas_names(frame: Any) -> tuple[str, ...]:
 
 def _pandas(data: Any) -> Frame:
     frame = data.to_frame() if data.ndim == 1 else data
-    # The public ways to a column build a Series, which costs more than scoring a row.
+    # The public accessors build a Series for each column, which costs more than scoring a row.
     arrays = list(frame._iter_column_arrays())
     dtypes = {array.dtype if isinstance(array, np.ndarray) else None for array in arrays}
     dtype = dtypes.pop() if len(dtypes) == 1 else None
@@ -51,7 +52,7 @@ def _pandas(data: Any) -> Frame:
 
 
 def _stored_index(names: Sequence[str]) -> list[str]:
-    """The columns in which pandas has stored an unnamed index, which is no feature."""
+    """Return the columns in which pandas has stored an unnamed index, which is not a feature."""
     return [name for name in names if name.startswith("__index_level_")]
 
 
@@ -77,7 +78,7 @@ def _cudf(data: Any) -> Frame:
     return _arrow(frame.to_arrow(preserve_index=False))
 
 
-# By package and base class, so that no library is imported to find out.
+# The keys are (package, class) names, so that recognising a frame imports no library.
 ADAPTERS: dict[tuple[str, str], Callable[[Any], Frame]] = {
     ("pandas", "DataFrame"): _pandas,
     ("pandas", "Series"): _pandas,
@@ -94,12 +95,13 @@ ADAPTERS: dict[tuple[str, str], Callable[[Any], Frame]] = {
 
 
 def frame_adapter(data: Any) -> Callable[[Any], Frame] | None:
+    """Return the function that wraps `data` as a `Frame`, or None if `data` is not a frame."""
     return _adapter_of(data.__class__)
 
 
 @cache
 def _adapter_of(container: type) -> Callable[[Any], Frame] | None:
-    """What opens this type, if it is a frame. Others' frames come by Arrow's stream protocol."""
+    """Look up a type's adapter. An unlisted type is read through Arrow if it exports a stream."""
     for base in container.__mro__:
         if adapter := ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):
             return adapter
@@ -109,7 +111,10 @@ def _adapter_of(container: type) -> Callable[[Any], Frame] | None:
 def read_frame(
     frame: Frame, missing: float, copy: bool, blurred: list[int] | None, defer: bool, n_threads: int
 ) -> tuple[Block, Schema]:
-    """One float32 block and its unnamed schema. `blurred` collects columns that lose precision."""
+    """Convert a frame to a block and a schema without column names.
+
+    If `blurred` is a list, the numbers of the columns that lose precision in float32 are appended.
+    """
     shape = (frame.n_rows, len(frame.columns))
     check_shape(shape)
     if frame.whole is not None:
@@ -153,7 +158,10 @@ def read_frame(
 def _stack(
     columns: Sequence[tuple[np.ndarray, np.ndarray | None]], rows: range, missing: float
 ) -> np.ndarray:
-    """A block from columns of numbers, or of codes with their `_codes_as_floats`."""
+    """Build a dense block from the given rows of some columns.
+
+    Each column is a pair: numbers and None, or category codes and their `_codes_as_floats` table.
+    """
     block = np.empty((len(rows), len(columns)), FLOAT32, order="F")
     marker = as_float32(np.array([missing]))[0] if missing == missing else None
     chosen = slice(rows.start, rows.stop, rows.step)
@@ -169,7 +177,10 @@ def _stack(
 
 
 def _codes_as_floats(levels: tuple[Any, ...], missing: float) -> np.ndarray:
-    """A table by code, and by -1. The marker applies to a level's value, never to its code."""
+    """Return a table from each code to its float32 value, in which the null code -1 gives NaN.
+
+    The `missing` marker is compared with a level's value, never with its code.
+    """
     table = np.arange(len(levels) + 1, dtype=FLOAT32)
     table[-1] = np.nan
     if missing == missing and missing in levels:
@@ -178,7 +189,10 @@ def _codes_as_floats(levels: tuple[Any, ...], missing: float) -> np.ndarray:
 
 
 def frame_values(frame: Frame, what: str) -> np.ndarray:
-    """A frame of labels, weights or the like: (rows, columns), with categories by their value."""
+    """Return a frame of labels or other meta information as a (rows, columns) array.
+
+    A categorical column gives the values of its levels, not their codes.
+    """
     arrays = []
     for native in frame.columns:
         values, _, levels, _ = frame.read(native, what)

@@ -1,4 +1,4 @@
-"""What a matrix knows about its rows besides their features."""
+"""Meta information: the labels, weights, base margins and query groups of a matrix."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,12 +15,12 @@ from fastimpl.runtime.errors import XGBoostError
 BOUNDS = ("label_lower_bound", "label_upper_bound")
 PER_ROW = ("label", "base_margin", *BOUNDS)
 FLOAT_FIELDS = (*PER_ROW, "weight", "feature_weights")
-ARGUMENTS = (*FLOAT_FIELDS, "group", "qid")  # of the constructors and `set_info`
+ARGUMENTS = (*FLOAT_FIELDS, "group", "qid")  # The constructors and `set_info` take these.
 FIELDS = (*ARGUMENTS, "group_ptr")
 
 
 def host_numbers(data: Any, field: str) -> np.ndarray:
-    """Any container of numbers as a NumPy array, which may share its memory."""
+    """Return any container of numbers as a NumPy array, which may share the container's memory."""
     if adapter := frame_adapter(data):
         data = frame_values(adapter(data), field)
     elif hasattr(data, "toarray"):
@@ -29,7 +29,11 @@ def host_numbers(data: Any, field: str) -> np.ndarray:
 
 
 class MetaInfo:
-    """Host arrays that it owns. A setter replaces an array and never writes into one."""
+    """The validated meta information of one matrix, in host arrays that this object owns.
+
+    A setter replaces an array and never writes into one. `version` rises with each change, so that
+    caches can tell when they are stale.
+    """
 
     def __init__(self, n_rows: int) -> None:
         self.n_rows = n_rows
@@ -40,22 +44,22 @@ class MetaInfo:
 
     @property
     def labels(self) -> np.ndarray | None:
-        """float32 (rows, targets)"""
+        """The labels, as float32 (rows, targets)."""
         return self.fields.get("label")
 
     @property
     def weights(self) -> np.ndarray | None:
-        """float32, one per row or per query."""
+        """The float32 weights as they were given: one per row, or one per query."""
         return self.fields.get("weight")
 
     @property
     def group_ptr(self) -> np.ndarray | None:
-        """int64 (queries + 1,)"""
+        """The first row of each query and then the row count, as int64 (queries + 1,)."""
         return self.fields.get("group_ptr")
 
     @property
     def base_margin(self) -> np.ndarray | None:
-        """float32, flat, in row-major order."""
+        """The base margins, as float32 flattened in row-major order."""
         margin = self.fields.get("base_margin")
         return None if margin is None else margin.ravel()
 
@@ -71,7 +75,7 @@ class MetaInfo:
         return arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
 
     def weights_of(self, target: Schema, own: Schema) -> np.ndarray | None:
-        """`feature_weights`, given for the columns of `own`, in the order of `target`."""
+        """Return `feature_weights`, reordered from the columns of `own` to those of `target`."""
         weights = self.feature_weights
         if weights is None or not len(weights) == own.n_features == target.n_features:
             return weights
@@ -79,7 +83,10 @@ class MetaInfo:
 
     @property
     def row_weights(self) -> np.ndarray | None:
-        """float32 (rows,). The count is checked here, as groups may be set after weights."""
+        """The weight of each row, as float32 (rows,). A query's weight applies to all its rows.
+
+        The number of weights is checked here, because groups may be set after weights.
+        """
         weights, group_ptr = self.weights, self.group_ptr
         if weights is None:
             return None
@@ -96,7 +103,7 @@ class MetaInfo:
         return self._spread_weights
 
     def update(self, **fields: Any) -> None:
-        """Set those of FIELDS that are not None."""
+        """Set each of the given fields whose value is not None."""
         if fields.get("group") is not None and fields.get("qid") is not None:
             raise ValueError("Either one of `group` or `qid` should be None.")
         for field, data in fields.items():
@@ -104,7 +111,7 @@ class MetaInfo:
                 self.set(field, data)
 
     def set(self, field: str, data: Any) -> None:
-        """None or an empty array clears the field."""
+        """Validate and store one field. None or an empty array clears the field."""
         _check_field(field)
         key = field if field in FLOAT_FIELDS else "group_ptr"
         values = None if data is None else host_numbers(data, field)
@@ -121,7 +128,7 @@ class MetaInfo:
         self.version += 1
 
     def get(self, field: str) -> np.ndarray:
-        """A copy in XGBoost's shape and type; empty if the field is not set."""
+        """Return a copy of a field in XGBoost's shape and type, or an empty array if unset."""
         _check_field(field)
         if field in ("qid", "group"):
             raise XGBoostError(f"Retrieving `{field}` is not supported; use `group_ptr` instead.")
@@ -184,7 +191,7 @@ class MetaInfo:
         return offsets
 
     def take(self, rows: np.ndarray) -> "MetaInfo":
-        """Of these rows, without groups; each row keeps its query's weight."""
+        """Return the fields of these rows. Groups are dropped; a row keeps its query's weight."""
         taken = MetaInfo(len(rows))
         taken.fields = {name: self.fields[name][rows] for name in PER_ROW if name in self.fields}
         weights = self.row_weights
@@ -195,7 +202,7 @@ class MetaInfo:
 
 
 def join_infos(parts: Sequence[MetaInfo]) -> MetaInfo:
-    """Of batches, one below the other. A query whose id continues into the next batch is one."""
+    """Join the fields of consecutive batches. A query id may continue into the next batch."""
     joined = MetaInfo(sum(part.n_rows for part in parts))
     for part in parts:
         joined.update(feature_weights=part.feature_weights)

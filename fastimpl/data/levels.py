@@ -1,4 +1,4 @@
-"""What can serve as the levels of a categorical column."""
+"""Validation of levels, which are the distinct values that a categorical column can take."""
 
 import math
 import re
@@ -18,7 +18,10 @@ _DATE = r"\s*\d{1,4}([-/])\d\d?\1\d{1,4}([ T]\d.*)?"
 
 
 def checked_levels(levels: Sequence[Any], label: str) -> tuple[Level, ...]:
-    """Distinct levels that can be ordered and saved: all text, or all finite numbers."""
+    """Return the levels as a tuple, after checking that they can be ordered and saved.
+
+    They must be distinct, and either all text or all finite numbers.
+    """
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f"{label} has {len(levels):,} categories, past the limit of {MAX_LEVELS:,}; "
@@ -41,7 +44,7 @@ def checked_levels(levels: Sequence[Any], label: str) -> tuple[Level, ...]:
 
 
 def check_text(levels: Sequence[Any], label: str) -> None:
-    """Refuse text that is numbers or dates: as categories, they would lose their order."""
+    """Refuse text that spells numbers or dates, which as categories would lose their order."""
     sample = levels[:: len(levels) // SAMPLE_LEVELS + 1]
     numerals = [text for text in sample if _is_numeral(text)]
     if len(numerals) > NUMERAL_SHARE * len(sample):
@@ -53,7 +56,7 @@ def check_text(levels: Sequence[Any], label: str) -> None:
 
 
 def _is_numeral(text: str) -> bool:
-    """As a program or a spreadsheet writes one. Blanks count too."""
+    """Tell whether the text is blank, or a number or date as programs and spreadsheets write it."""
     try:
         float(text.strip() or 0)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Restating features in another schema: columns go by name, and categories by value."""
+"""Conversion of a block to another schema, matching columns by name and categories by value."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -19,13 +19,13 @@ from fastimpl.data.block import (
 from fastimpl.data.levels import Level
 from fastimpl.data.schema import Categories, Schema
 
-Recoder: TypeAlias = Callable[[Any], Any]  # float32 values of one column to others
+Recoder: TypeAlias = Callable[[Any], Any]  # Converts the float32 values of one column.
 
 
 def match(block: Block, source: Schema, target: Schema, merged: bool = False) -> Block:
-    """The block, described by `source`, as `target` would hold it. It is not modified.
+    """Convert a block from the `source` schema to the `target` schema, without modifying it.
 
-    `merged` says that `target` comes from `Schema.merge` of this part and others.
+    Pass `merged` if the block is one batch and `target` is the `Schema.merge` of all the batches.
     """
     if source is target:
         return block
@@ -33,7 +33,7 @@ def match(block: Block, source: Schema, target: Schema, merged: bool = False) ->
     recoders = {}
     for column in target.categorical_columns.union(_numbered_by_level(source, positions)):
         if merged and column in target.levels and positions[column] not in source.levels:
-            # Its values never reached the merged levels, so they would be lost as unseen.
+            # This batch's numbers are not among the merged levels, so they would become missing.
             recoders[column] = _refusal(
                 f"{target.label(column)} is categorical in some batches and numeric in others; "
                 "give it one type."
@@ -76,7 +76,10 @@ def _match_dense(block: Any, positions: Any, recoders: dict[int, Recoder]) -> An
 
 
 def retype(block: Block, schema: Schema, feature_types: Any) -> tuple[Block, Schema]:
-    """Apply the argument `feature_types`. A categorical column made numeric holds its values."""
+    """Apply the argument `feature_types`, and return the new block and schema.
+
+    A categorical column that is made numeric holds the values of its levels, not their codes.
+    """
     if isinstance(feature_types, Categories):
         target = feature_types.schema
     else:
@@ -88,7 +91,7 @@ def retype(block: Block, schema: Schema, feature_types: Any) -> tuple[Block, Sch
 
 
 def check_codes(block: Block, schema: Schema, columns: frozenset[int]) -> None:
-    """Refuse what is not a code in these columns."""
+    """Raise a ValueError if one of these columns holds a value that is not a category code."""
     if isinstance(block, SparseBlock):
         found = ((f, block.values[entries]) for f, entries in _entries_by_column(block, columns))
     else:
@@ -104,7 +107,7 @@ def check_codes(block: Block, schema: Schema, columns: frozenset[int]) -> None:
 
 
 def _numbered_by_level(source: Schema, positions: Any) -> Iterable[int]:
-    """The target's columns for which the source has levels."""
+    """Return the target's columns for which the source has levels."""
     if isinstance(positions, range):
         return source.levels
     return (column for column, position in enumerate(positions) if position in source.levels)
@@ -120,6 +123,10 @@ def _entries_by_column(block: SparseBlock, columns: Any) -> Iterator[tuple[int, 
 
 
 def _recoder(source: Schema, position: int, target: Schema, column: int) -> Recoder | None:
+    """Choose how column `position` of `source` is converted to column `column` of `target`.
+
+    Return None if its values can stay as they are. "Categories" in docs/data.md lists the cases.
+    """
     given, known = source.levels.get(position), target.levels.get(column)
     label = (target if target.names else source).label(column)
     if given is not None and known is not None:
@@ -134,7 +141,7 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
     if given is not None:
         if column in target.categorical_columns:
             if _is_text(given) and position not in source.plain_text:
-                return None  # all that a model trained on bare codes can go by
+                return None  # A model trained on bare codes can only go by the input's own codes.
             if not _are_own_codes(given):
                 return _refusal(
                     f"{label} has categories such as {given[0]!r}, but had bare category codes; "
@@ -151,7 +158,7 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
     if position in source.categorical_columns or _are_own_codes(known):
         return _codes_up_to(len(known) - 1)
     if source.types is None and _is_text(known):
-        return _codes_up_to(len(known) - 1)  # an array cannot hold text, so these are codes
+        return _codes_up_to(len(known) - 1)  # An array cannot hold text, so it holds codes.
     if source.types is None:
         return _refusal(
             f"{label} had categories such as {known[0]!r}, so its numbers could be values or "
@@ -166,7 +173,10 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
 
 
 def _codes_of(given: tuple[Level, ...], codes: dict[Level, int]) -> list[float]:
-    """NaN for an unseen level. A fraction is itself, in float32 as in float64."""
+    """Return the code of each given level, or NaN for an unseen one.
+
+    A fractional level also matches a known level that is equal to it in float32.
+    """
     found = [codes.get(level, np.nan) for level in given]
     unseen = [at for at, level in enumerate(given) if _is_fraction(level) and level not in codes]
     if unseen:
@@ -189,7 +199,10 @@ def _are_own_codes(levels: tuple[Level, ...]) -> bool:
 
 
 def _distinct_in_float32(levels: tuple[Level, ...]) -> bool:
-    """Past MAX_CODE, an unseen whole number could round to a known one."""
+    """Tell whether numeric levels can safely be matched by their float32 values.
+
+    Levels beyond MAX_CODE cannot, because an unseen whole number could round to a known one.
+    """
     values = np.array(levels, np.float64)
     exact = float(np.abs(values).max()) <= MAX_CODE
     return exact and len(set(values.astype(np.float32))) == len(levels)
@@ -229,7 +242,7 @@ def _by_value(levels: tuple[Level, ...]) -> Recoder:
 
 
 def _refusal(message: str) -> Recoder:
-    """A column that is wholly missing fits any type, so only values are refused."""
+    """Return a recoder that raises `message`, except for a wholly missing column, which fits."""
 
     def recode(values: Any) -> Any:
         if (values == values).any():

@@ -1,4 +1,7 @@
-"""Warnings for columns whose values differ only beyond the precision of float32."""
+"""Warnings for columns whose values differ only beyond the precision of float32.
+
+Such a column is called blurred: many of its neighbouring values become equal in float32.
+"""
 
 import numpy as np
 
@@ -7,28 +10,31 @@ from fastimpl.runtime.errors import warn
 
 SAMPLE_ROWS = 256
 SAMPLE_ENTRIES = 8192
-# Any long column of measurements loses a few gaps between neighbours, and does no harm.
+# Float32 merges a few neighbours in any long column of measurements, which does no harm.
 LOST_SHARE = 0.25
-# Floats this close, relatively, are one number reached by different roundings.
+# Floats within this relative distance count as one number, reached by different roundings.
 ROUNDING_NOISE = 2.0**-44
-FEW_STEPS = 2.0**-20  # relatively, 8 to 16 float32 values
+FEW_STEPS = 2.0**-20  # This relative distance spans 8 to 16 float32 values.
 
 
 def may_lose_precision(dtype: np.dtype) -> bool:
+    """Tell whether this type has values that float32 cannot hold exactly."""
     return dtype.itemsize > (4 if dtype.kind == "f" else 2)
 
 
 def sample_rows(values: np.ndarray) -> np.ndarray:
+    """Return up to SAMPLE_ROWS evenly spaced rows."""
     return values[:: max(1, -(-len(values) // SAMPLE_ROWS))]
 
 
 def blurred_columns(sample: np.ndarray) -> np.ndarray:
-    """Which columns of a dense sample lose much of their resolution."""
+    """Return the numbers of the blurred columns in a dense sample of rows."""
     gaps, lost = _gaps(np.sort(sample.T, axis=1))
     return np.flatnonzero(lost.sum(axis=1) > LOST_SHARE * gaps.sum(axis=1))
 
 
 def blurred_sparse_columns(indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the numbers of the blurred columns, judging by the first entries of a CSR matrix."""
     indices, values = indices[:SAMPLE_ENTRIES], values[:SAMPLE_ENTRIES]
     order = np.lexsort((values, indices))
     indices = indices[order]
@@ -40,7 +46,7 @@ def blurred_sparse_columns(indices: np.ndarray, values: np.ndarray) -> np.ndarra
 
 
 def _gaps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which neighbours differ, and which of those no longer do as float32."""
+    """Return two masks: where sorted neighbours differ, and where float32 then merges them."""
     below, above = ordered[..., :-1], ordered[..., 1:]
     if ordered.dtype.kind == "f":
         with np.errstate(invalid="ignore", over="ignore"):
@@ -52,6 +58,7 @@ def _gaps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def check_labels(labels: np.ndarray) -> None:
+    """Warn if the labels differ but span only a few float32 values."""
     if labels.size and may_lose_precision(labels.dtype):
         sample = sample_rows(labels)
         low, high = float(sample.min()), float(sample.max())
@@ -63,6 +70,7 @@ def check_labels(labels: np.ndarray) -> None:
 
 
 def warn_of_blur(labels: list[str]) -> None:
+    """Give one warning for all the blurred columns, which `labels` names."""
     if labels:
         more = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
         warn(

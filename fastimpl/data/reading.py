@@ -1,4 +1,4 @@
-"""The one conversion at the boundary, for matrices, batches and in-place prediction alike."""
+"""The entry points that convert user data, for matrices, batches and in-place prediction alike."""
 
 import numbers
 from functools import partial
@@ -15,13 +15,14 @@ from fastimpl.data.scan import has_infinity, narrowed
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, sparse_block
 
-# Up to here pandas gathers a frame faster than a loop over its columns, even through objects.
+# Up to this many rows, pandas' `to_numpy` beats a loop over the columns, even by way of objects.
 FEW_ROWS = 32
 FEW_VALUES = 1 << 16
 _PANDAS = ADAPTERS["pandas", "DataFrame"]
 
 
 def missing_marker(missing: Any) -> float:
+    """Validate the argument `missing` and return it as a float. None means NaN."""
     if missing is None:
         return np.nan
     if not isinstance(missing, float | numbers.Real):
@@ -38,10 +39,10 @@ def read_block(
     n_threads: int = 1,
     defer: bool = False,
 ) -> Block:
-    """`data` as a model with this schema needs it. The result may share memory with `data`.
+    """Convert `data` to a block in a model's schema. The block may share memory with `data`.
 
-    Without `validate_features`, named columns are matched by position. With `defer`, the result
-    may be a `DeferredBlock`.
+    Without `validate_features`, named columns are matched by position. With `defer`, the result may
+    be a `DeferredBlock`.
     """
     missing = np.nan if missing is None else missing
     if not schema.categorical_columns:
@@ -57,7 +58,10 @@ def read_block(
 
 
 def _as_it_is(values: np.ndarray, defer: bool, n_threads: int) -> Block | None:
-    """The block of an array that needs none of the general steps, which a single row notices."""
+    """Return a plain float array as a block, or None if it needs the general conversion.
+
+    This shortcut matters when scoring a single row, where the general steps take noticeable time.
+    """
     if values.dtype == FLOAT32 and (flags := values.flags).forc and flags.aligned:
         if defer and values.size > FEW_VALUES and len(values) > FEW_ROWS and flags.c_contiguous:
             return DeferredBlock(values.shape, partial(_piece, values, n_threads), values)
@@ -70,7 +74,7 @@ def _piece(values: np.ndarray, n_threads: int, *place: slice) -> Block:
 
 
 def _few_numeric_rows(data: Any, schema: Schema) -> np.ndarray | None:
-    """The values of a short pandas frame of numbers, whose columns are in the schema's order."""
+    """Return the values of a short numeric pandas frame in the schema's column order, else None."""
     if frame_adapter(data) is _PANDAS and data.ndim == 2 and len(data) <= FEW_ROWS:
         values = data.to_numpy()
         if values.dtype.kind in NUMERIC_KINDS and schema.names in (None, pandas_names(data)):
@@ -90,7 +94,7 @@ def read_features(
     check_precision: bool = True,
     n_threads: int = 1,
 ) -> tuple[Block, Schema]:
-    """A block, and the schema that the data and the arguments give it.
+    """Convert `data` to a block, and derive its schema from the data and the arguments.
 
     With `copy`, the block shares no memory with `data`. With `defer`, it may be a `DeferredBlock`.
     """

@@ -1,4 +1,4 @@
-"""Single passes over a buffer, at the speed of memory and with little cost per call."""
+"""Single passes over a buffer, which run at the speed of memory and cost little per call."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ cdef void search_task(void* context, Py_ssize_t index, int thread) noexcept nogi
 
 
 def has_infinity(values, int n_threads=1):
-    """Whether a native float32 array, in C or Fortran order, holds an infinity."""
+    """Tell whether a native float32 array, in C or Fortran order, holds an infinity."""
     cdef Py_buffer view
     PyObject_GetBuffer(values, &view, PyBUF_ANY_CONTIGUOUS)
     cdef Search search = Search(<const float*>view.buf, view.len // 4, False)
@@ -69,13 +69,13 @@ cdef void narrow_task(void* context, Py_ssize_t index, int thread) noexcept nogi
 
 
 def narrowed(doubles, int n_threads=1):
-    """A native float64 (rows, columns) array as float32, in C or Fortran order.
+    """Convert a native float64 (rows, columns) array to float32, in C or Fortran order.
 
-    None if it is unaligned, has no contiguous axis, or gives an infinity.
+    Return None if the array is unaligned or has no contiguous axis, or if a result is infinite.
     """
     cdef Py_buffer view
     PyObject_GetBuffer(doubles, &view, PyBUF_STRIDES)
-    cdef int axis = view.strides[1] == 8  # the contiguous one
+    cdef int axis = view.strides[1] == 8  # the contiguous axis
     cdef Narrowing job = Narrowing(<const char*>view.buf, NULL, view.strides[1 - axis],
                                    view.shape[axis], view.len // 8, False)
     cdef bint is_plain = view.strides[axis] == 8 and (<size_t>view.buf | job.line_stride) % 8 == 0
@@ -92,7 +92,7 @@ def narrowed(doubles, int n_threads=1):
 
 
 def checksum(values):
-    """64 bits that tell apart aligned arrays of 32-bit or 64-bit items, by content and order."""
+    """Return a 64-bit hash of the content and order of an aligned array of 32- or 64-bit items."""
     cdef Py_buffer view
     cdef Py_ssize_t i
     cdef uint64_t product, total = 0
@@ -103,6 +103,6 @@ def checksum(values):
         for i in range(view.len // 4):
             product = <uint64_t>(words[i] ^ position) * position
             total += product ^ (product >> 29)
-            position += 0x9E3779BAU  # even, so the multiplier stays odd
+            position += 0x9E3779BAU  # The step is even, so the multiplier stays odd.
     PyBuffer_Release(&view)
     return total

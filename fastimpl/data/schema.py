@@ -1,4 +1,4 @@
-"""What the columns of a data set or of a model are: their names, types and categories."""
+"""Schemas, which describe the columns of a data set or a model: names, types and categories."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,25 +19,27 @@ INTEGER_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 3
 
 @dataclass(frozen=True)
 class Schema:
-    """Never modified once made.
+    """The names, types and category levels of some columns. A schema is never modified.
 
     `levels[f][code]` is the value that `code` stands for in column `f`. A categorical column that
-    is not in `levels` came as bare codes.
+    is not in `levels` came as bare codes, which are numbers with no known values behind them.
     """
 
     n_features: int
     names: tuple[str, ...] | None = None
     types: tuple[str, ...] | None = None
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
-    # The NumPy type that integer levels came in, where known: XGBoost insists on it in its files.
+    # XGBoost's files need the NumPy type that integer levels came in, so it is kept where known.
     level_dtypes: Mapping[int, str] = field(default_factory=dict, compare=False)
-    # How the data came, which models and files do not keep.
-    plain_text: frozenset[int] = field(default=frozenset(), compare=False)  # not declared levels
-    open_width: bool = field(default=False, compare=False)  # SVMlight states no column count
+    # Models and files do not keep the last two fields, which record how the data came.
+    # These columns were plain strings, not declared as categorical.
+    plain_text: frozenset[int] = field(default=frozenset(), compare=False)
+    # An SVMlight file states no column count, so its data fit a schema of any width.
+    open_width: bool = field(default=False, compare=False)
 
     @cached_property
     def categorical(self) -> np.ndarray:
-        """bool (features,)"""
+        """A mask of the categorical columns, as bool (features,)."""
         if self.types is None:
             return np.zeros(self.n_features, bool)
         return np.array([kind == CATEGORICAL for kind in self.types], bool)
@@ -48,7 +50,7 @@ class Schema:
 
     @cached_property
     def codes(self) -> dict[int, dict[Level, int]]:
-        """The inverse of `levels`."""
+        """The code of each level, by column: the inverse of `levels`."""
         return {
             column: {level: code for code, level in enumerate(levels)}
             for column, levels in self.levels.items()
@@ -56,7 +58,7 @@ class Schema:
 
     @cached_property
     def ranks(self) -> dict[int, np.ndarray]:
-        """For each column with levels, the place of each code's level in order of value."""
+        """For each column with levels, the rank of each code with the levels sorted by value."""
         return {
             column: np.argsort(sorted(range(len(levels)), key=levels.__getitem__))
             for column, levels in self.levels.items()
@@ -64,14 +66,15 @@ class Schema:
 
     @cached_property
     def unnamed(self) -> "Schema":
-        """The same without names, so that data are matched to it by position."""
+        """This schema without its names, so that columns are matched by position."""
         return replace(self, names=None)
 
     def label(self, column: int) -> str:
-        """The column as an error message calls it."""
+        """Return the words by which an error message names the column."""
         return f"column {self.names[column]!r}" if self.names else f"column {column}"
 
     def with_names(self, names: Iterable[str] | None) -> "Schema":
+        """Return a copy with these column names, which must be unique strings."""
         checked = self._one_per_column(names, "feature names")
         if checked and len(set(checked)) < len(checked):
             repeated = [name for name, count in Counter(checked).items() if count > 1]
@@ -79,7 +82,10 @@ class Schema:
         return replace(self, names=checked, open_width=self.open_width and not checked)
 
     def with_types(self, types: Iterable[str] | None) -> "Schema":
-        """A column that stops being categorical loses its levels, and is its codes as numbers."""
+        """Return a copy with these feature types.
+
+        A column that stops being categorical loses its levels, so its codes become plain numbers.
+        """
         checked = self._one_per_column(types, "feature types")
         if unknown := set(checked or ()).difference(FEATURE_TYPES):
             raise XGBoostError(
@@ -114,7 +120,10 @@ class Schema:
         return tuple(map(str, items)) or None
 
     def positions_in(self, data: "Schema") -> Sequence[int]:
-        """Where `data` has each of these columns: by name if both have names, else by position."""
+        """Return the position in `data` of each of this schema's columns.
+
+        Columns are matched by name if both schemas have names, and otherwise by position.
+        """
         if self.names and data.names and self.names != data.names:
             position = {name: column for column, name in enumerate(data.names)}
             absent = [name for name in self.names if name not in position]
@@ -133,7 +142,7 @@ class Schema:
         return range(self.n_features)
 
     def codes_alike(self, data: "Schema") -> bool:
-        """Whether a block of `data` already is one of this schema."""
+        """Tell whether a block in the schema `data` is valid in this schema without conversion."""
         return self is data or (
             self.n_features == data.n_features
             and (self.names == data.names or not (self.names and data.names))
@@ -142,7 +151,7 @@ class Schema:
         )
 
     def merge(self, other: "Schema") -> "Schema":
-        """The schema of two parts of one data set, with the columns in this one's order.
+        """Return the joint schema of two parts of one data set, in this schema's column order.
 
         Levels keep their order where both parts have the same ones, and are otherwise sorted.
         """
@@ -188,7 +197,7 @@ class Schema:
         return tuple(types)
 
     def extend(self, data: "Schema") -> "Schema":
-        """A model's schema once it trains on `data` too: new levels follow the known ones."""
+        """Return a model's schema after it trains on `data` too. New levels follow known ones."""
         levels = dict(self.levels)
         positions = self.positions_in(data)
         for column, known in self.codes.items():
@@ -200,12 +209,12 @@ class Schema:
         return replace(self, levels=levels, level_dtypes=dtypes)
 
     def refuse_numerals(self) -> None:
-        """Refuse undeclared text that could as well be numbers, before a new model learns it."""
+        """Refuse plain text columns that look numeric, before they are taken for categories."""
         for column in sorted(self.plain_text):
             check_text(self.levels[column], self.label(column))
 
     def to_plain(self) -> dict[str, Any]:
-        """As JSON would hold it."""
+        """Return the schema as dicts and lists that JSON can hold."""
         return {
             "n_features": self.n_features,
             "names": self.names and list(self.names),
@@ -216,7 +225,7 @@ class Schema:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Schema":
-        """The inverse of `to_plain`. It checks everything, since files may hold anything."""
+        """Rebuild a schema from `to_plain`, checking everything, since files may hold anything."""
         try:
             return cls._from_plain(plain)
         except (KeyError, TypeError, AttributeError, OverflowError) as error:
@@ -244,16 +253,24 @@ class Schema:
 
 
 class Categories:
-    """What `get_categories` returns. As `feature_types`, it gives a matrix the same codes."""
+    """The category levels of a matrix or a model, as returned by `get_categories`.
+
+    Pass this object as `feature_types` to give a new matrix the same category codes.
+    """
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
     def empty(self) -> bool:
+        """Return True if no column has levels. A column of bare category codes has none."""
         return not self.schema.levels
 
     def to_arrow(self) -> list[tuple[str, Any]]:
-        """Each column's name, and its levels as an Arrow array or None."""
+        """Return a (name, levels) pair for each column. This needs pyarrow.
+
+        The levels are an Arrow array in order of code, or None for a column without levels. Unnamed
+        columns are called "0", "1" and so on.
+        """
         import pyarrow as pa
 
         names = self.schema.names or map(str, range(self.schema.n_features))

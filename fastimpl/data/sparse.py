@@ -1,4 +1,4 @@
-"""SciPy matrices and SVMlight files as blocks."""
+"""Conversion of SciPy sparse matrices and SVMlight files into blocks."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from fastimpl.data.block import SparseBlock, check_shape, from_csr, keep_entries
 
 
 def canonical_csr(matrix: Any) -> Any:
-    """Any format as CSR, with sorted columns and duplicates summed in the matrix's own type.
+    """Convert any sparse format to CSR, with columns sorted and duplicates summed in its dtype.
 
     SciPy's conversions trust the index arrays and a cached flag, so the arrays are checked first
     and wrapped anew. The caller's matrix is left as it was.
@@ -42,6 +42,7 @@ def canonical_csr(matrix: Any) -> Any:
 
 
 def check_compressed(indptr: Any, indices: Any, n_values: int, major: int, minor: int) -> None:
+    """Validate the index arrays of a compressed matrix. For CSR, `major` is the row count."""
     _require(indptr.dtype.kind in "iu", "indptr does not hold integers")
     _require(indptr.shape == (major + 1,), f"indptr does not hold {major + 1} offsets")
     _require(indptr[0] == 0 and (indptr[1:] >= indptr[:-1]).all(), "indptr does not rise from 0")
@@ -62,16 +63,19 @@ def _require(condition: Any, fault: str) -> None:
 
 
 def sparse_block(csr: Any, missing: float, copy: bool = False, n_threads: int = 1) -> SparseBlock:
-    """From the result of `canonical_csr`."""
+    """Convert a result of `canonical_csr` to a block, dropping the entries that are missing."""
     values = without_marker(as_float32(csr.data), missing, n_threads)
     block = from_csr(csr, values)
-    if np.isnan(values.min(initial=0)):  # spares most matrices a mask
+    if np.isnan(values.min(initial=0)):  # Most matrices have no NaN, and so need no mask.
         block = keep_entries(block, values == values)
     return block.copy() if copy else block
 
 
 def read_svmlight(path: str) -> tuple[Any, dict[str, Any]]:
-    """The features, with each index as its column, and the labels and query ids."""
+    """Return an SVMlight file's features as a CSR matrix, and a dict of its labels and query ids.
+
+    Each index in the file is a column number, counted from 0.
+    """
     from sklearn.datasets import load_svmlight_file
 
     try:

@@ -1,4 +1,4 @@
-"""The loops of cut_search.py: tallying values into buckets, and choosing the cells to open."""
+"""The loops of cut_search.py, which defines keys, cells and buckets."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
@@ -16,9 +16,10 @@ cdef extern from * nogil:
     void __builtin_prefetch(const void* address)
 
 
-# The struct Cell of formulas/cuts.pxd.
+# This dtype mirrors the struct Cell of formulas/cuts.pxd.
 CELL = np.dtype([("weight", "i8"), ("inverted_low", "u4"), ("high", "u4")])
 
+# The next pass splits an OPEN cell. A CUT cell starts a bin, and a PLAIN cell lies inside one.
 cpdef enum Role:
     PLAIN, OPEN, CUT
 
@@ -27,8 +28,9 @@ cdef enum:
     TILE_ROWS = 512
     SIEVE_SLOTS = 4096
 
-# After the first passes few values are in open cells, and one look-up rules most others out.
-# No cell is wider than a slot, so marking the slots of its two ends covers it.
+# A sieve is a table that marks the slots, or ranges of keys, that an open cell may overlap. After
+# the first passes few values are in open cells, so one look-up rules most of the others out.
+# No cell is wider than a slot, so marking the slots of a cell's two ends covers the cell.
 cdef struct Sieve:
     uint32_t shift
     uint8_t passes[SIEVE_SLOTS]
@@ -40,7 +42,7 @@ cdef struct Job:
     const uint8_t* shifts
     const int64_t* starts
     Cell* buckets
-    const int32_t* weights  # NULL for 1 per row
+    const int32_t* weights  # NULL if every row weighs 1
     const uint32_t* values  # the bits of float32
     Py_ssize_t n_rows, n_columns, task_columns
     Py_ssize_t row_stride, column_stride  # dense only
@@ -90,7 +92,7 @@ cdef void tally_run(const Job* job, Py_ssize_t column, const Sieve* sieve, const
         key = ls_key_of_bits(values[i])
         keys[n_keys], rows[n_keys] = key, i
         n_keys += sieve.passes[(key >> shift) % SIEVE_SLOTS]
-    # All the binary searches take each step together, so none waits for its last load.
+    # The binary searches advance together, so that their memory loads overlap.
     memset(cells, 0, n_keys * sizeof(uint32_t))
     while count > 1:
         half = count >> 1
@@ -112,7 +114,7 @@ cdef void tally_dense(void* context, Py_ssize_t task, int thread) noexcept nogil
     cdef Job job = (<Job*>context)[0]
     cdef Py_ssize_t column, row, n_rows, first_row = 0, first = task * job.task_columns
     cdef Py_ssize_t n_columns = min(job.task_columns, job.n_columns - first)
-    cdef uint32_t tile[TILE_COLUMNS][TILE_ROWS + 16]  # padded, to spread over the cache's sets
+    cdef uint32_t tile[TILE_COLUMNS][TILE_ROWS + 16]  # Padding avoids cache set conflicts.
     cdef Sieve sieves[TILE_COLUMNS]
     cdef const uint32_t* values
     for column in range(n_columns):
@@ -149,7 +151,7 @@ cdef void tally_sparse(void* context, Py_ssize_t task, int thread) noexcept nogi
 
 
 def tally(request, block, const int32_t[::1] weights, Cell[::1] buckets, int n_threads):
-    """Add a host block to the buckets. Each thread has columns of its own."""
+    """Count a host block's values into the request's buckets. Threads take separate columns."""
     cdef const int64_t[::1] cell_ptr = request.cell_ptr, starts = request.starts, indptr
     cdef const uint32_t[::1] lows = request.lows, highs = request.highs
     cdef const uint8_t[::1] shifts = request.shifts
@@ -188,7 +190,7 @@ def tally(request, block, const int32_t[::1] weights, Cell[::1] buckets, int n_t
 
 def splice(const Cell[::1] cells, int64_t[::1] indptr, const uint8_t[::1] roles,
            const int64_t[::1] starts, const Cell[::1] buckets):
-    """The cells, with each open one replaced by its buckets that are not empty; moves `indptr`."""
+    """Return the cells with each open one replaced by its non-empty buckets; update `indptr`."""
     cdef Py_ssize_t column, cell = 0, bucket, opened = 0, size = 0
     for bucket in range(len(buckets)):
         size += buckets[bucket].weight != 0
@@ -212,9 +214,9 @@ def splice(const Cell[::1] cells, int64_t[::1] indptr, const uint8_t[::1] roles,
 
 
 def plan(Cell[::1] cells, int64_t[::1] indptr, const int64_t[::1] limits, uint8_t[::1] crowded):
-    """Each cell's Role. Cells are merged in place, so only `indptr[-1]` of them remain.
+    """Return each cell's Role. Cells are merged in place, so only `indptr[-1]` of them remain.
 
-    `crowded` remembers which columns have more distinct values than their limit.
+    `crowded` remembers which columns have more distinct values than their limit of bins.
     """
     result = np.empty(len(cells), np.uint8)
     cdef uint8_t[::1] roles = result
@@ -238,10 +240,11 @@ def plan(Cell[::1] cells, int64_t[::1] indptr, const int64_t[::1] limits, uint8_
 
 cdef Py_ssize_t plan_quantiles(const Cell* cells, Py_ssize_t count, int64_t limit, Cell* kept,
                                uint8_t* roles) noexcept nogil:
-    """The rule for cuts in docs/arithmetic.md, applied to cells in place of values.
+    """Apply the rule for cuts in docs/arithmetic.md to cells, and return how many cells are kept.
 
-    A cell of several values is opened if it could hide a heavy one or the start of a bin. Once
-    none could hide a heavy one, the bins are fixed, and cells within a bin are merged.
+    A cell of several values is opened if it could hide the start of a bin, or a heavy value, which
+    gets a bin to itself. Once no cell could hide a heavy value, the bins are fixed, and the cells
+    within a bin are merged.
     """
     cdef Light light = find_light(cells, count, limit)
     cdef int64_t share = ls_heaviest_light(light)

@@ -1,1 +1,1 @@
-"""XGBoost's model files and configurations, in both directions."""
+"""Reading and writing of XGBoost's model files and configurations."""

@@ -14,8 +14,8 @@ XGBOOST_VERSION = [3, 4, 1]
 _UNSET_PAIRS = str(2**32 - 1)
 
 _RANKING = [row.name for row in LEARNING if row.name.startswith(("lambdarank_", "ndcg_"))]
-# XGBoost insists on these blocks, each for the objectives whose names start so.
-_OBJECTIVE_BLOCKS = {
+# XGBoost requires these sections. Each lists the prefixes of its objectives, then its parameters.
+_OBJECTIVE_SECTIONS = {
     "reg_loss_param": (
         ("reg:squarederror", "reg:logistic", "reg:gamma", "binary:logi"),
         ["scale_pos_weight"],
@@ -31,25 +31,27 @@ _OBJECTIVE_BLOCKS = {
 
 
 def write_objective(params: Params) -> dict[str, Any]:
+    """Return XGBoost's `objective` record: the objective's name and its own parameters."""
     record: dict[str, Any] = {"name": params.objective}
-    for block, (prefixes, names) in _OBJECTIVE_BLOCKS.items():
+    for section, (prefixes, names) in _OBJECTIVE_SECTIONS.items():
         if params.objective.startswith(prefixes):
             values = {name: getattr(params, name) for name in names}
-            record[block] = {
+            record[section] = {
                 k: _UNSET_PAIRS if v is None else as_text(v) for k, v in values.items()
             }
     return record
 
 
 def read_objective(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the unvalidated parameters in XGBoost's `objective` record."""
     raw = {"objective": record["name"]}
-    for block, (_, names) in _OBJECTIVE_BLOCKS.items():
-        raw |= {name: text for name, text in record.get(block, {}).items() if name in names}
+    for section, (_, names) in _OBJECTIVE_SECTIONS.items():
+        raw |= {name: text for name, text in record.get(section, {}).items() if name in names}
     return {name: text for name, text in raw.items() if text != _UNSET_PAIRS}
 
 
 def write_shape(model: Model, params: Params) -> dict[str, str]:
-    """XGBoost's `learner_model_param`."""
+    """Return XGBoost's `learner_model_param`: the intercept, and the feature and output counts."""
     return {
         "base_score": f"[{','.join(map(str, model.base_score))}]",
         "boost_from_average": as_text(params.boost_from_average and not params.base_score),
@@ -60,12 +62,14 @@ def write_shape(model: Model, params: Params) -> dict[str, str]:
 
 
 def write_forest(model: Model, params: Params) -> dict[str, str]:
-    """XGBoost's `gbtree_model_param`."""
+    """Return XGBoost's `gbtree_model_param`: the total and the parallel number of trees."""
     size = len(model.rounds[-1]) // model.n_outputs if model.rounds else params.num_parallel_tree
     return {"num_parallel_tree": str(size), "num_trees": str(sum(map(len, model.rounds)))}
 
 
 def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
+    """Return the JSON text of `Booster.save_config`."""
+
     def texts(*names: str) -> dict[str, str]:
         rows = (PARAMETERS[name] for name in names if getattr(params, name) is not None)
         return {
@@ -101,20 +105,20 @@ def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
 
 
 def read_config(text: str) -> dict[str, Any]:
-    """Raw parameters from `save_config`, ours or XGBoost's."""
+    """Return the unvalidated parameters in the result of `save_config`, ours or XGBoost's."""
     try:
         learner = json.loads(text)["learner"]
-        blocks = ("generic_param", "gradient_booster", "learner_train_param")
-        raw = {name: value for block in blocks for name, value in _settings(learner[block])}
+        sections = ("generic_param", "gradient_booster", "learner_train_param")
+        raw = {name: value for section in sections for name, value in _settings(learner[section])}
         raw["eval_metric"] = [metric["name"] for metric in learner["metrics"]]
         return raw | read_objective(learner["objective"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise XGBoostError(f"config is not what save_config returns: {error!r}.") from None
 
 
-def _settings(block: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in block.items():
+def _settings(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
         if isinstance(value, dict):
             yield from _settings(value)
-        elif name in BY_ANY_NAME and name != "updater":  # that follows from the tree method
+        elif name in BY_ANY_NAME and name != "updater":  # The tree method implies the updater.
             yield BY_ANY_NAME[name].name, value

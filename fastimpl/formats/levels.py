@@ -1,4 +1,4 @@
-"""Category levels as XGBoost stores them, which lets it match frames by value too."""
+"""Category levels in XGBoost's file layout, so that XGBoost too can match categories by value."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -12,17 +12,17 @@ from fastimpl.formats.packing import require
 
 _INTEGER_TYPES = dict(enumerate(map(np.dtype, "bBhHiIqQ"), start=9))
 _TYPE_NUMBERS = {dtype.name: number for number, dtype in _INTEGER_TYPES.items()}
-_SIGNED_ORDER = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost compares signed characters
+_SIGNED_ORDER = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost compares signed characters.
 
 
 def is_storable(levels: Sequence[Level]) -> bool:
-    """XGBoost knows text and integers only."""
+    """Tell whether XGBoost's format can hold these levels. It takes only text and integers."""
     kinds = set(map(type, levels))
     return kinds == {str} or (kinds == {int} and all(-(2**63) <= int(v) < 2**63 for v in levels))
 
 
 def write_levels(schema: Schema) -> dict[str, Any]:
-    """The storable ones."""
+    """Return XGBoost's `cats` record, with the category levels that its format can hold."""
     stored = {column: levels for column, levels in schema.levels.items() if is_storable(levels)}
     n_columns = schema.n_features if stored else 0
     columns = [{"offsets": np.empty(0, np.int32), "values": np.empty(0, np.int8)}] * n_columns
@@ -40,7 +40,7 @@ def write_levels(schema: Schema) -> dict[str, Any]:
 
 
 def _write_column(levels: Sequence[Any], dtype: str | None) -> tuple[dict[str, Any], Sequence[Any]]:
-    """The record, and keys that sort as XGBoost sorts the levels."""
+    """Return one column's record, and keys that sort as XGBoost sorts the levels."""
     if not isinstance(levels[0], str):
         number = _TYPE_NUMBERS.get(dtype or "", _TYPE_NUMBERS["int64"])
         values = np.array(levels, np.int64)
@@ -59,7 +59,7 @@ def _write_column(levels: Sequence[Any], dtype: str | None) -> tuple[dict[str, A
 
 
 def read_levels(stored: Mapping[str, Any]) -> tuple[dict[str, list[Level]], dict[str, str]]:
-    """The levels and their integer types, by column number, as `Schema.from_plain` takes them."""
+    """Return the levels and integer types in a `cats` record, as `Schema.from_plain` takes them."""
     records = {
         str(f): record
         for f, record in enumerate(stored["enc"])

@@ -28,7 +28,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticErro
 
 
 def save(model: Model, params: Params, path: PathLike) -> None:
-    """In the format that the name ends with."""
+    """Write a model file atomically, in the format that the path's extension names."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"fname must be a string or os PathLike, not {type(path).__name__}.")
     form = os.path.splitext(path)[1][1:].lower()
@@ -39,7 +39,7 @@ def save(model: Model, params: Params, path: PathLike) -> None:
 
 
 def load(source: ModelSource) -> tuple[Model, Params]:
-    """From a path or a file's content, in either format whatever its name."""
+    """Read a model from a path or from bytes. The content decides the format, not the extension."""
     if isinstance(source, bytes | bytearray | memoryview):
         return decode(bytes(source), "the buffer")
     if not isinstance(source, str | os.PathLike):
@@ -53,6 +53,7 @@ def load(source: ModelSource) -> tuple[Model, Params]:
 
 
 def encode(model: Model, params: Params, form: str) -> bytearray:
+    """Return the bytes of a model file. `form` is "ubj" or "json"."""
     if form == "ubj":
         return ubjson.dumps(_write_document(model, params))
     if form != "json":
@@ -64,6 +65,7 @@ def encode(model: Model, params: Params, form: str) -> bytearray:
 
 
 def decode(raw: bytes, label: str) -> tuple[Model, Params]:
+    """Parse and validate the bytes of a model file. `label` names their source in errors."""
     try:
         return _read_document(_parse(raw))
     except _MALFORMED as error:
@@ -72,7 +74,7 @@ def decode(raw: bytes, label: str) -> tuple[Model, Params]:
 
 
 def _parse(raw: bytes) -> Any:
-    raw = raw.removeprefix(b"\xef\xbb\xbf")  # the byte order mark of some Windows editors
+    raw = raw.removeprefix(b"\xef\xbb\xbf")  # Some Windows editors add a byte order mark.
     if not re.match(rb'\s*\{\s*"', raw):
         require(raw[:1] in b"{", "it is neither JSON nor UBJSON")
         return ubjson.loads(raw, table_key="trees")
@@ -81,7 +83,7 @@ def _parse(raw: bytes) -> Any:
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError:
-        return json.loads(raw)  # XGBoost writes NaN and Infinity, which strict JSON lacks
+        return json.loads(raw)  # XGBoost writes NaN and Infinity, which strict JSON lacks.
 
 
 def _write_document(model: Model, params: Params) -> dict[str, Any]:
@@ -158,7 +160,7 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
 
 
 def _read_state(document: dict[str, Any]) -> dict[str, Any]:
-    """Empty for a file that XGBoost wrote."""
+    """Return Lockstep's own entry in the file, or an empty dict if XGBoost wrote the file."""
     if "lockstep" not in document:
         return {}
     version = document["lockstep"]["format_version"]

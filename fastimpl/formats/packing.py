@@ -1,4 +1,4 @@
-"""Trees to and from the arrays of XGBoost's files, all trees at once."""
+"""Conversion of trees to and from the arrays of XGBoost's files, for all trees at once."""
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
@@ -19,12 +19,13 @@ _FLOAT_FIELDS = {
     "split_conditions": "value",
     "sum_hessian": "cover",
 }
-# The one shortest float32 numeral that lands on the wrong float32 by way of float64.
+# JSON numbers are parsed as float64 and then rounded to float32. Exactly one float32 has a shortest
+# decimal form that this double rounding gets wrong, so it is replaced by its exact value.
 _DOUBLY_ROUNDED, _SINGLY_ROUNDED = 7.038531e-26, 7.038530691851209e-26
 
 
 def pack(trees: Sequence[Tree], n_features: int) -> Records:
-    """One XGBoost record for each tree."""
+    """Return one record in XGBoost's layout for each tree."""
     nodes, starts = join_nodes(trees)
     sizes = nodes["categories_end"] - nodes["categories_begin"]
     is_set = sizes > 0
@@ -61,7 +62,10 @@ def pack(trees: Sequence[Tree], n_features: int) -> Records:
 
 
 def unpack(records: Records, outputs: list[int], n_features: int) -> list[Tree]:
-    """Trees that native code can walk without a check; a ValueError says what is wrong."""
+    """Build trees from a file's records, validated so that native code can walk them unchecked.
+
+    A ValueError says what is wrong with a malformed record.
+    """
     if not records.count:
         return []
     require(records.columns["id"] == list(range(records.count)), "trees are misplaced")
@@ -91,6 +95,7 @@ def unpack(records: Records, outputs: list[int], n_features: int) -> list[Tree]:
 
 
 def require(condition: Any, fault: str) -> None:
+    """Raise `ValueError(fault)` unless the condition holds."""
     if not condition:
         raise ValueError(fault)
 
@@ -125,7 +130,7 @@ def _read_sets(
 
 
 def _column(records: Records, name: str, sizes: np.ndarray, floats: bool = False) -> np.ndarray:
-    """One array of every tree, joined: float32, or int32 with what lies beyond that clipped."""
+    """Concatenate the named array of every tree, as float32 or as int32 clipped to its range."""
     require((records.sizes(name) == sizes).all(), f"a tree's {name} has the wrong length")
     column = records.columns[name]
     if isinstance(column, Runs):

@@ -27,7 +27,7 @@ cdef dict EMPTY_ARRAYS = {marker: array.array(code) for marker, code in zip(MARK
 
 
 cdef inline int width_of(uint8_t marker) noexcept:
-    """The bytes in a number of this type; 0 if it is not one."""
+    """Return the size in bytes of the numeric type with this marker, or 0 for any other marker."""
     if marker in b"iU":
         return 1
     if marker in b"ld":
@@ -63,7 +63,7 @@ cdef inline void swap_copy(uint8_t *to, const uint8_t *source, Py_ssize_t count,
 
 
 cdef class Numbers:
-    """A contiguous array of numbers, opened once for any number of slices."""
+    """A contiguous array of numbers, whose buffer is acquired once and then written in slices."""
 
     cdef Py_buffer view
     cdef uint8_t marker
@@ -132,7 +132,7 @@ cdef class Writer:
                 columns[key] = runs = Numbers(column.values)
                 runs.starts = column.starts
                 size += runs.view.len
-        self.reserve(size)  # grows the buffer once instead of many times
+        self.reserve(size)  # This grows the buffer once instead of many times.
         self.size -= size
         self.open_list(records.count)
         for i in range(records.count):
@@ -171,7 +171,11 @@ cdef class Writer:
 
 
 cdef class Column:
-    """One key's values in a list of dicts: where its typed arrays lie, or else its `items`."""
+    """Collects one key's values while a list of dicts is read.
+
+    Typed arrays are noted by their place in the input and copied at the end. Other values are
+    collected in `items`.
+    """
 
     cdef str key
     cdef uint8_t marker
@@ -205,7 +209,7 @@ cdef class Reader:
     cdef const uint8_t *at
     cdef const uint8_t *end
     cdef object table_key
-    cdef list known  # texts by a rough hash, since every tree repeats the same keys
+    cdef list known  # Strings are cached by a rough hash, since every tree repeats the same keys.
 
     cdef const uint8_t *take(self, Py_ssize_t count) except NULL:
         if count > self.end - self.at:
@@ -230,7 +234,7 @@ cdef class Reader:
         return <int32_t>bits if marker == b"l" else <int64_t>bits
 
     cdef Py_ssize_t length(self) except -1:
-        """Every item takes a byte or more, so a declared size never costs more than the file."""
+        """Read a count of items. Each takes a byte or more, so it cannot exceed the bytes left."""
         cdef int64_t count = self.integer(self.take(1)[0])
         if not 0 <= count <= self.end - self.at:
             raise ValueError(f"it declares {count} items, with {self.end - self.at} bytes left")
@@ -268,9 +272,9 @@ cdef class Reader:
         return items
 
     cdef object table(self, int depth):
-        """`Records` if the value is a list of like dicts, and otherwise as usual."""
+        """Read a list of dicts with the same keys as `Records`, and any other value as usual."""
         cdef const uint8_t *start = self.at
-        self.table_key = None  # only once, or second attempts could multiply
+        self.table_key = None  # Try only once, since nested retries could multiply the work.
         if self.skip(b"[") and self.skip(b"#") and (count := self.length()):
             if (records := self.records(count, depth + 1)) is not None:
                 return records
@@ -329,7 +333,7 @@ cdef class Reader:
 
 
 def dumps(document):
-    """A bytearray, from dicts, lists, strings, integers, `Records` and contiguous arrays."""
+    """Encode dicts, lists, strings, integers, `Records` and contiguous arrays as a bytearray."""
     cdef Writer writer = Writer()
     writer.out = bytearray()
     writer.value(document)
@@ -338,9 +342,9 @@ def dumps(document):
 
 
 def loads(const uint8_t[::1] raw, table_key=None):
-    """The document, with typed arrays as `array.array`. Anything malformed is a ValueError.
+    """Decode a document, with typed arrays as `array.array`. Malformed input raises a ValueError.
 
-    The first list of like dicts under `table_key` comes as `Records`.
+    The first value under `table_key` becomes `Records` if it is a list of dicts with equal keys.
     """
     cdef Reader reader = Reader()
     if raw.shape[0] == 0:

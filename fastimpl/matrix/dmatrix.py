@@ -1,4 +1,8 @@
-"""The matrix that keeps raw values, and bins them when training asks."""
+"""`DMatrix`: the matrix that keeps raw values, and bins them when training asks.
+
+A page is a `Bins` object, which holds the bin numbers of consecutive rows. A matrix's binned index
+is its list of pages on one device. Only an external-memory matrix has more than one page.
+"""
 
 import operator
 import os
@@ -32,7 +36,7 @@ DEFAULT_MAX_BIN = 256
 
 @dataclass(frozen=True, eq=False)
 class Binning:
-    """Cuts, and what they were made from."""
+    """Cuts, with the settings and weights that produced them, to tell when they can be reused."""
 
     cuts: Cuts
     max_bin: int
@@ -43,6 +47,7 @@ class Binning:
     def made_from(
         self, max_bin: int, schema: Schema, weights: Any, by_hessian: bool = False
     ) -> bool:
+        """Tell whether the cuts were made from these same settings and weights."""
         if (max_bin, by_hessian) != (self.max_bin, self.by_hessian):
             return False
         same = np.array_equal(weights, self.weights) if by_hessian else weights is self.weights  # type: ignore[arg-type]
@@ -50,11 +55,32 @@ class Binning:
 
 
 class DMatrix(Accessors):
-    """Features as float32, with labels and other meta information.
+    """Features with their labels and other meta information, for training and prediction.
 
-    `data` is an array, nested lists, a SciPy sparse matrix, a pandas, polars, Arrow or cuDF frame,
-    a `DataIter`, or the path of an SVMlight file or of a saved matrix. The matrix has its own copy.
-    NaN, nulls, values equal to `missing` and absent sparse entries are missing.
+    The matrix keeps its own float32 copy of the features, and bins them when it is trained on.
+
+    Args:
+        data: An array, nested lists, a SciPy sparse matrix, a pandas, polars, Arrow or cuDF frame,
+            a `DataIter`, or the path of an SVMlight file or of a saved matrix. A `DataIter` must
+            supply the meta information, feature names and feature types with each batch.
+        label: The targets, of shape (rows,) or (rows, targets).
+        weight: A weight for each row, or for each query if `group` or `qid` is given.
+        base_margin: Each row's margins before the first tree, in place of `base_score`.
+        missing: A value that marks missing entries. NaN, nulls and absent sparse entries are always
+            missing.
+        silent: Has no effect.
+        feature_names: A unique name for each column. The default is a frame's column names.
+        feature_types: "int", "float", "i", "q" or "c" (categorical) for each column, or the result
+            of `get_categories`, which gives this matrix the same category codes.
+        nthread: The number of threads that convert the data. The default is the number given to
+            `set_config`, or else all usable cores.
+        group: For ranking, the number of rows in each query.
+        qid: For ranking, each row's query id, in non-decreasing order. Pass this or `group`.
+        label_lower_bound: A lower bound for each label. No built-in objective reads it.
+        label_upper_bound: An upper bound for each label. No built-in objective reads it.
+        feature_weights: Each column's relative chance of being drawn by column sampling.
+        enable_categorical: If false, a frame with a categorical or text column is refused.
+        data_split_mode: Must be 0, which means that data are split by rows.
     """
 
     @keywords_by_position
@@ -100,7 +126,7 @@ class DMatrix(Accessors):
         self.silent = silent
         self._index_builds = 0
         self._indexes: dict[str, tuple[Binning, list[Bins]]] = {}  # by device
-        self._binning: Binning | None = None  # the latest
+        self._binning: Binning | None = None  # the most recently used
 
     def _read(
         self,
@@ -127,7 +153,7 @@ class DMatrix(Accessors):
         return contents
 
     def _backend(self, block: Any = None) -> Backend:
-        """The back end that is nearest to the block."""
+        """Return the back end of the device whose memory holds the block."""
         device = f"cuda:{block.device.id}" if on_device(block) else "cpu"
         return get_backend(device, self._threads())
 
@@ -144,20 +170,31 @@ class DMatrix(Accessors):
 
     @property
     def index_builds(self) -> int:
-        """How often the binned index has been built, summed over devices."""
+        """The number of times that the features have been binned for training, over all devices."""
         return self._index_builds
 
     def num_nonmissing(self) -> int:
+        """Return the number of feature values that are not missing."""
         return sum(map(count_entries, self.blocks(self.schema)))
 
     def get_data(self) -> Any:
-        """The features as a new SciPy CSR matrix, with categories as their codes."""
+        """Return the features as a new SciPy CSR matrix, with categories as their codes.
+
+        Missing values are absent entries. A quantile matrix gives each value as the smallest
+        training value in its bin.
+        """
         csr = to_csr(join_rows(list(self.blocks(self.schema)))).copy()
-        csr.data += np.float32(0)  # turns -0 into 0
+        csr.data += np.float32(0)  # This turns -0 into 0.
         return csr
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
-        """`(indptr, values)`: each numeric column's bin edges and each categorical one's codes."""
+        """Return the cuts that bin the features. A `DMatrix` has them once it is trained on.
+
+        Returns:
+            `(indptr, values)`, where column `f` has `values[indptr[f]:indptr[f + 1]]`. These are
+            the bin edges of a numeric column, from minus infinity to the largest float32, or the
+            codes of a categorical column.
+        """
         if self._binning is None:
             raise XGBoostError(
                 "The quantile cut hasn't been generated yet. Train on this DMatrix first, or use "
@@ -166,15 +203,25 @@ class DMatrix(Accessors):
         return bin_edges(self._binning.cuts)
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
-        """Save features and meta information, for `DMatrix(fname)` or `QuantileDMatrix(fname)`."""
-        self.schema.refuse_numerals()  # a file holds every level as declared
+        """Save the features and meta information, for `DMatrix(fname)` or `QuantileDMatrix(fname)`.
+
+        The file is in Lockstep's own format, and the write is atomic. A quantile matrix saves the
+        values that `get_data` returns. `silent` has no effect.
+        """
+        self.schema.refuse_numerals()  # A file would make plain text look like declared categories.
         save_matrix(fname, self.blocks(self.schema), self.schema, self.info, self._fixed_max_bin())
 
     def _fixed_max_bin(self) -> int | None:
         return None
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
-        """A new `DMatrix` of these rows. With `allow_groups`, queries are dropped, not refused."""
+        """Return a new `DMatrix` of some rows, with their meta information.
+
+        Args:
+            rindex: The row numbers, in any order. They may repeat.
+            allow_groups: Accept a matrix that has queries. The result has no queries, and each row
+                keeps its query's weight.
+        """
         if self.info.group_ptr is not None and not allow_groups:
             raise XGBoostError(
                 "slice does not support group structure; pass allow_groups=True and set the "
@@ -196,7 +243,7 @@ class DMatrix(Accessors):
     # What follows is for the booster and the engine.
 
     def blocks(self, schema: Schema) -> Iterator[Block]:
-        """The rows, in order, as a model with this schema needs them."""
+        """Yield the rows in order, as blocks converted to `schema`."""
         yield match(self._block, self.schema, schema)
 
     def check_reference(self, dtrain: Matrix) -> None:
@@ -216,13 +263,16 @@ class DMatrix(Accessors):
     def training_pages(
         self, backend: Backend, max_bin: int, schema: Schema, hessian: np.ndarray | None = None
     ) -> list[Bins]:
-        """The binned index. `hessian` weights the cuts, in place of the row weights."""
+        """Return the binned index on this back end, building it unless a cached one fits.
+
+        If `hessian` is given, it weights the cuts in place of the row weights.
+        """
         weights = self.info.row_weights if hessian is None else hessian
 
         wanted = (max_bin, schema, weights, hessian is not None)
         index = self._indexes.get(backend.device)
         if index is None or not index[0].made_from(*wanted):
-            del index  # so that the old index and the new one are never both in memory
+            del index  # The old index must be freed before the new one is built.
             self._indexes.pop(backend.device, None)
             block, binning = match(self._block, self.schema, schema), self._binning
             if binning is None or not binning.made_from(*wanted):
@@ -235,7 +285,7 @@ class DMatrix(Accessors):
         return index[1]
 
     def evaluation_pages(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
-        """The rows, binned by the cuts of some training matrix."""
+        """Return the rows binned by `cuts`, which come from a training matrix."""
         return self._cached(backend, cuts, schema) or self._bin(backend, cuts, schema)
 
     def _cached(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins] | None:
@@ -250,7 +300,7 @@ class DMatrix(Accessors):
         return [backend.bins(match(self._block, self.schema, schema), cuts)]
 
     def reference_binning(self, max_bin: int | None) -> Binning:
-        """The cuts that a matrix built with `ref=self` takes."""
+        """Return the cuts for a matrix built with `ref=self`, computing them if necessary."""
         binning = self._binning
         if binning is not None:
             check_max_bin(max_bin or binning.max_bin, binning.max_bin)
@@ -265,7 +315,7 @@ class DMatrix(Accessors):
 
 
 def split_arguments(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of a constructor that describe the columns, and those that are meta information."""
+    """Split a constructor's arguments into column descriptions and meta information."""
     columns = {name: arguments[name] for name in ("feature_names", "feature_types")}
     return columns, {name: arguments[name] for name in ARGUMENTS}
 
@@ -273,12 +323,14 @@ def split_arguments(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str
 def exact_cuts(
     backend: Backend, block: Block, weights: np.ndarray | None, max_bin: int, schema: Schema
 ) -> Cuts:
+    """Compute the cuts of one block on a back end, from float32 row weights if there are any."""
     if weights is not None:
         weights = fixed_point_weights(weights, float(weights.max(initial=0)))
     return levels_in_order(backend.cuts(block, weights, max_bin, schema.categorical), schema)
 
 
 def check_max_bin(asked: int, binned: int) -> None:
+    """Raise an error unless the requested `max_bin` is the one that the data were binned with."""
     if asked != binned:
         raise XGBoostError(
             f"Inconsistent `max_bin`: {asked} was asked for, but the data are binned by {binned}. "

@@ -14,11 +14,18 @@ from fastimpl.runtime.errors import XGBoostError
 
 
 class DataIter(ABC):
-    """Subclass it to feed a matrix in batches. Every pass must give the same batches.
+    """The base class for feeding a matrix in batches. Implement `reset` and `next`.
 
-    `cache_prefix` is the start of the path under which `ExtMemQuantileDMatrix` keeps its pages,
-    and `min_cache_page_bytes` the size up to which it joins batches in one. Batches are
-    always released, and pages are always on disk, whatever `release_data` and `on_host` say.
+    A matrix may make several passes over the iterator, and every pass must give the same batches in
+    the same order. A batch's memory may be reused once the next batch is requested.
+
+    Args:
+        cache_prefix: The start of the path of the file in which `ExtMemQuantileDMatrix` keeps its
+            bins. By default the file is in the temporary folder. `QuantileDMatrix` requires None.
+        release_data: Has no effect, since batches are always released.
+        on_host: Has no effect, since external-memory bins are always on disk.
+        min_cache_page_bytes: The size up to which `ExtMemQuantileDMatrix` joins binned batches into
+            one page, which is the unit that training reads. The default is 128 MiB.
     """
 
     def __init__(
@@ -39,10 +46,17 @@ class DataIter(ABC):
 
     @abstractmethod
     def next(self, input_data: Callable[..., None]) -> bool:
-        """Call `input_data(data=..., label=..., ...)` once and return True, or return False."""
+        """Pass the next batch to `input_data` and return True, or return False if none is left.
+
+        Call `input_data` once, with keywords only. It takes `data`, and optionally `label`,
+        `weight`, `base_margin`, `group`, `qid`, `label_lower_bound`, `label_upper_bound`,
+        `feature_names`, `feature_types` and `feature_weights`, as `DMatrix` does.
+        """
 
 
 class Batch(NamedTuple):
+    """The converted arguments of one call to `input_data`."""
+
     block: Block  # on the host, and valid only until the next batch is read
     schema: Schema
     info: MetaInfo
@@ -57,11 +71,12 @@ class Batch(NamedTuple):
         return [*block.shape, *map(checksum, (*arrays, *self.info.fields.values()))]
 
     def fingerprint(self) -> int:
+        """Return a hash of the batch's content, to compare later passes with the first."""
         return hash((self.schema.names, *self.schema.levels.items(), *self.checksums()))
 
 
 class Stream:
-    """The batches of an iterator. `survey` is the first pass, and `blocks` each later one."""
+    """Repeatable passes over a `DataIter`. `survey` makes the first, and `blocks` the others."""
 
     def __init__(self, source: DataIter, missing: float, enable_categorical: bool) -> None:
         self._source = source
@@ -72,7 +87,11 @@ class Stream:
         self.n_entries = 0
 
     def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
-        """What all the batches add up to. `keep` collects copies of them."""
+        """Make the first pass, and return the joint schema and meta information of all batches.
+
+        This pass also counts the values and fingerprints each batch. If `keep` is a list, a copy of
+        each batch is appended to it.
+        """
         schema, n_rows = None, 0
         infos: list[MetaInfo] = []
         for batch in self._batches(first=True, copy=keep is not None):
@@ -97,7 +116,10 @@ class Stream:
         return schema, join_infos(infos)
 
     def blocks(self, schema: Schema) -> Iterator[Block]:
-        """Another pass, in this schema. A block is valid only until the next is asked for."""
+        """Make another pass, and yield each batch as a block in `schema`.
+
+        A block is valid only until the next is requested. A batch that has changed is refused.
+        """
         expected = iter(self._fingerprints)
         count = 0
         for batch in self._batches(first=False, copy=False):
@@ -156,6 +178,7 @@ def _changed(how: str) -> XGBoostError:
 
 
 def refuse_arguments_beside_iterator(**arguments: Any) -> None:
+    """Raise a ValueError for a constructor argument that must instead come with each batch."""
     for name, value in arguments.items():
         if value is not None:
             raise ValueError(

@@ -36,7 +36,10 @@ class Rebinnable(RowSource, Protocol):
 
 
 class LocalRows(RowSet):
-    """One part for each page of bins, joined into a single part if there are several."""
+    """The binned rows of a matrix in this process.
+
+    Each page of bins becomes one back-end `Part`. Several of them are joined by `Parts`.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,10 @@ class LocalRows(RowSet):
         pages: Sequence[Bins],
         first_rows: Sequence[int] = (),
     ) -> None:
-        """`first_rows` gives each page's global row number, if `source` is a worker's share."""
+        """Place the pages on the run's device, with their labels and weights.
+
+        If `source` is a cluster worker's share, `first_rows` gives each page's global row number.
+        """
         self._source: Rebinnable = weakref.proxy(source)
         self._setup, self._backend = setup, get_backend(setup.device, setup.nthread)
         labels, weights = source.info.targets(setup.fields), source.info.row_weights
@@ -71,7 +77,7 @@ class LocalRows(RowSet):
         self.rebin(self._source.training_pages(self._backend, max_bin, self._setup.schema, weights))
 
     def rebin(self, pages: Sequence[Bins]) -> None:
-        """Take other bins of the same rows, in pages of the same sizes."""
+        """Replace the bins with other bins of the same rows, in pages of the same sizes."""
         self.part.rebin(pages if isinstance(self.part, Parts) else pages[0])
 
     def _predict(self, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:

@@ -11,7 +11,11 @@ from fastimpl.runtime.errors import XGBoostError
 
 
 def start_margins(info: MetaInfo, intercept: np.ndarray) -> np.ndarray:
-    """The margins before any tree: float32 (rows, outputs), or (outputs,) for every row."""
+    """Return the margins before any tree, as float32.
+
+    They are the matrix's base margins, of shape (rows, outputs), or else `intercept`, of shape
+    (outputs,), which applies to every row.
+    """
     given = info.base_margin
     if given is None:
         return intercept

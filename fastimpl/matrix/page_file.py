@@ -12,13 +12,13 @@ import numpy as np
 
 from fastimpl.backends.protocol import Bins, HostBins
 
-# Each page costs a pass over its histograms at every depth of a tree, so it should dwarf them.
+# Each page costs a pass over the histograms at every depth, so a page should be far larger.
 PAGE_BYTES = 2**27
 ALIGNMENT = 4096
 
 
 def cache_place(cache_prefix: str | None) -> tuple[str, str]:
-    """The folder and the start of the file's name; by default in the temporary folder."""
+    """Return the page file's folder, by default the temporary one, and the start of its name."""
     if not cache_prefix:
         return tempfile.gettempdir(), "lockstep"
     folder, name = os.path.split(os.path.expanduser(cache_prefix))
@@ -35,11 +35,14 @@ class PageFile:
         self.file = tempfile.NamedTemporaryFile(prefix=f"{name}-", suffix=".pages", dir=folder)  # noqa: SIM115
 
     def store(self, pages: Iterable[HostBins]) -> list[Bins]:
-        """The pages, now read from the file. A failure, even a full disk, leaves no file."""
+        """Write the pages to the file, and return pages that read their arrays from it.
+
+        Any failure, even a full disk, removes the file.
+        """
         try:
-            return list(map(self._move, pages))  # a loop variable would keep a page alive
+            return list(map(self._move, pages))  # A loop variable would keep a page alive.
         except BaseException:
-            with suppress(OSError):  # closing tries the failed write again
+            with suppress(OSError):  # Closing tries the failed write again.
                 self.file.close()
             raise
 
@@ -61,7 +64,10 @@ class PageFile:
 
 
 class MappedArrays(Mapping[str, np.ndarray]):
-    """Each look-up maps its array anew, so a page takes memory only while someone holds it."""
+    """The arrays of one stored page, by name.
+
+    Each look-up maps its array from the file anew, so a page takes memory only while it is in use.
+    """
 
     def __init__(self, owner: PageFile, places: dict[str, tuple[int, np.dtype, Any]]) -> None:
         self._owner = owner

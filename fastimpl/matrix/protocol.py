@@ -15,7 +15,7 @@ from fastimpl.model.tree import Tree
 
 
 class RunSetup(NamedTuple):
-    """What a training run needs to be the same for all of its matrices."""
+    """The settings that all the matrices of one training run share."""
 
     device: str
     nthread: int
@@ -35,11 +35,11 @@ class RowSet(ABC):
 
     @abstractmethod
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
-        """Add trees to the margins by the rows' own values, whatever their thresholds."""
+        """Add trees to the margins using the rows' values, so thresholds need not lie on cuts."""
 
     @abstractmethod
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
-        """Bin the rows again, by cuts that these float32 row weights give."""
+        """Compute new cuts from these float32 row weights, and bin the rows again."""
 
 
 class Matrix(ABC):
@@ -58,11 +58,14 @@ class Matrix(ABC):
 
     @abstractmethod
     def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
-        """Yield the rows in order, read in `schema`, with values that these trees route rightly."""
+        """Yield the rows in order, as blocks in `schema`, for these trees to score.
+
+        The values need not be the raw ones, but must reach the same leaves as the raw ones would.
+        """
 
     @abstractmethod
     def check_reference(self, dtrain: "Matrix") -> None:
-        """Refuse to be an evaluation set of `dtrain`, if that would give wrong metrics."""
+        """Raise an error if evaluating this matrix while training on `dtrain` could be wrong."""
 
 
 def require_matrix(data: object, argument: str) -> None:

@@ -35,11 +35,14 @@ from fastimpl.runtime.processor import thread_count
 
 
 class BinnedMatrix(DMatrix):
-    """A matrix whose cuts are fixed when it is built. Each value reads as its bin's smallest."""
+    """The base of the quantile matrices, whose cuts are fixed when they are built.
+
+    The raw values are not kept. A value reads back as the smallest training value in its bin.
+    """
 
     _binning: Binning
-    _rounding: Rounding | None = None  # the latest
-    _stream: Stream | None = None  # where the raw values can be read again
+    _rounding: Rounding | None = None  # cached for the schema most recently asked for
+    _stream: Stream | None = None  # set only if the raw values can be read again
 
     def _set_binning_options(self, max_bin: int | None, ref: DMatrix | None) -> None:
         if ref is not None and not isinstance(ref, DMatrix):
@@ -73,7 +76,7 @@ class BinnedMatrix(DMatrix):
         self._keep(backend.device, [backend.bins(matched, self._binning.cuts)])
 
     def _bin_stream(self, stream: Stream, ref: DMatrix | None, page_bytes: int) -> None:
-        """The stream has been surveyed."""
+        """Find or adopt the cuts and bin every batch. `stream.survey()` must have run."""
         if ref is None:
             max_bin, weights = self.max_bin or DEFAULT_MAX_BIN, self.info.row_weights
             cuts = self._search_cuts(stream.blocks, self.schema, weights, max_bin, stream.n_entries)
@@ -112,13 +115,15 @@ class BinnedMatrix(DMatrix):
         self._pages = self._hold(device, pages)
         self._indexes[device] = self._binning, self._pages
         self._index_builds = 1
-        # A column with bins to spare has one for each value, if all these rows shaped its cuts.
+        # Mark the columns in which a bin may hold unequal values. A column with bins to spare has a
+        # bin for each value, unless the cuts came from `ref` or ignored rows of zero weight.
         cuts, weights = self._binning.cuts, self.info.weights
         is_full = cuts.n_bins >= bin_limit(self._binning.max_bin, has_missing=True)
         self._rounded = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
         self._rounded |= self.ref is not None or (weights is not None and not weights.all())
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
+        """Keep pages for later use. A subclass may move them out of memory."""
         return list(pages)
 
     def _bin(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
@@ -136,7 +141,7 @@ class BinnedMatrix(DMatrix):
 
     def _rename(self, schema: Schema) -> None:
         self.schema, self._binning = schema, replace(self._binning, schema=schema)
-        self._stream = None  # its batches have the old description
+        self._stream = None  # The iterator's batches still have the old names and types.
         self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
 
     def _fixed_max_bin(self) -> int:
@@ -160,7 +165,11 @@ class BinnedMatrix(DMatrix):
         return self._rows_for(Questions.of_trees(trees), schema).blocks(schema)
 
     def _rows_for(self, questions: Questions, schema: Schema) -> "BinnedMatrix | Stream":
-        """Something whose `blocks` answer the questions as the raw values would."""
+        """Return a source whose `blocks` answer the questions as the raw values would.
+
+        The source is this matrix if its bins are fine enough, or else its iterator if that can be
+        read again. With neither, an error is raised.
+        """
         known = self._rounding
         if known is None or known.source is not self.schema or known.target != schema:
             known = Rounding(self._binning.cuts, self._rounded, self.schema, schema)
@@ -202,7 +211,8 @@ class BinnedMatrix(DMatrix):
         check_max_bin(max_bin, self._binning.max_bin)
         binning = self._binning
         if not schema.codes_alike(self.schema):
-            # The bins stay, but their columns or codes move: each decoded value is a cut.
+            # The model orders the columns or codes differently. To keep the same bins, search for
+            # cuts without a limit, so that each distinct decoded value becomes a cut.
             positions, ours = schema.positions_in(self.schema), self.schema.categorical_columns
             if any(positions[column] not in ours for column in schema.categorical_columns):
                 raise XGBoostError(
@@ -226,10 +236,19 @@ class BinnedMatrix(DMatrix):
 
 
 class QuantileDMatrix(BinnedMatrix):
-    """A `DMatrix` that bins its features at once and keeps no raw values.
+    """A `DMatrix` that saves memory by binning its features at once and keeping no raw values.
 
-    An evaluation set takes the training matrix as `ref`, and with it the cuts and categories.
-    `max_bin` must be the booster's. `max_quantile_batches` has no effect, since cuts are exact.
+    It trains with `tree_method="hist"` only. Scoring it gives the same result as scoring the raw
+    data, or raises an error if the model splits inside one of its bins.
+
+    The arguments are those of `DMatrix`, and the following.
+
+    Args:
+        max_bin: The most bins of a numeric feature, which must equal the booster's `max_bin`. The
+            default is that of `ref` or of a saved quantile matrix, or else 256.
+        ref: A matrix whose cuts, columns and category levels this one takes. An evaluation set must
+            pass the training matrix.
+        max_quantile_batches: Has no effect, since cuts are exact.
     """
 
     @keywords_by_position
@@ -280,11 +299,23 @@ class QuantileDMatrix(BinnedMatrix):
 
 
 class ExtMemQuantileDMatrix(BinnedMatrix):
-    """A `QuantileDMatrix` whose bins are in a file that starts with the iterator's `cache_prefix`.
+    """A quantile matrix that keeps its bins in a file, for data larger than memory.
 
-    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory, and
-    so does the iterator, which is read again for a model that splits inside these bins.
-    `max_quantile_batches` and `cache_host_ratio` have no effect.
+    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory. The
+    matrix also keeps the iterator, and reads it again for a model that splits inside these bins.
+
+    Args:
+        data: The `DataIter` that supplies the batches. The file's path starts with its
+            `cache_prefix`.
+        missing: A value that marks missing entries, besides NaN.
+        nthread: The number of threads, as for `DMatrix`.
+        max_bin: The most bins of a numeric feature, which must equal the booster's `max_bin`. The
+            default is that of `ref`, or else 256.
+        ref: A matrix whose cuts, columns and category levels this one takes. An evaluation set must
+            pass the training matrix.
+        enable_categorical: If false, a frame with a categorical or text column is refused.
+        max_quantile_batches: Has no effect, since cuts are exact.
+        cache_host_ratio: Has no effect.
     """
 
     @keywords_by_position

@@ -1,4 +1,9 @@
-"""What a matrix that keeps only bins can still tell about its values."""
+"""Checks on whether a matrix that keeps only bins gives the same results as its raw values.
+
+Binning rounds each value to the smallest training value in its bin. A question is a test that a
+split or a cut applies to a value. The bins answer a question correctly if it coincides with one of
+their own cuts, or if no value in its column was changed by the rounding.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, cast
@@ -12,17 +17,22 @@ from fastimpl.data.schema import Schema
 from fastimpl.model.nodes import join_nodes
 from fastimpl.model.tree import Tree
 
-_LOWEST = np.finfo(np.float32).min  # as a threshold, it only asks whether a value is missing
+_LOWEST = np.finfo(np.float32).min  # This threshold only asks whether a value is missing.
 
 
 class Questions(NamedTuple):
-    """Each asks whether a numeric column is below a value, or a categorical one has that code."""
+    """A list of tests on single columns.
+
+    Test `i` asks whether `columns[i]` is below `values[i]`, or, for a categorical column, whether
+    it has the code `values[i]`.
+    """
 
     columns: np.ndarray  # int64
     values: np.ndarray  # float32
 
     @classmethod
     def of_trees(cls, trees: Sequence[Tree]) -> "Questions":
+        """Return the questions that the splits of these trees ask."""
         nodes, _ = join_nodes(trees)
         is_numeric = (nodes["left"] >= 0) & (nodes["categories_end"] == 0)
         numeric = nodes[is_numeric & (nodes["value"] > _LOWEST)]
@@ -35,23 +45,30 @@ class Questions(NamedTuple):
 
     @classmethod
     def of_cuts(cls, cuts: Cuts) -> "Questions":
-        """Those that put a value in its bin. All that is below the second cut is in the first."""
+        """Return the questions that assign a value to its bin.
+
+        A numeric column's first cut is left out, since all values below the second share bin 0.
+        """
         columns = np.repeat(np.arange(len(cuts.n_bins)), cuts.n_bins)
         asked = cuts.categorical[columns] | (np.arange(len(columns)) > cuts.indptr[columns])
         return cls(columns[asked], cuts.values[asked])
 
     def keys(self) -> np.ndarray:
+        """Pack each question into one int64, with the column in the high half and -0 as 0."""
         return self.columns << 32 | (self.values + np.float32(0)).view(np.uint32)
 
 
 class Rounding:
-    """The questions, in the `target` schema, that bins answer as the raw values would."""
+    """The set of questions that a matrix's bins answer just as its raw values would."""
 
     def __init__(self, cuts: Cuts, rounded: np.ndarray, source: Schema, target: Schema) -> None:
-        """`rounded` marks the columns of `source` in which a bin may hold unequal values."""
+        """Translate the matrix's cuts from its schema, `source`, to the model's, `target`.
+
+        `rounded` marks the columns of `source` in which a bin may hold unequal values.
+        """
         self.source, self.target = source, target
         positions = np.asarray(target.positions_in(source), np.int64)
-        absent = (0, target.n_features)  # the columns that an SVMlight file never came to
+        absent = (0, target.n_features)  # An SVMlight file may lack the model's last columns.
         self._rounded = np.pad(rounded, absent)[positions]
         is_alike = np.pad(source.categorical, absent)[positions] == target.categorical
         columns, values = Questions.of_cuts(cuts)
@@ -63,7 +80,7 @@ class Rounding:
         self._known = np.append(np.sort(keys), np.iinfo(np.int64).max)
 
     def first_unanswered(self, questions: Questions) -> int | None:
-        """The column of the first question that needs the raw values, if there is one."""
+        """Return the column of the first question that needs the raw values, or None."""
         keys = questions.keys()[self._rounded[questions.columns]]
         unknown = keys[self._known[self._known.searchsorted(keys)] != keys]
         return int(unknown[0] >> 32) if len(unknown) else None

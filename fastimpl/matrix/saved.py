@@ -33,16 +33,18 @@ _LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
 
 
 class Contents(NamedTuple):
+    """What a matrix is built from, whether read from a file or from data in memory."""
+
     block: Block
     schema: Schema
     info: MetaInfo
-    max_bin: int | None = None  # of a saved quantile matrix
+    max_bin: int | None = None  # set only for a saved quantile matrix
 
 
 def save_matrix(
     path: PathLike, blocks: Iterable[Block], schema: Schema, info: MetaInfo, max_bin: int | None
 ) -> None:
-    """A failure leaves any earlier file at `path` as it was."""
+    """Write a saved matrix. A failure leaves any earlier file at `path` as it was."""
     head = {"schema": schema.to_plain(), "n_rows": info.n_rows, "max_bin": max_bin}
 
     def pieces() -> Iterator[Any]:
@@ -72,7 +74,7 @@ def _record(head: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Iterator[
 def read_file(
     source: str | os.PathLike[str], missing: float, feature_names: Any, feature_types: Any
 ) -> Contents:
-    """From a path, which may end in `?format=libsvm`."""
+    """Read a saved matrix or an SVMlight file. The path may end in `?format=libsvm`."""
     path = os.path.expanduser(os.fsdecode(source))
     if "?" in path and not os.path.exists(path):
         path, _, query = path.rpartition("?")
@@ -101,7 +103,10 @@ def read_file(
 
 
 def parse_matrix(file: BinaryIO, path: str) -> Contents:
-    """From just after MAGIC. Nothing is allocated beyond what the file really holds."""
+    """Read and validate a saved matrix from a file positioned just after MAGIC.
+
+    Declared sizes are checked against the file's length before anything is allocated.
+    """
     start, end = file.tell(), file.seek(0, os.SEEK_END)
     file.seek(start)
     try:

@@ -1,4 +1,4 @@
-"""Trees as text, JSON and DOT, laid out as XGBoost does, all trees at once."""
+"""Dumps of trees as text, JSON and DOT, in XGBoost's layout. All trees are formatted at once."""
 
 import json
 import re
@@ -30,7 +30,10 @@ _FIELD = re.compile(r"%\((\w+)\)")
 
 
 def dump_trees(trees: Sequence[Tree], legend: Legend, with_stats: bool, form: str) -> list[str]:
-    """`form` is "text", "json", "dot", or "dot:" and a JSON object of styles."""
+    """Return one string for each tree.
+
+    `form` is "text", "json", "dot", or "dot:" followed by a JSON object of styles.
+    """
     name, _, style = form.partition(":")
     if name not in ("text", "json", "dot"):
         raise XGBoostError(f"Unknown dump_format={form!r}; pass 'text', 'json' or 'dot'.")
@@ -47,7 +50,7 @@ def dump_trees(trees: Sequence[Tree], legend: Legend, with_stats: bool, form: st
 
 
 def join_dumps(dumps: list[str], form: str) -> str:
-    """The text of a file that holds them all."""
+    """Join the dumps of all the trees into the text of one file."""
     if form == "json":
         return "[\n" + ",\n".join(dumps) + "\n]"
     return "".join(f"booster[{number}]:\n{dump}" for number, dump in enumerate(dumps))
@@ -77,7 +80,7 @@ def _json(nodes: Nodes, legend: Legend, with_stats: bool) -> list[str]:
 
     @cache
     def after_leaf(depth: int, next_depth: int) -> str:
-        closed = "".join(f"\n{'  ' * level}]}}" for level in range(depth, next_depth, -1))
+        closed = "".join(f"\n{'  ' * indent}]}}" for indent in range(depth, next_depth, -1))
         return closed + ", \n" * (next_depth > 0)
 
     depths = nodes["depth"].tolist()
@@ -102,7 +105,7 @@ def _dot(nodes: Nodes, legend: Legend, with_stats: bool, styles: dict[str, Any])
         text = f"\n    {number} [ {_attributes([('label', label), *style])} ]\n"
         for child in sorted((yes, no)) if yes >= 0 else ():
             answer = ("yes" if child == yes else "no") + ", missing" * (child == missing)
-            # As in XGBoost, the "yes" colour marks the way of missing values.
+            # As in XGBoost, the "yes" colour marks the branch that missing values take.
             colour = colours["yes_color" if child == missing else "no_color"]
             edge = _attributes([("label", answer), ("color", colour)])
             text += f"    {number} -> {child} [{edge}]\n"
@@ -112,7 +115,10 @@ def _dot(nodes: Nodes, legend: Legend, with_stats: bool, styles: dict[str, Any])
 
 
 def _fill(templates: Mapping[Kind, str], nodes: Nodes) -> list[str]:
-    """Each node's text, from the template of its kind. Filling by position is twice as fast."""
+    """Return each node's text, from the template for its kind.
+
+    The named fields are turned into positional ones, which are twice as fast to fill.
+    """
     texts = np.empty(len(nodes["kind"]), object)
     for kind, template in templates.items():
         chosen = np.flatnonzero(nodes["kind"] == kind)
@@ -123,7 +129,7 @@ def _fill(templates: Mapping[Kind, str], nodes: Nodes) -> list[str]:
 
 
 def _members(nodes: Nodes, levels: Mapping[int, Sequence[Any]] | None = None) -> np.ndarray:
-    """Each categorical split's codes as text, or else its `levels`."""
+    """List each categorical split's categories as text: levels where known, and otherwise codes."""
     members = nodes["codes"].copy()
     for at in np.flatnonzero(nodes["kind"] == Kind.CATEGORIES):
         known = (levels or {}).get(nodes["feature"][at], ())

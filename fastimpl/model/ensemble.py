@@ -1,4 +1,4 @@
-"""What training makes and a model file holds."""
+"""The model: what training produces and a model file holds."""
 
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -19,7 +19,10 @@ DEFAULT_BASE_SCORE = 0.5
 
 @dataclass
 class Model:
-    """Only `rounds` and `attributes` change in place; the other fields are replaced whole."""
+    """The trees of each boosting round, with the intercept, the columns and the attributes.
+
+    Only `rounds` and `attributes` change in place. The other fields are replaced whole.
+    """
 
     schema: Schema = NO_FEATURES
     base_score: np.ndarray = field(default_factory=lambda: np.full(1, DEFAULT_BASE_SCORE, "f4"))
@@ -37,10 +40,11 @@ class Model:
         return list(chain.from_iterable(self.rounds))
 
     def copy(self) -> "Model":
+        """Return a copy that can change independently. The trees are immutable, and are shared."""
         return replace(self, rounds=list(self.rounds), attributes=dict(self.attributes))
 
     def sliced(self, key: Any) -> "Model":
-        """Some of the rounds. As in XGBoost, a stop of 0 means the end."""
+        """Return a model of the selected rounds. As in XGBoost, a stop of 0 means the end."""
         n_rounds = len(self.rounds)
         if isinstance(key, tuple):
             raise ValueError("Only supports slicing through 1 dimension.")
@@ -62,11 +66,12 @@ class Model:
         return replace(self, rounds=rounds, attributes=kept)
 
     def legend(self, fmap: PathLike = "") -> Legend:
+        """Return the feature names, types and levels for dumps, with any `fmap` file applied."""
         return Legend(self.schema.names, self.schema.types, self.schema.levels).with_map(fmap)
 
 
 def initial_score(params: Params, n_outputs: int) -> np.ndarray:
-    """float32 (outputs,): the parameter `base_score`, or the default where none is estimated."""
+    """Return the parameter `base_score`, or else the default, as float32 (outputs,)."""
     given = params.base_score or (DEFAULT_BASE_SCORE,)
     if len(given) not in (1, n_outputs):
         raise XGBoostError(
@@ -77,11 +82,11 @@ def initial_score(params: Params, n_outputs: int) -> np.ndarray:
 
 
 class BestRound:
-    """The result of early stopping, for anything with `attr` and `set_attr`."""
+    """A mixin that exposes the result of early stopping on a class with `attr` and `set_attr`."""
 
     @property
     def best_iteration(self) -> int:
-        """The round with the best score, counted from 0."""
+        """The round with the best score, counted from 0, as recorded by early stopping."""
         return int(self._recorded("best_iteration"))
 
     @best_iteration.setter
@@ -90,6 +95,7 @@ class BestRound:
 
     @property
     def best_score(self) -> float:
+        """The metric's value at `best_iteration`, as recorded by early stopping."""
         return float(self._recorded("best_score"))
 
     @best_score.setter

@@ -16,7 +16,7 @@ from fastimpl.runtime.files import PathLike
 
 @dataclass(frozen=True)
 class Legend:
-    """What features are called, and what their values stand for."""
+    """The feature names, feature types and category levels by which dumps describe splits."""
 
     names: Sequence[str] | None
     types: Sequence[str] | None
@@ -29,7 +29,10 @@ class Legend:
         return self.types[feature] if self.types and feature < len(self.types) else "q"
 
     def with_map(self, fmap: PathLike) -> "Legend":
-        """With the names and types of a file that has lines of `number name type`, if given."""
+        """Return a legend with the names and types of a feature map file, if `fmap` names one.
+
+        Each line of the file is `number name type`.
+        """
         if not fmap:
             return self
         with open(os.path.expanduser(fmap), encoding="utf-8-sig") as file:
@@ -40,6 +43,8 @@ class Legend:
 
 
 class Kind(IntEnum):
+    """How a node is shown. Features of type "int" get whole thresholds; "i" is an indicator."""
+
     LEAF = 0
     THRESHOLD = 1
     WHOLE_THRESHOLD = 2
@@ -51,9 +56,10 @@ _KIND_OF_TYPE = {"int": Kind.WHOLE_THRESHOLD, "i": Kind.INDICATOR}
 
 
 def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
-    """Columns with an entry for each node, tree after tree, left before right.
+    """Return a table of the nodes as a dict of arrays, tree after tree and depth first.
 
-    `value` is a leaf's value or a threshold, and `codes` the list of a categorical split.
+    Left children come before right ones. `value` is a leaf's value or a threshold, and `codes` is
+    the list of category codes that a categorical split sends right.
     """
     nodes, starts = join_nodes(trees)
     tree = np.repeat(np.arange(len(trees)), np.diff(starts))
@@ -88,25 +94,28 @@ def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
 
 
 def by_value(column: np.ndarray, function: Callable[[int], Any], dtype: Any = int) -> np.ndarray:
-    """`function` of each entry, called once for each distinct one."""
+    """Apply `function` to each entry of `column`, calling it once for each distinct value."""
     distinct = np.unique(column)
     return np.array([*map(function, distinct.tolist())], dtype)[distinct.searchsorted(column)]
 
 
 def _depth_first(left: np.ndarray, first: np.ndarray, roots: np.ndarray) -> tuple[Any, Any]:
-    """The joined nodes that a root reaches, in that order, and their depths."""
-    levels, level = [], roots
-    while len(splits := level[left[level] >= 0]):
-        lefts = first[splits] + left[splits]  # the right child comes next
-        levels.append((splits, lefts))
-        level = np.concatenate([lefts, lefts + 1])
+    """Return the indices of the reachable nodes in depth-first order, and their depths.
+
+    The nodes are those of `join_nodes`, and `first` holds the index of each node's root.
+    """
+    by_depth, frontier = [], roots
+    while len(splits := frontier[left[frontier] >= 0]):
+        lefts = first[splits] + left[splits]  # Each right child follows its left sibling.
+        by_depth.append((splits, lefts))
+        frontier = np.concatenate([lefts, lefts + 1])
     sizes, places = np.ones_like(first), np.empty_like(first)
-    for splits, lefts in reversed(levels):
+    for splits, lefts in reversed(by_depth):
         sizes[splits] += sizes[lefts] + sizes[lefts + 1]
     order, depths = np.zeros((2, sizes[roots].sum()), np.int64)
     places[roots] = np.cumsum(sizes[roots]) - sizes[roots]
     order[places[roots]] = roots
-    for depth, (splits, lefts) in enumerate(levels, 1):
+    for depth, (splits, lefts) in enumerate(by_depth, 1):
         for children, skipped in (lefts, 0), (lefts + 1, sizes[lefts]):
             place = places[children] = places[splits] + 1 + skipped
             order[place], depths[place] = children, depth

@@ -13,12 +13,12 @@ MAX_DEPTH = 4096
 
 
 def starts_of(sizes):
-    """int64: where each run of these sizes starts, and their total last."""
+    """Return the int64 offsets of consecutive pieces of these sizes, followed by their total."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
 def join_nodes(trees):
-    """Every node in one array, and where each tree starts in it (int64, trees + 1)."""
+    """Return all the trees' nodes in one array, and each tree's offset, as int64 (trees + 1,)."""
     arrays = [tree.nodes for tree in trees]
     starts = starts_of([len(array) for array in arrays])
     nodes = np.empty(starts[len(arrays)], TREE_NODE)
@@ -31,10 +31,11 @@ def join_nodes(trees):
 
 def linked_nodes(const int32_t[:] left, const int32_t[:] right, const int32_t[:] feature,
                  const int64_t[::1] starts, int64_t n_features):
-    """Nodes with only these fields set, which native code can walk; or else a ValueError.
+    """Return nodes with only their children and features set, after checking the trees' structure.
 
-    Children are neighbours that follow their one parent, so there is no cycle. Leaves without a
-    parent are allowed: XGBoost keeps those that it prunes.
+    A ValueError is raised unless native code can walk the trees safely. Siblings must be adjacent
+    and come after their one parent, which rules out cycles. Leaves without a parent are allowed,
+    because XGBoost keeps those that it prunes.
     """
     nodes = np.empty(left.shape[0], TREE_NODE)
     cdef TreeNode* out = <TreeNode*>address(nodes)
@@ -70,7 +71,10 @@ def check_depth(tree):
 
 
 def parents_of(nodes, const int64_t[::1] starts, int32_t of_roots):
-    """int32, within each tree. It is 0 for a pruned leaf, whose parent XGBoost looks up too."""
+    """Return the number of each node's parent within its tree, as int32. Roots get `of_roots`.
+
+    A pruned leaf gets 0, because XGBoost looks up its parent too.
+    """
     parents = np.zeros(len(nodes), np.int32)
     cdef int32_t* out = <int32_t*>address(parents)
     cdef const TreeNode* given = <const TreeNode*>address(nodes)

@@ -24,7 +24,7 @@ _COLUMN_TYPES = {
 
 
 def importance(trees: Sequence[Tree], n_features: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    """The features that some split uses, ascending, and the float64 score of each."""
+    """Return the features that some split uses, ascending, and the float64 score of each."""
     if kind not in IMPORTANCE_TYPES:
         raise XGBoostError(
             f"Unknown feature importance type {kind!r}; use one of {', '.join(IMPORTANCE_TYPES)}."
@@ -37,7 +37,7 @@ def importance(trees: Sequence[Tree], n_features: int, kind: str) -> tuple[np.nd
 
 
 def node_table(trees: Sequence[Tree], legend: Legend) -> Any:
-    """A pandas frame with a row per node. A leaf has its value under Gain."""
+    """Return a pandas frame with a row for each node. A leaf has its value in the column Gain."""
     import pandas as pd
 
     nodes = pd.DataFrame(list_nodes(trees, legend)).sort_values(["tree", "id"], ignore_index=True)
@@ -63,13 +63,16 @@ def node_table(trees: Sequence[Tree], legend: Legend) -> Any:
 def threshold_histogram(
     trees: Sequence[Tree], legend: Legend, name: str, bins: int | None
 ) -> np.ndarray:
-    """(bins, 2): the upper edge and the count of each bin of thresholds that is not empty."""
+    """Return a histogram of the thresholds on the named feature.
+
+    The result has a row for each bin that is not empty, which holds its upper edge and its count.
+    """
     nodes = list_nodes(trees, legend)
     is_named = by_value(nodes["feature"], lambda feature: legend.name(feature) == name, bool)
     if (nodes["kind"][is_named] == Kind.CATEGORIES).any():
         raise ValueError(f"Split value histogram doesn't support categorical split: {name!r}.")
     thresholds = nodes["value"][is_named & np.isin(nodes["kind"], _THRESHOLDS)]
-    # The lowest float only parts missing values from the rest, and would swamp the scale.
+    # The lowest float only separates missing values from the rest, and would swamp the scale.
     thresholds = thresholds[thresholds > np.finfo(np.float32).min]
     n_distinct = len(np.unique(thresholds))
     counts, edges = np.histogram(thresholds, max(min(n_distinct, bins or n_distinct), 1))

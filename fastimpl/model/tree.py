@@ -21,7 +21,7 @@ TREE_NODE = np.dtype(
 
 
 class Tree(NamedTuple):
-    """Never modified once made. The root is node 0."""
+    """One tree, whose root is node 0. A tree is never modified once made."""
 
     nodes: np.ndarray  # TREE_NODE
     categories: np.ndarray  # int32: per categorical split, the codes that go right, ascending

@@ -7,7 +7,7 @@ from fastimpl.model.nodes cimport TreeNode
 
 
 def tally_splits(trees, Py_ssize_t n_features, bint by_cover):
-    """float64 (2, features): each feature's count of splits, and their total gain or cover."""
+    """Return each feature's split count and total gain or cover, as float64 (2, features)."""
     result = np.zeros((2, n_features))
     cdef double[:, ::1] sums = result
     cdef const TreeNode* node

@@ -1,4 +1,4 @@
-"""Training parameters, checked against the table."""
+"""Training parameters, validated against the table in table.py."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -24,10 +24,13 @@ _NOT_A_SUBSET = "Constrained features are not a subset of training data feature 
 
 
 class Params:
-    """Each parameter of the table as an attribute, by its first name. Never modified."""
+    """Every training parameter as an attribute, under its canonical name. It is never modified.
+
+    The canonical name is the `name` of the parameter's row in the table, as opposed to an alias.
+    """
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        """`given` holds checked values by first name; `parse_params` makes them."""
+        """Take validated values by canonical name. For user input, call `parse_params`."""
         self.__dict__.update(_DEFAULTS)
         self.__dict__.update(given)
         self.given = given
@@ -43,7 +46,7 @@ class Params:
         return Params, (self.given,)
 
     def updated(self, raw: RawParams) -> "Params":
-        """These parameters with some replaced. None stands for a parameter that is not given."""
+        """Return a copy with the parameters in `raw` validated and set. None values are skipped."""
         changes, unknown = _read_all(raw.items() if isinstance(raw, Mapping) else raw)
         params = Params({**self.given, **changes})
         if unknown and params.validate_parameters:
@@ -51,7 +54,7 @@ class Params:
         return params
 
     def portable(self) -> dict[str, Any]:
-        """What a model file keeps: whatever differs from its default, wherever training runs."""
+        """Return the parameters for a model file: those of PORTABLE that are not the default."""
         defaults = Params({"objective": self.objective})
         return {
             name: getattr(self, name)
@@ -60,17 +63,25 @@ class Params:
         }
 
     def over(self, stored: "Params", keep_training: bool) -> "Params":
-        """A file's parameters, run as these say. With `keep_training`, these shape new trees."""
+        """Combine a file's training parameters with this object's device and thread settings.
+
+        Every parameter that files do not store is kept. With `keep_training`, the tree parameters
+        and `eval_metric` that were set on this object also override the file's.
+        """
         training = {"eval_metric", *(row.name for row in TREES)} if keep_training else set()
         kept = {k: v for k, v in self.given.items() if k not in PORTABLE or k in training}
         return Params({**stored.given, **kept})
 
     def changes_from(self, other: "Params") -> set[str]:
+        """Return the names of the parameters whose values differ from those in `other`."""
         names = {"nthread", *self.given, *other.given}
         return {name for name in names if getattr(self, name) != getattr(other, name)}
 
     def monotone(self, names: Sequence[str] | None, n_features: int) -> np.ndarray:
-        """int8 (features,). Features past the end of a short sequence are free, as in XGBoost."""
+        """Return each feature's monotone constraint (-1, 0 or 1), as int8 (features,).
+
+        Features past the end of a short sequence are unconstrained, as in XGBoost.
+        """
         given = self.monotone_constraints
         directions = np.zeros(n_features, np.int8)
         if isinstance(given, dict):
@@ -87,7 +98,7 @@ class Params:
     def interaction_groups(
         self, names: Sequence[str] | None, n_features: int
     ) -> list[list[int]] | None:
-        """Each group's feature numbers, ascending; None when there is no constraint."""
+        """Return each interaction group as ascending feature numbers, or None if there are none."""
         groups = self.interaction_constraints
         features = [feature for group in groups for feature in group]
         numbers = dict(
@@ -102,7 +113,7 @@ class Params:
 
 
 def parse_params(raw: RawParams | None = None) -> Params:
-    """Check a mapping or pairs, under any of XGBoost's names, and fill in the defaults."""
+    """Validate a mapping or pairs, under any of XGBoost's names, and fill in the defaults."""
     return Params({}).updated(raw or {})
 
 

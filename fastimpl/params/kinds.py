@@ -13,19 +13,23 @@ INT32_MAX = 2**31 - 1
 
 
 class Unsupported(ValueError):
-    """A value that XGBoost takes and this library does not. Its text completes a sentence."""
+    """Raised for a value that XGBoost accepts and this library does not."""
 
 
 class Kind(Protocol):
+    """A type of parameter value, which can validate values and describe itself."""
+
     def read(self, value: Any) -> Any:
-        """The value as plain, immutable data; ValueError or TypeError if it is not of this kind."""
+        """Return the value as plain, immutable data, or raise ValueError or TypeError."""
 
     def __str__(self) -> str:
-        """What is allowed, for errors and the manual."""
+        """Describe the allowed values, for error messages and the manual."""
 
 
 @dataclass(frozen=True)
 class Real:
+    """A number in an interval. `ends` holds the interval's brackets, such as "(]"."""
+
     low: float = -math.inf
     high: float = math.inf
     ends: str = "[)"
@@ -44,6 +48,8 @@ class Real:
 
 @dataclass(frozen=True)
 class Whole:
+    """An integer from `low` to `high`, inclusive."""
+
     low: int = 0
     high: int = INT32_MAX
 
@@ -73,7 +79,10 @@ class Flag:
 
 @dataclass(frozen=True)
 class Text:
-    """A name that some other module checks, or one of `choices`."""
+    """One of `choices`, or any string if there are none, in which case another module checks it.
+
+    `refused` lists XGBoost's values that are unsupported, and `synonyms` maps other spellings.
+    """
 
     choices: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
@@ -96,7 +105,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Only:
-    """A parameter of a feature that we lack, harmless at one value."""
+    """A parameter of an unsupported feature, accepted only at the one value that is harmless."""
 
     kind: Kind
     value: Any
@@ -112,7 +121,7 @@ class Only:
 
 @dataclass(frozen=True)
 class Several:
-    """One value or a sequence of them, as a tuple."""
+    """One value or a sequence of values, read as a tuple."""
 
     kind: Kind
 
@@ -163,14 +172,14 @@ class Groups:
 
 
 def _plain(value: Any) -> Any:
-    """Arrays as lists, and sets in an order that no hash seed changes."""
+    """Turn an array into a list, and a set into a sorted list, which no hash seed can reorder."""
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def as_text(value: Any) -> str:
-    """A value as XGBoost's configuration spells it."""
+    """Return a value as XGBoost's configuration spells it."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
     if isinstance(value, float):

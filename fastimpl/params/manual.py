@@ -17,6 +17,7 @@ and so are two names for one parameter with different values. An unknown name gi
 
 
 def manual() -> str:
+    """Return the text of docs/parameters.md."""
     sections = {
         "Trees": table.TREES,
         "Objectives and metrics": table.LEARNING,

@@ -1,4 +1,4 @@
-"""Every training parameter, once. Validation, files, estimators and the manual derive from this."""
+"""The table of training parameters. Validation, files, estimators and the manual derive from it."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ MAX_FOREST = 2**20
 
 
 class Parameter(NamedTuple):
+    """One row of the table. `meaning` is the parameter's description in the manual."""
+
     name: str
     default: Any
     kind: Kind
@@ -114,5 +116,5 @@ WITHOUT_EFFECT = (
 # fmt: on
 
 PARAMETERS = {row.name: row for row in (*TREES, *LEARNING, *RUNNING, *RESTRICTED)}
-PORTABLE = tuple(row.name for row in (*TREES, *LEARNING))  # those that a model file keeps
+PORTABLE = tuple(row.name for row in (*TREES, *LEARNING))  # A model file keeps these.
 BY_ANY_NAME = {name: row for row in PARAMETERS.values() for name in (row.name, *row.aliases)}
