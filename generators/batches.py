@@ -19,9 +19,11 @@ def make_batches(
     vary_size: bool = False,
     random_state: int = SEED,
 ) -> tuple[list[Any], list[Any], list[Any]]:
-    """Lists of normal features, normal labels and uniform weights.
+    """Return lists `(X, y, w)` of batches: normal features, normal labels and uniform weights.
 
-    `vary_size` gives batch `i` another `10 * i` rows.
+    Each of the `n_batches` batches has `n_samples_per_batch` rows and `n_features` columns.
+    `vary_size` gives batch `i` another `10 * i` rows. `use_cupy` returns the same values as CuPy
+    arrays, and `random_state` is the seed.
     """
     rng = np.random.RandomState(random_state)
     place = resolve("cupy").asarray if use_cupy else np.asarray
@@ -35,9 +37,21 @@ def make_batches(
 
 
 class IteratorForTest:
-    """The `DataIter` of `library` over lists of batches. `cache` is the cache prefix.
+    """A `DataIter` over lists of batches, for any library with XGBoost's API.
 
-    It passes copies and frees them at once, which exposes a library that keeps a pointer.
+    The iterator passes copies and frees them at once, which exposes a library that keeps a pointer
+    into a batch.
+
+    Parameters
+    ----------
+    X, y, w
+        Lists of each batch's features, labels and weights. `w` may be None.
+    cache
+        The `cache_prefix` of the `DataIter`, or None.
+    on_host, min_cache_page_bytes
+        Passed on to the `DataIter`.
+    library
+        The module, or the name of the module, whose `DataIter` becomes the base class.
     """
 
     def __new__(cls, *args: Any, library: Library = "fastimpl", **kwargs: Any) -> Any:
@@ -65,6 +79,7 @@ class IteratorForTest:
         self.it = 0
 
     def next(self, input_data: Callable[..., None]) -> bool:
+        """Pass the next batch to `input_data`, or return False if none is left."""
         if self.it == len(self.X):
             return False
         input_data(
@@ -77,10 +92,11 @@ class IteratorForTest:
         return True
 
     def reset(self) -> None:
+        """Rewind to the first batch."""
         self.it = 0
 
     def as_arrays(self) -> tuple[Any, Any, Any]:
-        """The batches joined, in the containers they came in."""
+        """Return `(X, y, w)` with the batches joined, in the containers that they came in."""
         return join(self.X), join(self.y), None if self.w is None else join(self.w)
 
 
@@ -90,7 +106,7 @@ def _with_base(cls: type, base: type) -> type:
 
 
 def join(batches: Sequence[Any]) -> Any:
-    """Stack rows. NumPy hands CuPy arrays to CuPy."""
+    """Stack the rows of batches. CuPy arrays need no case here, as NumPy hands them to CuPy."""
     import scipy.sparse
 
     if all(scipy.sparse.issparse(batch) for batch in batches):
@@ -104,7 +120,7 @@ def join(batches: Sequence[Any]) -> Any:
 
 
 def _with_nan(batch: Any) -> np.ndarray:
-    """An absent entry is missing, which `toarray` would turn into 0."""
+    """Make a sparse batch dense, with NaN for absent entries, which `toarray` would turn into 0."""
     if not hasattr(batch, "tocoo"):
         return batch
     entries = batch.tocsr().tocoo()

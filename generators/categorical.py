@@ -10,7 +10,7 @@ from generators.common import SEED, check_fraction
 
 
 def unique_random_strings(n_strings: int, seed: int) -> list[str]:
-    """Distinct strings of 8 ASCII letters, in drawing order."""
+    """Return `n_strings` distinct strings of 8 ASCII letters, in the order that `seed` draws them."""
     rng = np.random.RandomState(seed)
     letters = np.array(list(string.ascii_letters))
     found: dict[str, None] = {}
@@ -33,9 +33,33 @@ def make_categorical(
     cat_dtype: DTypeLike = np.int64,
     device: str = "cpu",
 ) -> tuple[Any, Any]:
-    """A frame whose columns are categorical with probability `cat_ratio`, and labels.
+    """Return a data frame with categorical columns, and its regression labels.
 
-    `y` is 1 plus the row's codes and values, before `sparsity` of each column is blanked.
+    Parameters
+    ----------
+    n_samples, n_features
+        The frame's shape. Columns are named "0", "1" and so on.
+    n_categories
+        The number of levels of a categorical column. Other columns hold integers below this.
+    onehot
+        Whether to expand the categorical columns into indicator columns.
+    sparsity
+        The fraction of each column that is made missing.
+    cat_ratio
+        Each column's chance of being categorical.
+    shuffle
+        Whether to reorder the columns.
+    random_state
+        The seed.
+    cat_dtype
+        The type of the levels. With `np.str_`, separate calls agree on the levels.
+    device
+        "cpu" for pandas and NumPy, or "cuda" for a cuDF frame and CuPy labels.
+
+    Returns
+    -------
+    frame, y
+        A row's label is 1 plus the sum of its codes and values, before any are made missing.
     """
     import pandas as pd
 
@@ -43,8 +67,8 @@ def make_categorical(
     if not on_gpu and device != "cpu":
         raise ValueError(f"device={device!r} is unknown; pass 'cpu' or 'cuda'.")
     n_blanks = round(check_fraction("sparsity", sparsity) * n_samples)
-    # Drawn in this order, the columns' kinds and places do not depend on the number of rows,
-    # nor the values on the blanks.
+    # The order of the draws matters. It keeps the columns' kinds and order independent of the
+    # number of rows, and the values independent of `sparsity`.
     rng = np.random.RandomState(random_state)
     categorical = rng.random_sample(n_features) < check_fraction("cat_ratio", cat_ratio)
     shuffle_seed = rng.randint(2**31, dtype=np.int64)

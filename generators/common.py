@@ -30,7 +30,7 @@ def check_fraction(name: str, value: float | Real) -> float:
 
 
 def cached(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep results on disk. Nothing is created before the first call."""
+    """Decorate a generator to keep its results on disk. No file is made before the first call."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -48,7 +48,7 @@ def _on_disk(function: Callable[..., Any], root: Path) -> Callable[..., Any]:
 def _memory(root: Path) -> Any:
     import joblib
 
-    # Environments share the folder, and one release need not read another's pickles.
+    # Environments share the cache, and one release of NumPy or SciPy may not read another's pickles.
     versions = [importlib.metadata.version(name) for name in ("numpy", "scipy")]
     memory = joblib.Memory(root / "-".join(["generators", *versions]), verbose=0)
     memory.reduce_size(bytes_limit=CACHE_LIMIT)

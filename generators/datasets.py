@@ -10,12 +10,15 @@ from generators.common import SEED, cached, check_fraction
 
 @cached
 def get_california_housing() -> tuple[np.ndarray, np.ndarray]:
-    """Synthetic 20640x8 data on the scales of the census table. `y` is independent of `X`."""
+    """Return synthetic 20640x8 `(X, y)` on the scales of the California housing table.
+
+    `y` is independent of `X`.
+    """
     rng = np.random.RandomState(SEED)
     n_rows = 20640
-    # Longitude and latitude: the first peak's share, then the peaks' means and deviations.
+    # Longitude and latitude have two peaks each: (first peak's share, means, deviations).
     mixtures = [(0.6, (-118.0, -121.9), (0.9, 0.7)), (0.55, (33.9, 37.8), (0.5, 1.0))]
-    # Income, age, rooms, bedrooms, population and occupancy.
+    # Income, age, rooms, bedrooms, population and occupancy are normal: (mean, deviation).
     normals = [(3.9, 1.9), (28.6, 12.6), (5.4, 2.5), (1.1, 0.5), (1425.0, 1100.0), (3.1, 10.4)]
     columns = []
     for share, means, deviations in mixtures:
@@ -26,7 +29,10 @@ def get_california_housing() -> tuple[np.ndarray, np.ndarray]:
 
 
 def get_ames_housing() -> tuple[Any, np.ndarray]:
-    """A synthetic 1460x20 frame of ten normal and ten categorical columns, and prices."""
+    """Return a synthetic 1460x20 frame like the Ames housing table, and its prices.
+
+    Ten columns are normal. Ten are string categoricals, four of them with missing values.
+    """
     import pandas as pd
 
     columns, y = _ames_columns()
@@ -40,7 +46,10 @@ def get_ames_housing() -> tuple[Any, np.ndarray]:
 
 @cached
 def _ames_columns() -> tuple[list[tuple[str, np.ndarray, list[str]]], np.ndarray]:
-    """Arrays rather than a frame, whose pickle would tie the cache to one release of pandas."""
+    """Return each column's name, values and levels, and the prices.
+
+    Arrays are cached, because a frame's pickle would tie the cache to one release of pandas.
+    """
     rng = np.random.RandomState(SEED)
     n_rows = 1460
     normals = {
@@ -74,7 +83,7 @@ def _ames_columns() -> tuple[list[tuple[str, np.ndarray, list[str]]], np.ndarray
         shares = 1 / np.arange(1, n_levels + 1) ** 2
         codes = rng.choice(n_levels, n_rows, p=shares / shares.sum())
         order = rng.permutation(n_rows)
-        codes[order[:n_levels]] = np.arange(n_levels)  # every level occurs
+        codes[order[:n_levels]] = np.arange(n_levels)  # This makes every level occur.
         codes[order[n_rows - round(gaps * n_rows) :]] = -1
         columns.append((name, codes, [f"{name}{letter}" for letter in "ABCDEFGH"[:n_levels]]))
     total = np.sum([values for _, values, _ in columns], axis=0)
@@ -84,7 +93,7 @@ def _ames_columns() -> tuple[list[tuple[str, np.ndarray, list[str]]], np.ndarray
 
 @cached
 def get_digits() -> tuple[np.ndarray, np.ndarray]:
-    """scikit-learn's 1797x64 images of 10 digits."""
+    """Return `(X, y)` of scikit-learn's 1797x64 table of images of 10 digits."""
     from sklearn.datasets import load_digits
 
     return load_digits(return_X_y=True)
@@ -92,7 +101,7 @@ def get_digits() -> tuple[np.ndarray, np.ndarray]:
 
 @cached
 def get_cancer() -> tuple[np.ndarray, np.ndarray]:
-    """scikit-learn's 569x30 breast-cancer table, with 2 classes."""
+    """Return `(X, y)` of scikit-learn's 569x30 breast-cancer table, which has 2 classes."""
     from sklearn.datasets import load_breast_cancer
 
     return load_breast_cancer(return_X_y=True)
@@ -100,7 +109,7 @@ def get_cancer() -> tuple[np.ndarray, np.ndarray]:
 
 @cached
 def get_sparse() -> tuple[np.ndarray, np.ndarray]:
-    """A 2000x100 linear regression on ten of the columns, with 75% of the cells then made NaN."""
+    """Return 2000x100 `(X, y)`, with `y` linear in ten columns and 75% of the cells then NaN."""
     rng = np.random.RandomState(SEED)
     X = rng.standard_normal((2000, 100))
     informative = rng.permutation(100)[:10]
@@ -113,9 +122,11 @@ def get_sparse() -> tuple[np.ndarray, np.ndarray]:
 def make_sparse_regression(
     n_samples: int, n_features: int, sparsity: float | Real, as_dense: bool
 ) -> tuple[Any, np.ndarray]:
-    """CSR values in (0, 1) with density `1 - sparsity`, or their NaN-filled dense form.
+    """Return `(X, y)`, where the fraction `sparsity` of the cells of `X` is missing.
 
-    `y` sums each row's entries, each times its own factor in [0, 0.2).
+    `X` has shape (n_samples, n_features) and values in (0, 1). It is a CSR matrix, or with
+    `as_dense` an array with NaN for missing. `y` sums each row's entries, each times its own random
+    factor in [0, 0.2).
     """
     import scipy.sparse
 
@@ -124,7 +135,7 @@ def make_sparse_regression(
     n_entries = round(n_cells * (1 - check_fraction("sparsity", sparsity)))
     if 4 * n_entries > n_cells:
         cells = np.sort(rng.permutation(n_cells)[:n_entries])
-    else:  # redrawing the few repeats costs time by the entry, not by the cell
+    else:  # Redrawing the few repeats takes time in proportion to the entries, not to the cells.
         cells = np.empty(0, np.int64)
         while len(cells) < n_entries:
             drawn = rng.randint(n_cells, size=n_entries - len(cells), dtype=np.int64)

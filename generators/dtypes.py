@@ -1,4 +1,4 @@
-"""Pairs `(plain, typed)` that must read as the same data."""
+"""Pairs `(plain, typed)` of the same values in two types, which a library must read alike."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,11 @@ LEVELS = [[10, 30], [20, 20], [0, 0], [30, 10]]
 
 
 def np_dtypes(n_samples: int, n_features: int) -> Iterator[tuple[np.ndarray, Any]]:
-    """Integers 0 to 126 in each NumPy type as an array, lists and a frame; then booleans."""
+    """Yield `(plain, typed)` pairs of shape (n_samples, n_features) for each NumPy type.
+
+    `typed` holds integers from 0 to 126, as an array, nested lists and a frame. The last two pairs
+    hold booleans. `plain` is an int32 array.
+    """
     import pandas as pd
 
     rng = np.random.RandomState(SEED)
@@ -37,7 +41,11 @@ def np_dtypes(n_samples: int, n_features: int) -> Iterator[tuple[np.ndarray, Any
 
 
 def pd_dtypes() -> Iterator[tuple[Any, Any]]:
-    """4x2 frames of each nullable or categorical type, with each spelling of a null third row."""
+    """Yield `(plain, typed)` pairs of 4x2 frames for each nullable or categorical pandas type.
+
+    The third row is null, in each spelling that the type takes. Float types also come as Series.
+    `plain` is float32, and holds the codes of a categorical.
+    """
     import pandas as pd
 
     for null in (np.nan, None, pd.NA):
@@ -53,7 +61,10 @@ def pd_dtypes() -> Iterator[tuple[Any, Any]]:
 
 
 def pd_arrow_dtypes() -> Iterator[tuple[Any, Any]]:
-    """4x2 frames of each Arrow-backed type, whose third row is null or else zero."""
+    """Yield `(plain, typed)` pairs of 4x2 frames for each Arrow-backed pandas type.
+
+    The third row is null in some pairs and zero in the others. `plain` is float32.
+    """
     import pandas as pd
 
     for third in (None, pd.NA, 0):

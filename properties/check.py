@@ -39,6 +39,8 @@ _SETTINGS = hypothesis.settings(
 
 @dataclass(frozen=True)
 class Profile:
+    """How hard a check searches."""
+
     effort: float  # examples, as a multiple of each law's own count
     shrink_seconds: float
     timeout: float  # seconds after which one example counts as hanging
@@ -48,22 +50,39 @@ PROFILES = {"quick": Profile(1, 2, 60), "thorough": Profile(130, 60, 300)}
 
 
 class _Stop(BaseException):
-    """Ends a search early; Hypothesis would take an Exception for a counterexample."""
+    """Ends a search early. It is no `Exception`, which Hypothesis would take for a failure."""
 
 
 @dataclass
 class Check:
-    """One search for a counterexample to a law."""
+    """One search for a counterexample to a law. Call `run` to get the `Result`.
+
+    Parameters
+    ----------
+    law
+        A function decorated with `properties.law`.
+    impl
+        The library to check, such as `load_target` returns.
+    profile, seed
+        How long to search, and which examples to draw.
+    problem
+        The user's own problem, to use in place of drawn ones.
+    announce
+        Called with each example before it runs.
+    announce_failure
+        Called with a failed result before the search for its first divergence, which may crash.
+    """
 
     law: Law
     impl: Target
     profile: Profile = PROFILES["quick"]
     seed: int = 0
-    problem: Problem | None = None  # the user's own, in place of drawn ones
-    announce: Callable[[dict[str, Any]], None] = lambda case: None  # called before each example
-    announce_failure: Callable[[Result], None] = lambda result: None  # before it is located
+    problem: Problem | None = None
+    announce: Callable[[dict[str, Any]], None] = lambda case: None
+    announce_failure: Callable[[Result], None] = lambda result: None
 
     def run(self) -> Result:
+        """Check the law, and return a `Result` that says whether it passed, failed or was skipped."""
         self.result = Result(self.law.name, self.law.statement, self.impl.device)
         self.failure: tuple[dict[str, Any], Exception, list] | None = None
         self.deadline = float("inf")
@@ -98,7 +117,7 @@ class Check:
         @hypothesis.settings(_SETTINGS, max_examples=size + 1)
         @hypothesis.given(case=cases)
         def search(impl: Target, case: dict[str, Any]) -> None:  # `st.runner()` draws `impl`
-            if next(calls) or not batch:  # every batch opens with the same simplest case
+            if next(calls) or not batch:  # Every batch opens with the same simplest case.
                 self._try(case)
 
         try:
@@ -143,6 +162,7 @@ class Check:
                 result.curves.append(Curve(label, values))
 
     def _judge(self) -> None:
+        """Record a failure in the result. A law that trains also fails if no tree ever split."""
         result = self.result
         if self.failure is not None:
             case, error, attempts = self.failure
@@ -160,15 +180,19 @@ class Check:
 
 
 def _locate(impl: Target, attempts: list) -> Divergence | None:
-    """A run that fails again on the way must not cost the report its counterexample."""
+    """Find the first divergence, or return None if that fails, so the counterexample is kept."""
     with contextlib.suppress(Exception):
         return impl.locate(attempts)
     return None
 
 
 def replay(law: Law, target: str, device: str, case: dict[str, Any]) -> None:
-    """Try a law on one case. Where it is broken, raise, with a note of the first divergence."""
-    sys.path.append("")  # the target may lie where the command was run, and not beside the script
+    """Check `law` on one `case`, a dict of its arguments, with `load_target(target, device)`.
+
+    If the law is broken, raise its error with a note of the first divergence. The replay scripts
+    that `lockstep verify` writes call this function.
+    """
+    sys.path.append("")  # The target may be in the working folder, and not beside the script.
     impl = load_target(target, device)
     try:
         law(impl, **case)

@@ -23,6 +23,7 @@ _COLOURS = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, by default the process's arguments, and return its status."""
     parser = _parser()
     options = parser.parse_args(argv)
     console = Console(markup=False, highlight=False, emoji=False)
@@ -93,7 +94,7 @@ def _devices(options: argparse.Namespace, console: Console) -> int:
 
 
 def _verify(options: argparse.Namespace, console: Console) -> int:
-    sys.path.append("")  # last, so that a target beside the user hides no installed package
+    sys.path.append("")  # The working folder comes last, so that it hides no installed package.
     laws = all_laws()
     if unknown := set(options.law or ()) - set(laws):
         raise ValueError(f"--law {min(unknown)!r} is unknown; pass one of {', '.join(laws)}.")

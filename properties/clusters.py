@@ -1,4 +1,4 @@
-"""A Dask cluster of this machine's processes, and data laid out on it by hand."""
+"""A local Dask cluster, and arrays whose partitions are placed on chosen workers."""
 
 import atexit
 import logging
@@ -17,9 +17,9 @@ N_WORKERS = 3
 
 @cache
 def shared_client() -> Client:
-    """Of a cluster on loopback that lasts as long as this process, since workers start slowly."""
+    """Return the client of a loopback cluster. Workers start slowly, so all laws share it."""
     settings = {
-        "distributed.scheduler.work-stealing": False,  # it would undo `placed`
+        "distributed.scheduler.work-stealing": False,  # Stealing would undo `placed`.
         "distributed.scheduler.active-memory-manager.start": False,
         "distributed.worker.profile.enabled": False,
     }
@@ -29,7 +29,7 @@ def shared_client() -> Client:
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its status routes remain
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # It still serves status pages.
             silence_logs=logging.CRITICAL,
         )
     atexit.register(cluster.close)
@@ -39,7 +39,10 @@ def shared_client() -> Client:
 
 
 def placed(client: Client, values: np.ndarray, ends: Sequence[int], owners: Sequence[int]) -> Any:
-    """A Dask array whose partitions also end at these rows, each on the worker of that number."""
+    """Return `values` as a Dask array that is split at the rows `ends`.
+
+    Partition `i` is stored on the worker with the number `owners[i]`.
+    """
     addresses, parts = sorted(client.nthreads()), []
     for rows, owner in zip(pairwise([0, *ends, len(values)]), owners, strict=True):
         part = values[slice(*rows)]

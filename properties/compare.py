@@ -1,4 +1,7 @@
-"""Assertions of sameness: bytes for an exact target, and up to rounding for any other."""
+"""Assertions that two results are the same.
+
+A target with the capability "exact" must give equal bytes. Any other may differ by rounding.
+"""
 
 from typing import Any
 
@@ -17,6 +20,11 @@ ROUNDING = 1e-5
 def assert_same_values(
     impl: Target, found: Any, expected: Any, what: str = "predictions", tolerance: float = ROUNDING
 ) -> None:
+    """Raise `Mismatch` unless the arrays `found` and `expected` are the same.
+
+    If `impl` is not exact, they may differ by `tolerance` times their largest magnitude. `what`
+    names the values in the message.
+    """
     found, expected = np.asarray(found), np.asarray(expected)
     if found.shape != expected.shape:
         raise Mismatch(f"the {what} have shape {found.shape}, against {expected.shape}")
@@ -37,10 +45,10 @@ def assert_same_values(
 
 
 def assert_same_model(impl: Target, found: Any, expected: Any) -> None:
-    """Each is a `Fitted` or a booster.
+    """Raise `Mismatch` unless two models, each a `Fitted` or a booster, are the same.
 
-    An exact target must give the same trees, node statistics and metrics. Any other may break
-    ties and round as it likes, so long as the margins of the training rows agree.
+    An exact target must give the same trees, node statistics and metrics. Any other may break ties
+    and round as it likes, so long as the margins of the training rows agree.
     """
     fits = isinstance(found, Fitted) and isinstance(expected, Fitted)
     models = [m.model if isinstance(m, Fitted) else read_model(m) for m in (found, expected)]
@@ -60,10 +68,13 @@ def assert_same_model(impl: Target, found: Any, expected: Any) -> None:
 
 
 def assert_same_predictions(impl: Target, found: Fitted, expected: Fitted) -> None:
-    """On the training rows; for an exact target on unseen rows too, where ties would show."""
+    """Raise `Mismatch` unless two models predict the training rows alike.
+
+    An exact target must agree on unseen rows too, which show how ties between splits were broken.
+    """
     X = expected.problem.X
     if impl.exact:
         unseen = expected.problem.unseen_rows()
         assert_same_values(impl, found.margins(unseen), expected.margins(unseen), "margins")
-    if impl.exact or expected.problem.objective != "multi:softmax":  # rounding can flip a class
+    if impl.exact or expected.problem.objective != "multi:softmax":  # Rounding can flip a class.
         assert_same_values(impl, found.predict(X), expected.predict(X))

@@ -12,7 +12,7 @@ _NUMBER_FIELDS = {"gain": "split", "cover": "leaf", "weight": "leaf", "value": "
 
 
 def relative_difference(found: Any, expected: Any) -> float:
-    """The largest difference, as a share of the largest magnitude; at most 2."""
+    """Return the largest difference as a share of the largest magnitude, which is at most 2."""
     both = np.nan_to_num(np.array([found, expected], np.float64), posinf=1e300, neginf=-1e300)
     if (np.isnan(np.asarray(found, float)) != np.isnan(np.asarray(expected, float))).any():
         return 1.0
@@ -30,7 +30,10 @@ def history_difference(found: dict[str, list], expected: dict[str, list]) -> Div
 
 
 def first_difference(found: Model, expected: Model, *, tolerance: float = 0) -> Divergence | None:
-    """The first tree and node at which two models differ. With a tolerance, ids do not count."""
+    """Return the first tree and node at which two models differ, or None.
+
+    With a tolerance, node ids and node statistics are ignored, and leaf values may differ by it.
+    """
     if _differ(found.base_score, expected.base_score, tolerance):
         ours, theirs = (" ".join(map(str, model.base_score)) for model in (found, expected))
         return Divergence("gradients", "the intercept", ours, theirs)
@@ -50,7 +53,7 @@ def tree_difference(a: Tree, b: Tree, tree: int, tolerance: float = 0) -> Diverg
     if a.nodes.tobytes() == b.nodes.tobytes() and a.right_levels == b.right_levels:
         return None
     pairs = [(0, 0)]
-    for i, j in pairs:  # breadth first: the list grows as it is read
+    for i, j in pairs:  # The list grows as it is read, so the walk is breadth first.
         found, expected = _describe(a, i, not tolerance), _describe(b, j, not tolerance)
         feature = int(a.nodes[i]["feature"]) if a.nodes[i]["left"] >= 0 else None
         if found != expected:

@@ -1,4 +1,4 @@
-"""The ways in which a law can end, other than by holding."""
+"""The ways in which the check of a law can end without passing: a mismatch or a skip."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ class Divergence:
     found: str
     expected: str
     round: int | None = None
-    tree: int | None = None  # counted from the model's first
+    tree: int | None = None  # counted from the model's first tree
     node: int | None = None
     feature: int | None = None
     feature_name: str | None = None
@@ -36,11 +36,14 @@ class Mismatch(AssertionError):
 
 
 class Skip(Exception):
-    """The law cannot be checked on this target or machine, for the reason given."""
+    """Raise `Skip(reason)` in a law that cannot be checked on this target or machine."""
 
 
 def first_unequal(found: Any, expected: Any) -> tuple[int, ...] | None:
-    """The first index at which two arrays of one shape differ in a bit; all NaNs are alike."""
+    """Return the first index at which two arrays of one shape differ in any bit, or None.
+
+    All NaNs count as equal.
+    """
     found, expected = np.asarray(found), np.asarray(expected)
     unequal = found != expected
     if found.dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""Declare a law, and list those of this package."""
+"""The decorator that declares a law, and the list of this package's laws."""
 
 import importlib
 import inspect
@@ -31,6 +31,7 @@ class Law:
 
     @property
     def statement(self) -> str:
+        """The first line of the function's docstring, which reports show."""
         return (inspect.getdoc(self.function) or "").partition("\n")[0].replace("`", "")
 
     def __call__(self, impl: Target, **case: Any) -> None:
@@ -46,12 +47,25 @@ def law(
     slow: bool = False,
     **strategies: st.SearchStrategy,
 ) -> Callable[[Callable[..., None]], Law]:
-    """Make a law of a function. Each further keyword is the strategy of one of its arguments.
+    """Return a decorator that turns a function of a target and drawn values into a `Law`.
 
-    `examples` is the count in the quick profile, and `needs` the capabilities that a target must
-    have. A law that `trains` fails unless some example grows a tree with a split. `applies_to`
-    says which of a user's own problems can stand in for the argument `problem`. The command's
-    quick profile skips a `slow` law unless it is named.
+    The function raises where the law is broken, and the first line of its docstring states the law.
+
+    Parameters
+    ----------
+    examples
+        How many cases the quick profile draws, besides the simplest.
+    needs
+        Keys of `properties.targets.CAPABILITIES`. The law is skipped if the target lacks one.
+    trains
+        If true, the law fails unless some example grows a tree with a split.
+    applies_to
+        A function that tells whether a user's own problem can be passed as the argument `problem`.
+        Without it, `properties.verify` leaves the law out.
+    slow
+        If true, the quick profile of `lockstep verify` skips the law unless `--law` names it.
+    **strategies
+        The Hypothesis strategy for each of the function's arguments after the target.
     """
     return lambda function: Law(
         function, strategies, examples, frozenset(needs), trains, applies_to, slow
@@ -59,7 +73,7 @@ def law(
 
 
 def all_laws() -> dict[str, Law]:
-    """Those of the `test_` modules of this package, by name."""
+    """Return the laws in the `test_` modules of this package, by name."""
     package = importlib.import_module("properties")
     names = [m.name for m in pkgutil.iter_modules(package.__path__) if m.name.startswith("test_")]
     modules = [importlib.import_module(f"properties.{name}") for name in names]
@@ -67,5 +81,5 @@ def all_laws() -> dict[str, Law]:
 
 
 def any_problem(problem: Problem) -> bool:
-    """The `applies_to` of a law that holds for whatever a user brings."""
+    """Accept every problem. Pass this as `applies_to` if a law holds for any user's data."""
     return True

@@ -15,7 +15,7 @@ NODE = np.dtype(
     [
         ("left", "<i4"),  # -1 in a leaf
         ("right", "<i4"),
-        ("feature", "<i4"),  # this and the next two are 0 in a leaf
+        ("feature", "<i4"),  # 0 in a leaf, as are `threshold` and `missing_left`
         ("threshold", "<f4"),  # lower values go left; 0 in a categorical split
         ("missing_left", "<i4"),
         ("value", "<f4"),  # 0 in a split
@@ -28,9 +28,14 @@ NODE = np.dtype(
 
 @dataclass(eq=False)
 class Tree:
+    """One tree: an array of `NODE` records, and the output whose margin the tree adds to.
+
+    `right_levels` maps the id of each categorical split to the category codes that go right.
+    """
+
     nodes: np.ndarray  # NODE; the root is first
     output: int = 0
-    right_levels: dict[int, list[int]] = field(default_factory=dict)  # by categorical node
+    right_levels: dict[int, list[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Clear the fields that mean nothing, which each library fills in its own way."""
@@ -41,7 +46,7 @@ class Tree:
         self.nodes["threshold"][list(self.right_levels)] = 0
 
     def leaf_values(self, X: np.ndarray) -> np.ndarray:
-        """The value that each row gets, by a plain walk of all rows a level at a time."""
+        """Return the value of each row's leaf, by moving all rows down one node at a time."""
         at, rows = np.zeros(len(X), int), np.arange(len(X))
         while ((node := self.nodes[at])["left"] >= 0).any():
             x = X[rows, node["feature"]]
@@ -53,7 +58,7 @@ class Tree:
         return node["value"]
 
     def paths(self) -> dict[int, list[int]]:
-        """For each leaf, the features of the splits above it."""
+        """Map each leaf's id to the features of the splits above it."""
         paths: dict[int, list[int]] = {}
         pending: list[tuple[int, list[int]]] = [(0, [])]
         while pending:
@@ -68,6 +73,8 @@ class Tree:
 
 @dataclass(eq=False)
 class Model:
+    """The intercept and the trees of a model from any library."""
+
     base_score: np.ndarray  # float32 (outputs,)
     trees: list[Tree]
     levels: Mapping[int, Sequence] = field(default_factory=dict)  # by column: each code's value
@@ -84,7 +91,11 @@ class Model:
         return digest.hexdigest()
 
     def _right_values(self, tree: Tree) -> list[tuple[int, list]]:
-        """Levels count by value, where the model knows it, because codes never shape a tree."""
+        """List the category levels that each categorical split sends right.
+
+        Levels are given by value where the model knows their values, so that a fingerprint does not
+        depend on how they were coded.
+        """
         sets = []
         for node, codes in sorted(tree.right_levels.items()):
             levels = self.levels.get(int(tree.nodes["feature"][node]))
@@ -93,11 +104,16 @@ class Model:
 
 
 def fingerprint(model: Any) -> str:
-    """SHA-256 of the intercept and the trees of a booster, an estimator or a `refimpl` model."""
+    """Return the SHA-256, in hex, of a model's intercept, splits, leaves and node statistics.
+
+    `model` is a booster, an estimator or a `refimpl` model. Feature names, parameters and
+    attributes do not count.
+    """
     return read_model(model).fingerprint()
 
 
 def read_model(model: Any) -> Model:
+    """Convert a booster, an estimator or a `refimpl` model to a `Model`."""
     if isinstance(model, refimpl.Model):
         return Model(model.base_score, [_from_reference(tree) for tree in model.trees])
     booster = model.get_booster() if hasattr(model, "get_booster") else model
@@ -121,7 +137,7 @@ def _from_reference(tree: refimpl.Tree) -> Tree:
 
 
 def from_engine(tree: Any) -> Tree:
-    """From a `fastimpl.model.tree.Tree`."""
+    """Convert a `fastimpl.model.tree.Tree` to this module's `Tree`."""
     nodes = np.zeros(len(tree.nodes), NODE)
     renamed = {"threshold": "value", "missing_left": "default_left"}
     for name in NODE.names or ():

@@ -16,7 +16,7 @@ def render(report: object) -> str:
 
 
 def _points(values: list[float]) -> list[tuple[float, float]]:
-    """Chart coordinates of the finite values, scaled to fill the plotting area."""
+    """Return chart coordinates of the finite values, scaled to fill the plotting area."""
     finite = {at: value for at, value in enumerate(values) if math.isfinite(value)}
     high, low = max(finite.values(), default=0), min(finite.values(), default=0)
     step, spread = _WIDTH / max(len(values) - 1, 1), high - low or 1

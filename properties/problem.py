@@ -12,14 +12,14 @@ def _squared_error(margins: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _cauchy(margins: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Not convex, so some Hessians are negative."""
+    """Differentiate the Cauchy loss, which is not convex, so some Hessians are negative."""
     error = margins - y
     spread = 1 + error * error
     return error / spread, (2 - spread) / (spread * spread)
 
 
 def _huber(margins: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Linear far out, so some Hessians are 0."""
+    """Differentiate the Huber loss, which is linear far out, so some Hessians are 0."""
     return np.clip(margins - y, -1, 1), 1.0 * (np.abs(margins - y) < 1)
 
 
@@ -32,7 +32,11 @@ CUSTOM_LOSSES: dict[str, Callable[..., tuple[np.ndarray, np.ndarray]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Everything that is meant to shape a model."""
+    """The data and parameters of a fit: everything that is meant to shape a model.
+
+    `params` has XGBoost's names, and `rounds` is the number of boosting rounds. The other fields
+    are as in `DMatrix`, except where their comments say more.
+    """
 
     params: dict[str, Any]
     X: np.ndarray  # (rows, features); NaN is missing, and a categorical column holds codes
@@ -44,7 +48,7 @@ class Problem:
     feature_types: list[str] | None = None  # "q" for a number, "c" for a category
     feature_weights: np.ndarray | None = None
     custom_loss: str | None = None  # a key of CUSTOM_LOSSES, which replaces the objective's
-    feature_names: list[str] | None = None  # this and the next serve only the report
+    feature_names: list[str] | None = None  # used only in reports, like `feature_levels`
     feature_levels: dict[int, list] | None = None  # by column: the value of each code
 
     @property
@@ -53,38 +57,44 @@ class Problem:
 
     @property
     def n_outputs(self) -> int:
-        levels = self.params.get("quantile_alpha") or self.params.get("expectile_alpha") or 1
+        alphas = self.params.get("quantile_alpha") or self.params.get("expectile_alpha") or 1
         n_targets = self.y.shape[1] if self.y.ndim > 1 else 1
-        return self.params.get("num_class") or np.size(levels) * n_targets
+        return self.params.get("num_class") or np.size(alphas) * n_targets
 
     @property
     def categorical(self) -> np.ndarray:
-        """One flag per feature."""
+        """A flag for each feature, which is true if the feature holds category codes."""
         return np.array(self.feature_types or ["q"] * self.X.shape[1]) == "c"
 
     @property
     def row_weights(self) -> np.ndarray | None:
+        """One weight per row, with each query's weight repeated in its rows, or None."""
         if self.weight is None or self.qid is None:
             return self.weight
         return self.weight[np.unique(self.qid, return_inverse=True)[1]]
 
     def with_params(self, **params: Any) -> "Problem":
+        """Return a copy of the problem with `params` added or replaced."""
         return replace(self, params=self.params | params)
 
     def take(self, rows: Any) -> "Problem":
-        """The problem of these rows. Ranking problems have no such thing."""
+        """Return the problem restricted to `rows`. This does not work for a problem with `qid`."""
         fields = {name: getattr(self, name) for name in ("X", "y", "weight", "base_margin")}
         return replace(self, **{name: v[rows] for name, v in fields.items() if v is not None})
 
     def custom_gradients(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """float32, in the shape of `margins`."""
+        """Return the custom loss's float32 gradients and Hessians, in the shape of `margins`."""
         assert self.custom_loss is not None
         y = self.y.reshape(margins.shape)
         grad, hess = CUSTOM_LOSSES[self.custom_loss](margins.astype(np.float64), y)
         return grad.astype(np.float32), hess.astype(np.float32)
 
     def unseen_rows(self) -> np.ndarray:
-        """As many rows as X: new mixes of its values, their neighbours, gaps and new levels."""
+        """Return new rows to predict, in the shape of `X`.
+
+        Each column is shuffled separately. Then some cells become missing, some numbers move to a
+        neighbouring float32, and some category codes rise by 1, which can make an unseen level.
+        """
         rng = np.random.default_rng(0)
         X = rng.permuted(self.X.astype(np.float32), axis=0)
         change = rng.integers(8, size=X.shape, dtype=np.uint8)
@@ -97,7 +107,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Setup:
-    """Everything that is meant not to."""
+    """How a fit is carried out: everything that must not change the model."""
 
     threads: int = 1
     instruction_set: str | None = None
@@ -107,4 +117,4 @@ class Setup:
     batch_ends: tuple[int, ...] = ()  # feed an iterator, whose batches also end at these rows
     resume_after: int = 0  # after this many rounds, save the model, load it and go on
     used_before: dict[str, Any] | None = None  # first train on the matrix with these parameters
-    held_out: bool = False  # also keep the metrics of `unseen_rows`, as the set "test"
+    held_out: bool = False  # also evaluate on `Problem.unseen_rows`, as the set "test"

@@ -1,4 +1,4 @@
-"""What a run found."""
+"""The results of checking laws, as objects, JSON and HTML."""
 
 import json
 import math
@@ -22,7 +22,7 @@ class Curve:
 
 @dataclass
 class Result:
-    """The verdict on one law on one device."""
+    """The verdict on one law on one device. docs/verify.md describes the fields."""
 
     property: str
     statement: str
@@ -43,14 +43,14 @@ class Result:
         self.counterexample, self.script = summary(case), script
 
     def figures(self) -> str:
-        """For a cell of the table of laws."""
+        """Format the example counts and the largest difference for a cell of the table of laws."""
         if self.outcome == "skipped":
             return ""
         difference = f", differs by {self.difference:.1g}" if self.difference else ""
         return f"({self.examples_with_trees}/{self.examples}){difference}"
 
     def explain(self) -> str:
-        """Why the law failed."""
+        """Describe a failure: the law, the reason, the first divergence and the counterexample."""
         lines = [f"{self.property} on {self.device}: {self.statement}", str(self.reason)]
         if self.divergence:
             lines.append(f"First divergence: {self.divergence}")
@@ -61,6 +61,8 @@ class Result:
 
 @dataclass
 class Report:
+    """The results of one run: a `Result` for each law on each device, and what was run."""
+
     target: str
     profile: str
     seed: int
@@ -69,15 +71,17 @@ class Report:
 
     @property
     def fingerprint(self) -> str | None:
-        """Of the model of the user's own problem, on the first device."""
+        """The fingerprint of the model of the user's own data on the first device, or None."""
         return next((r.fingerprints[OWN] for r in self.results if OWN in r.fingerprints), None)
 
     @property
     def failures(self) -> list[Result]:
+        """The results of the laws that failed."""
         return [result for result in self.results if result.outcome == "failed"]
 
     @property
     def passed(self) -> bool:
+        """Whether no law failed. Skipped laws do not count as failures."""
         return not self.failures
 
     @property
@@ -85,7 +89,7 @@ class Report:
         return list(dict.fromkeys(result.device for result in self.results))
 
     def by_law(self) -> dict[str, list[Result]]:
-        """The rows of the table of laws by device, with those that never ran last."""
+        """Group the results by law, with the laws that every device skipped last."""
         rows: dict[str, list[Result]] = {}
         for result in self.results:
             rows.setdefault(result.property, []).append(result)
@@ -94,7 +98,7 @@ class Report:
         )
 
     def skips(self) -> dict[str, list[str]]:
-        """The names of the skipped laws, by reason."""
+        """Return the names of the skipped laws, grouped by device and reason."""
         names: dict[str, list[str]] = {}
         for result in self.results:
             if result.outcome == "skipped":
@@ -109,6 +113,7 @@ class Report:
         return f"{counts}; {examples:,} examples, of which {trees:,} grew a tree"
 
     def to_json(self) -> str:
+        """Return the report as JSON text, with null for infinity and NaN in the curves."""
         content = asdict(self)
         for result in content["results"]:
             for curve in result["curves"]:  # JSON has no infinity and no NaN
@@ -116,4 +121,5 @@ class Report:
         return json.dumps(content, indent=1, allow_nan=False)
 
     def to_html(self) -> str:
+        """Return the report as one web page that needs no scripts or other files."""
         return render(self)

@@ -32,7 +32,7 @@ _STARTUP_SECONDS = 120
 
 @dataclass(frozen=True)
 class Plan:
-    """What every check of a run shares."""
+    """The settings that all the checks of a run share."""
 
     target: str = "fastimpl"
     profile: str = "quick"
@@ -48,7 +48,7 @@ class Plan:
         return Profile(effort, usual.shrink_seconds, timeout)
 
     def devices(self, named: Sequence[str] | None) -> list[str]:
-        """Those named, or else all that the target can use here."""
+        """Check and return the `named` devices, or else all that the target can use here."""
         for device in named or ():
             load_target(self.target, device).check_device()
         return list(dict.fromkeys(named or load_target(self.target).devices()))
@@ -66,7 +66,9 @@ class Worker:
             reason = f"too slow for this profile; pass --law {law.name}"
             return Result(law.name, law.statement, device, "skipped", reason)
         timeout, case, examples = self.plan.settings().timeout, None, 0
-        failure: Result | None = None  # which stands even if locating it hangs or crashes
+        failure: Result | None = (
+            None  # This is reported even if locating its cause hangs or crashes.
+        )
         try:
             if self.process is None:
                 self._start()
@@ -82,7 +84,7 @@ class Worker:
             reason = f"the target hung: an example took over {timeout:g} s"
             self.stop()
         except (EOFError, OSError):
-            code = self.stop(patience=5)  # it is on its way out, with a status to tell
+            code = self.stop(patience=5)  # The process is exiting, so wait for its status.
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             reason = f"the target crashed: {how}"
         if failure:
@@ -94,10 +96,10 @@ class Worker:
         return result
 
     def _start(self) -> None:
-        # Not `multiprocessing`: it would run the caller's main module again, or fork its threads.
+        # `multiprocessing` would run the caller's main module again, or fork its threads.
         self.pipe, theirs = Pipe()
         environment = {
-            "OMP_WAIT_POLICY": "passive",  # spinning threads would starve the other workers
+            "OMP_WAIT_POLICY": "passive",  # Spinning threads would starve the other workers.
             "OPENBLAS_NUM_THREADS": "1",
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
@@ -115,13 +117,13 @@ class Worker:
         self.pipe.send(self.plan)
 
     def dismiss(self) -> None:
-        """Let an idle process end by itself, and so close what its laws have started."""
+        """Let an idle process exit normally, so that it closes any cluster that a law started."""
         if self.process is not None:
             self.pipe.close()
             self.stop(patience=5)
 
     def stop(self, patience: float = 0) -> int:
-        """End the process, and return its exit status."""
+        """Kill the process if it has not ended in `patience` seconds, and return its status."""
         process, self.process = self.process, None
         if process is None:
             return 0
@@ -132,7 +134,7 @@ class Worker:
 
 
 def serve(descriptor: int) -> None:
-    """The life of a worker process."""
+    """Run a worker process: check each law that arrives on the pipe, until the pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     pipe, laws = Connection(descriptor), all_laws()
     plan: Plan = pipe.recv()

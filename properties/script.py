@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_LITERAL_SIZE = 600  # larger arrays are compressed
+MAX_LITERAL_SIZE = 600  # Arrays with more values are compressed.
 
 _TEMPLATE = '''\
 """A counterexample to a law of Lockstep. Running it raises an error while the law is broken."""
@@ -26,7 +26,10 @@ replay({law}, {target!r}, {device!r}, case)
 
 
 def replay_script(law: Callable[..., None], target: str, device: str, case: dict[str, Any]) -> str:
-    """Everything that came from the user is written by `repr`, so it stays data."""
+    """Return the source of a script that checks `law` on `case` again.
+
+    Everything that came from the user is written by `repr`, so it cannot become code.
+    """
     names = {("properties", "replay"), (law.__module__, law.__name__)}
     source = _source(case, names, "")
     imports = "\n".join(f"from {module} import {name}" for module, name in sorted(names))
@@ -36,16 +39,20 @@ def replay_script(law: Callable[..., None], target: str, device: str, case: dict
 
 
 def summary(case: dict[str, Any]) -> str:
-    """The case for reading, with only the shapes of large arrays."""
+    """Format a case for reading, showing only the shape and type of each large array."""
     return _source(case, None, "")
 
 
 def unpack(text: str) -> np.ndarray:
+    """Decode a large array that a replay script holds as compressed text."""
     return np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)["array"]
 
 
 def _source(value: Any, imports: set[tuple[str, str]] | None, indent: str) -> str:
-    """An expression for the value, noting what it must import."""
+    """Return a Python expression for `value`, and add the names that it needs to `imports`.
+
+    With `imports=None` the text is only for reading, and large arrays are abbreviated.
+    """
 
     def lines(opening: str, items: dict[str, Any], closing: str) -> str:
         inner = indent + "    "

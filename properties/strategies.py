@@ -1,7 +1,7 @@
 """Hypothesis strategies for boosting problems.
 
-Inside a law they draw only what its target can do, and keep extreme values for targets that promise
-exact arithmetic. Under a plain `@given` they draw everything.
+Inside a law, the strategies draw only what the target supports, and draw extreme values only if it
+promises exact arithmetic. Under a plain `@given` they draw everything.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -17,7 +17,7 @@ from properties.targets.base import Target
 
 
 class Shape(NamedTuple):
-    """The sizes to draw from, simplest first, and the parameter values that suit them."""
+    """The table sizes to draw from, simplest first, and the parameter values that suit them."""
 
     rows: Sequence[int]
     columns: Sequence[int]
@@ -90,7 +90,7 @@ PARAMETERS: dict[str, Sequence[Any]] = {
     "num_parallel_tree": [None, None, None, None, 2, 3],
     "seed": [None, 1, 7, 123456789],
 }
-# Other libraries define these in their own ways, or not at all.
+# Only exact targets get these values, which other libraries define differently or not at all.
 EXACT_PARAMETERS: dict[str, Sequence[Any]] = {
     "tree_method": [None, None, None, "approx"],
     "sampling_method": [None, "gradient_based"],
@@ -105,7 +105,9 @@ CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
 class Objective(NamedTuple):
-    domain: str  # of its labels; see tables.make_labels
+    """What can be drawn for one objective: its kind of labels, its metrics and its parameters."""
+
+    domain: str  # a key of the table in tables.make_labels
     metrics: Sequence[str]
     params: dict[str, Sequence[Any]] = {}  # noqa: RUF012
 
@@ -181,11 +183,23 @@ def problems(
     categorical: bool | None = None,
     hard: bool = True,
 ) -> Problem:
-    """Problems of these objectives (by default all but ranking) and these keys of `SHAPES`.
+    """Return a strategy that draws a `Problem`: a table, its labels and training parameters.
 
-    `params` replaces the values that some parameters are drawn from. `without` names parameters
-    and fields of `Problem` to leave out. `categorical` forces or forbids categorical columns.
-    Unless `hard`, values stay ordinary.
+    Parameters
+    ----------
+    objectives
+        Keys of `OBJECTIVES`. By default, all but the ranking objectives.
+    shape
+        One or several keys of `SHAPES`, which set the size of the table.
+    params
+        The values to draw some parameters from, in place of those in `PARAMETERS`.
+    without
+        Parameters, and fields of `Problem`, to leave out.
+    categorical
+        True to force categorical columns, or False to forbid them.
+    hard
+        If false, draw no constant, empty, duplicate, denormal or extreme columns, and no tied, tiny
+        or huge labels or weights.
     """
     target = draw(st.runner(default=None))
     target = target if isinstance(target, Target) else None
@@ -250,7 +264,7 @@ def monotone_constraints(rng: np.random.Generator, categorical: np.ndarray) -> t
 
 
 def interaction_constraints(rng: np.random.Generator, n_features: int) -> str:
-    """Groups that may overlap and may leave features out, in the text form that XGBoost takes."""
+    """Draw groups that may overlap or leave features out, in the text form that XGBoost takes."""
     sizes = rng.integers(1, n_features // 2 + 2, rng.integers(1, 4))
     return str([sorted(rng.permutation(n_features)[:size].tolist()) for size in sizes])
 
@@ -273,7 +287,7 @@ def _rows(
     hard: bool,
     without: Collection[str],
 ) -> dict[str, Any]:
-    """The labels, and the other fields of `Problem`."""
+    """Draw the labels and the optional fields of a `Problem`, as its keyword arguments."""
 
     def sometimes(field: str, one_in: int) -> bool:
         return field not in without and draw(st.integers(1, one_in)) == one_in
@@ -304,7 +318,7 @@ def _rows(
     if sometimes("base_margin", 5):
         n_outputs = Problem(params, X, y).n_outputs
         margins = rng.normal(0, _pick(draw, [0.5, 12] if hard else [0.5]), (n_rows, n_outputs))
-        if hard and sometimes("whole_margins", 4):  # some then equal their labels, or each other
+        if hard and sometimes("whole_margins", 4):  # Rounding makes ties, with labels too.
             margins = margins.round()
         fields["base_margin"] = (margins if n_outputs > 1 else margins[:, 0]).astype(np.float32)
     if sometimes("feature_weights", 3):
@@ -317,7 +331,7 @@ def _rows(
 
 
 def ordinary_problem(name: str, rng: np.random.Generator, n_rows: int) -> Problem:
-    """Labels that depend on all four features, and on none of them monotonically."""
+    """Make a problem for the objective `name`, whose labels are monotone in none of 4 features."""
     objective = OBJECTIVES[name]
     params = {key: value for key, value in ORDINARY_SETTINGS.items() if key in objective.params}
     X = rng.normal(size=(n_rows, 4)).astype(np.float32)
@@ -331,7 +345,10 @@ def ordinary_problem(name: str, rng: np.random.Generator, n_rows: int) -> Proble
 def setups(
     draw: st.DrawFn, containers: Sequence[str] = ("array", "array", "column_major", "csr")
 ) -> Setup:
-    """Ways to train on any problem: thread counts and containers, with or without a test set."""
+    """Return a strategy that draws a `Setup` that suits any problem.
+
+    It varies the thread count, the container (one of `containers`) and whether there is a test set.
+    """
     return Setup(
         threads=_pick(draw, [1, 2, 3]),
         container=_pick(draw, containers),

@@ -1,7 +1,7 @@
 """Seeded columns, labels and weights for the strategies.
 
-Hypothesis draws a recipe and NumPy fills it in, so a table of 70,000 rows costs as few draws as
-one of 7, and shrinks as well.
+Hypothesis draws only a seed and the kind of each column, and NumPy makes the values. So a table of
+70,000 rows costs as few draws as one of 7, and shrinks as easily.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ CATEGORICAL_COLUMNS: dict[str, Maker] = {
     "skewed_levels": lambda rng, n: 3 * (rng.geometric(0.2, n) % 24),
     "many_levels": lambda rng, n: rng.integers(rng.choice([40, 70, 300]), size=n),
 }
-# These repeat the column before, so that two features tie at every split.
+# These kinds of column repeat the column before, so that two features tie at every split.
 ECHOES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"copy": np.copy, "mirror": np.negative}
 
 ORDINARY_WEIGHTS: dict[str, Maker] = {
@@ -55,7 +55,7 @@ HARD_WEIGHTS: dict[str, Maker] = {
 def make_table(
     rng: np.random.Generator, n_rows: int, columns: list[tuple[str, float]]
 ) -> np.ndarray:
-    """float32, with a column for each (kind, share of missing values)."""
+    """Return a float32 table with a column for each (kind, share of missing values) pair."""
     makers = ORDINARY_COLUMNS | HARD_COLUMNS | CATEGORICAL_COLUMNS
     X = np.zeros((n_rows, len(columns)), np.float32)
     for at, (kind, missing) in enumerate(columns):
@@ -68,7 +68,11 @@ def make_table(
 
 
 def make_signal(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
-    """Numbers near 1 in size that follow some columns, their gaps, one interaction and noise."""
+    """Return a number of size about 1 for each row, from which labels are made.
+
+    It depends on some columns' values, on which of them are missing, on one interaction and on
+    noise.
+    """
     effects = []
     for feature in [X.shape[1] - 1, *rng.permutation(X.shape[1])[:5]]:
         values, rank = np.unique(X[:, feature], return_inverse=True)
@@ -78,6 +82,7 @@ def make_signal(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
 
 
 def make_labels(signal: np.ndarray, domain: str, n_classes: int) -> np.ndarray:
+    """Map a signal to float32 labels in an objective's domain, such as "binary" or "count"."""
     labels = {
         "real": lambda: signal,
         "positive": lambda: np.exp(signal.clip(-5, 5)),

@@ -31,7 +31,10 @@ def _not_approx(problem: Problem) -> bool:
 
 
 def _unordered(problem: Problem) -> bool:
-    """Without queries, a ranking objective or metric takes all rows as one, with ties by row."""
+    """Tell whether the model should be independent of the order of the rows.
+
+    Even without queries, a ranking objective or metric breaks ties by row order.
+    """
     names = [problem.objective, *problem.params.get("eval_metric", ())]
     ranks = any(re.match(r"(rank|ndcg|map|pre)\b", name) for name in names)
     return _without_queries(problem) and not ranks and problem.params.get("subsample", 1) == 1
@@ -50,7 +53,7 @@ def test_repeatable(impl: Target, problem: Problem) -> None:
     """Training twice gives the same model."""
     fitted = impl.fit(problem)
     assert_same_model(impl, impl.fit(problem), fitted)
-    if problem.feature_levels is not None:  # the user's own, whose report should describe it
+    if problem.feature_levels is not None:  # Only a user's own problem sets this field.
         impl.fingerprints[OWN] = replace(fitted.model, levels=problem.feature_levels).fingerprint()
         impl.curves |= {f"{OWN} ({name})": values for name, values in fitted.history.items()}
 
@@ -183,7 +186,7 @@ def test_matrix_reuse(impl: Target, problem: Problem, before: dict[str, Any]) ->
 
 @law(examples=8, needs={"xgboost_api"}, problem=problems(), single=st.booleans())
 def test_single_precision_histogram(impl: Target, problem: Problem, single: bool) -> None:
-    """`single_precision_histogram` is accepted and has no effect."""  # S-4
+    """`single_precision_histogram` is accepted and has no effect."""
     found = impl.fit(problem.with_params(single_precision_histogram=single))
     assert_same_model(impl, found, impl.fit(problem))
 

@@ -18,7 +18,7 @@ from properties.targets import Fitted, Target
 
 
 def assert_monotone(fitted: Fitted) -> None:
-    """Sweep each constrained feature through its values, in 20 rows."""
+    """Check that margins obey each constraint as its feature sweeps its values, in 20 rows."""
     problem = fitted.problem
     directions, rows = problem.params["monotone_constraints"], problem.unseen_rows()[:20]
     for feature in np.flatnonzero(directions):

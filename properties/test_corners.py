@@ -1,4 +1,4 @@
-"""Fixed problems for the guards and exact ties that drawn ones seldom reach."""
+"""Fixed problems for the edge cases and exact ties that drawn problems seldom reach."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -107,7 +107,7 @@ def corners() -> Iterator[tuple[str, Problem]]:
 def test_equal_models_in_corners(impl: Target) -> None:
     """The model equals the reference's at exact ties and at extreme labels, margins and weights."""
     for name, problem in corners():
-        impl.attempts.clear()  # only the last is worth locating
+        impl.attempts.clear()  # Only the fit that fails needs to be traced.
         try:
             assert_equals_reference(impl, problem, Setup())
         except Mismatch as error:

@@ -62,7 +62,10 @@ def _assert_workers_agree(impl: Target, problem: Problem, rng: np.random.Generat
 
 
 def _matrix(impl: Target, client: Any, problem: Problem, n_workers: int, rng: Any) -> Any:
-    """Each field is cut in its own way. Partitions may be empty, and end within a query."""
+    """Build a `DaskDMatrix` with each field partitioned in its own random way.
+
+    Partitions may be empty, and may end within a query.
+    """
     from properties.clusters import placed
 
     def spread(values: np.ndarray | None, count: int) -> Any:

@@ -1,4 +1,4 @@
-"""Laws of the way in: frames, categories, bins and weights."""
+"""Laws about input data: frames, categories, bins and weights."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ matrix_classes = st.sampled_from(["DMatrix", "QuantileDMatrix"])
 
 
 def _frame(problem: Problem, rng: np.random.Generator, text: bool) -> pd.DataFrame:
-    """The problem's features, with each column's levels and a few unused ones in random order."""
+    """Make a frame of the features, with each column's levels and some unused ones shuffled."""
     columns: dict[str, Any] = {}
     for index, column in enumerate(problem.X.T):
         if problem.categorical[index]:
@@ -72,7 +72,7 @@ def test_order_of_levels_does_not_matter(
     sparsity=st.floats(0, 0.99),
 )
 def test_bins_read_back(impl: Target, rows: int, columns: int, sparsity: float) -> None:
-    """A QuantileDMatrix gives back a number in each value's bin, and nothing else."""  # Q-13
+    """A QuantileDMatrix reads back a number in each value's bin, and none for a missing value."""
     library = impl.library
     X, y = generators.make_sparse_regression(rows, columns, sparsity, False)
     filled, _ = generators.make_sparse_regression(rows, columns, sparsity, True)

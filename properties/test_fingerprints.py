@@ -14,7 +14,10 @@ from refimpl.arithmetic import uniform
 
 
 def fixed_problems() -> dict[str, Problem]:
-    """Made of bundled tables and our own random numbers, which no release of NumPy can change."""
+    """Return problems made of bundled tables and our own random numbers.
+
+    No release of NumPy can change them.
+    """
     X = uniform(1, np.arange(5000 * 6)).reshape(-1, 6)
     y = 3 * X[:, 0] * X[:, 1] + (X[:, 2] > 0.7) + X[:, 5]
     X[:, 2] = np.floor(X[:, 2] * 12)
@@ -46,7 +49,7 @@ def test_fingerprints(impl: Target) -> None:
         assert found == recorded[name], f"{name} has the fingerprint {found}, not {recorded[name]}"
 
 
-if __name__ == "__main__":  # prints fingerprints.json
+if __name__ == "__main__":  # This prints the content of fingerprints.json.
     from properties.targets import load_target
 
     models = {name: load_target("refimpl").fit(p).model for name, p in fixed_problems().items()}

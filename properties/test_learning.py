@@ -18,9 +18,9 @@ from properties.strategies import (
 )
 from properties.targets import Target
 
-LEVELS = np.array(ORDINARY_SETTINGS["quantile_alpha"])
+ALPHAS = np.array(ORDINARY_SETTINGS["quantile_alpha"])
 STEP = 1e-4  # of the finite differences
-# Their error is about STEP^2, and that of the float32 gradients 1e-7; a wrong formula's is about 1.
+# Finite differences err by about STEP^2 and float32 gradients by 1e-7, but a wrong formula by 1.
 DIFFERENCE_ERROR = 1e-4
 
 
@@ -34,16 +34,16 @@ def _softmax(m: np.ndarray, y: np.ndarray, _: Any) -> np.ndarray:
 
 def _smooth_pinball(m: np.ndarray, y: np.ndarray, scale: np.ndarray) -> np.ndarray:
     x = (m - y) / (0.04 * scale)
-    return scale / 2 * (0.04 * scale * np.logaddexp(x, -x) + (1 - 2 * LEVELS) * (m - y))
+    return scale / 2 * (0.04 * scale * np.logaddexp(x, -x) + (1 - 2 * ALPHAS) * (m - y))
 
 
 def _stacked_expectiles(m: np.ndarray, y: np.ndarray, _: Any) -> np.ndarray:
     p = np.cumsum(np.hstack([m[:, :1], 1e-6 + np.logaddexp(0, m[:, 1:])]), axis=1)
-    return np.where(p < y, LEVELS, 1 - LEVELS) * (p - y) ** 2 / 2
+    return np.where(p < y, ALPHAS, 1 - ALPHAS) * (p - y) ** 2 / 2
 
 
-# The loss of margins m and labels y, given the residuals' scale S, and how the Hessian that is used
-# relates to its second derivative: equal, a bound from above, or merely positive.
+# Each objective has its loss for margins m, labels y and the residuals' scale S. The word says how
+# its Hessian relates to the loss's second derivative: equal, a bound from above, or only positive.
 LOSSES: dict[str, tuple[Callable[..., np.ndarray], str]] = {
     "reg:squarederror": (lambda m, y, S: (m - y) ** 2 / 2, "equal"),
     "reg:logistic": (_logistic, "equal"),
@@ -100,6 +100,6 @@ def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int
 )
 def test_levels_never_cross(impl: Target, problem: Problem) -> None:
     """Quantiles, and expectiles, that are fitted together are predicted in order."""
-    levels = {problem.objective[4:].replace("error", "_alpha"): [0.4, 0.5, 0.55]}
-    predictions = impl.fit(problem.with_params(**levels)).predict(problem.unseen_rows())
-    assert all((low <= high).all() for low, high in pairwise(predictions.T)), "levels cross"
+    alphas = {problem.objective[4:].replace("error", "_alpha"): [0.4, 0.5, 0.55]}
+    predictions = impl.fit(problem.with_params(**alphas)).predict(problem.unseen_rows())
+    assert all((low <= high).all() for low, high in pairwise(predictions.T)), "predictions cross"

@@ -17,7 +17,7 @@ from properties.strategies import (
 from properties.targets import Target
 
 _SQUARED_ERROR = ["reg:squarederror"]
-_OTHER_LOSSES = ("custom_loss", "scale_pos_weight")  # each makes it more than squared error
+_OTHER_LOSSES = ("custom_loss", "scale_pos_weight")  # Each changes the loss being minimised.
 
 
 @law(
@@ -50,10 +50,10 @@ def test_tree_limits(impl: Target, problem: Problem) -> None:
 
 @law(examples=20, problem=problems(without={*ROW_SAMPLING, "weight"}), seed=seeds)
 def test_rows_of_zero_weight(impl: Target, problem: Problem, seed: int) -> None:
-    """A row of zero weight counts as little as a row that is not there."""
+    """Giving a row zero weight gives the same model as leaving the row out."""
     weight = np.random.default_rng(seed).choice([0, 1, 2.5], len(problem.X)).astype(np.float32)
     weight[0] = 1
-    problem = replace(problem, weight=weight, custom_loss=None)  # a custom loss ignores weights
+    problem = replace(problem, weight=weight, custom_loss=None)  # A custom loss ignores weights.
     assert_same_model(impl, impl.fit(problem), impl.fit(problem.take(weight > 0)))
 
 
@@ -94,7 +94,7 @@ def test_margins_are_sums_of_leaves(
     exponent=st.integers(-60, 60),
 )
 def test_scaling_the_labels_scales_the_model(impl: Target, problem: Problem, exponent: int) -> None:
-    """Labels times a power of two give a squared-error model's predictions times the same."""
+    """Under squared error, scaling the labels by a power of two scales the predictions alike."""
     factor, rows = np.float32(2.0**exponent), problem.unseen_rows()
     scaled = impl.fit(replace(problem, y=problem.y.astype(np.float32) * factor))
     assert_same_values(impl, scaled.predict(rows), impl.fit(problem).predict(rows) * factor)

@@ -18,7 +18,7 @@ from properties.targets.reference import Reference, fit_reference
 
 # Another library sums float32 gradients in its own order, and may keep gains in float32.
 OTHER_ARITHMETIC = 1e-4
-_CHEAP = ["reg:squarederror", "binary:logistic"]  # for the reference to train on many rows
+_CHEAP = ["reg:squarederror", "binary:logistic"]  # The reference trains these quickly enough.
 
 
 def _refuse_the_reference(impl: Target) -> None:
@@ -27,7 +27,7 @@ def _refuse_the_reference(impl: Target) -> None:
 
 
 def assert_equals_reference(impl: Target, problem: Problem, setup: Setup) -> None:
-    """Trees, node statistics, metric histories and predictions are the same bytes."""
+    """Check that trees, node statistics, metrics and predictions have the reference's bytes."""
     _refuse_the_reference(impl)
     found, expected = impl.fit(problem, setup), fit_reference(problem, setup)
     assert_same_model(impl, found, expected)
@@ -192,13 +192,13 @@ def test_equal_models_of_real_tables(impl: Target, seed: int, policy: bool, setu
 def test_close_to_reference(impl: Target, problem: Problem) -> None:
     """Where the answer is unique, training predictions are within 1e-4 of the reference's."""
     _refuse_the_reference(impl)
-    # With few values every library cuts between all of them. Gaps are left out, as libraries
-    # differ on whether a split may set the missing values apart from all the others.
+    # With few distinct values, every library cuts between all of them. Missing values are filled
+    # in, as libraries differ on whether a split may set them apart from all the other values.
     problem = replace(problem, X=np.nan_to_num(problem.X).clip(-20, 20).round())
-    if not impl.exhaustive:  # without penalties every feature gains, so none is passed over
+    if not impl.exhaustive:  # Without penalties every feature gains, so none is passed over.
         problem = problem.with_params(**{"lambda": 0, "gamma": 0})
     expected = fit_reference(problem, Setup()).predict(problem.X)
-    for sign in (1, -1):  # a near tie, which rounding could decide, does not survive both nudges
+    for sign in (1, -1):  # Discard near ties, which a nudge to the labels decides otherwise.
         nudge = sign * 1e-5 * np.random.default_rng(0).normal(size=problem.y.shape)
         nudged = fit_reference(replace(problem, y=problem.y + nudge), Setup())
         assume(np.allclose(nudged.predict(problem.X), expected, atol=OTHER_ARITHMETIC))

@@ -1,4 +1,8 @@
-"""The training loss never rises (S-1 to S-3, S-6)."""
+"""On the standard data sets, the training loss never rises.
+
+That is a fact about these data sets and parameters, not a theorem. Row sampling can raise the loss,
+and so can absolute error with `max_leaves=1`, so neither is drawn.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -54,7 +58,10 @@ _tree_parameters = _any_parameters.filter(
 def make_problem(
     name: str, params: dict[str, Any], rounds: int, weights: int | None, margins: int | None
 ) -> Problem:
-    """`weights` and `margins` are the seeds of those fields, or None to leave them out."""
+    """Make the problem of the data set `name`.
+
+    `weights` and `margins` are seeds for random row weights and base margins, or None for none.
+    """
     load, task = DATA_SETS[name]
     X, y = load()
     shape = (len(y), task["num_class"]) if "num_class" in task else len(y)
@@ -95,16 +102,16 @@ def test_training_loss_never_rises(
     weights: int | None,
     margins: int | None,
 ) -> None:
-    """On the standard data sets, no round raises the training loss by 1e-4 or more."""  # S-1
+    """On the standard data sets, no round raises the training loss by 1e-4 or more."""
     assume(params["max_leaves"] != 1 or DATA_SETS[name][1] is not _ABSOLUTE)
-    assume(name != "empty" or impl.exact)  # other libraries need not define the loss of no rows
+    assume(name != "empty" or impl.exact)  # Other libraries need not define the loss of no rows.
     problem = make_problem(name, params, rounds, weights, margins)
     assert_loss_never_rises(impl, name, problem, Setup())
 
 
 @law(examples=1, needs={"lockstep"}, weights=st.none() | seeds, margins=st.none() | seeds)
 def test_sycl_ordinals(impl: Target, weights: int | None, margins: int | None) -> None:
-    """On every SYCL device, addressed by its ordinal, the training loss never rises."""  # S-6
+    """On every SYCL device, addressed by its ordinal, the training loss never rises."""
     if not impl.device.startswith("sycl"):
         raise Skip("needs a SYCL device")
     listed = [d.device for d in list_devices() if d.device.startswith("sycl:") and not d.problem]

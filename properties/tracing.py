@@ -1,7 +1,9 @@
 """Record the stages of an engine run and of a reference run, and find where they first differ.
 
-Trees are keyed by (round, tree of the round) and nodes by their turns from the root, because the
-engine is free to work in another order than the reference.
+The engine may work in another order than the reference. So trees are keyed by (round, tree of the
+round), and nodes by their left and right turns from the root.
+
+Each `in_` function compares one stage, and returns its first `Divergence` or None.
 """
 
 from dataclasses import dataclass, field, replace
@@ -25,7 +27,7 @@ _SUMS = ("gradient sum", "Hessian sum")
 
 @dataclass
 class ReferenceTrace:
-    """The facts that `refimpl.train` shows to `observe`, by tree."""
+    """The intermediate results that `refimpl.train` passes to `observe`, kept by tree."""
 
     trees: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
 
@@ -79,7 +81,7 @@ class EngineTrace:
 
 
 def _in_values(stage: str, what: str, found: Any, expected: Any, **where: Any) -> Divergence | None:
-    """`what` is formatted with the index of the first difference."""
+    """Compare two arrays. `what` describes an entry, with `{}` for the index that differs."""
     found, expected = np.asarray(found), np.asarray(expected)
     if found.shape != expected.shape:
         return Divergence(stage, "the shape", str(found.shape), str(expected.shape), **where)
@@ -99,12 +101,13 @@ def in_cuts(cuts: Cuts, expected: list[np.ndarray]) -> Divergence | None:
 
 
 def in_bins(pages: list[Any], problem: Problem, cuts: list[np.ndarray]) -> Divergence | None:
+    """Compare the bin of every value in the engine's `pages` with the reference's."""
     decoded = np.concatenate([_dense(page.decode()) for page in pages])
     bins = bin_features(as_features(problem.X), cuts, problem.categorical)
     if decoded.shape != bins.shape:
         return _in_values("cuts", "", decoded, bins)
     for feature, column in enumerate(bins.T):
-        expected = np.append(cuts[feature], np.float32(np.nan))[column]  # missing is bin -1
+        expected = np.append(cuts[feature], np.float32(np.nan))[column]  # Missing is bin -1.
         what = "the cut of row {}'s bin"
         if divergence := _in_values("cuts", what, decoded[:, feature], expected, feature=feature):
             return divergence
@@ -120,6 +123,7 @@ def _dense(block: Any) -> np.ndarray:
 
 
 def in_trees(trace: EngineTrace, wanted: ReferenceTrace, expected: Fitted) -> Divergence | None:
+    """Compare each tree's inputs, nodes and resulting margins, in the reference's order."""
     reference = expected.booster
     for at, ((round_, tree), facts) in enumerate(wanted.trees.items()):
         if (seen := trace.trees.get((round_, tree))) is None:
@@ -150,14 +154,18 @@ def in_trees(trace: EngineTrace, wanted: ReferenceTrace, expected: Fitted) -> Di
 def _in_inputs(
     seen: _TreeRecord, facts: dict, output: int, margins: np.ndarray, problem: Problem, first: bool
 ) -> Divergence | None:
-    """What a tree starts from. Later margins were right, unless resuming has predicted them."""
+    """Compare what a tree starts from: margins, gradients, cuts and fixed-point units.
+
+    The `first` tree's margins come from the intercept. A later tree's margins were already compared
+    after the tree before, so they can differ only if resuming has predicted them wrongly.
+    """
     stage, before = "gradients" if first else "prediction", seen.margins_before[:, output]
     checks = [_in_values(stage, "the starting margin of row {}", before, margins)]
     for name, key in (("gradient", "grad"), ("Hessian", "hess")):
         # Adding 0 drops the sign of a zero, which no sum keeps.
         pair = (values[:, output] + 0.0 for values in (getattr(seen, key), facts[key]))
         checks.append(_in_values("gradients", f"the {name} of row {{}}", *pair))
-    checks.append(in_cuts(seen.cuts, facts["data"].cuts))  # approx weights them by the Hessians
+    checks.append(in_cuts(seen.cuts, facts["data"].cuts))  # `approx` makes new cuts each round.
     # A gradient-based sample has units of its own.
     sampled = problem.params.get("sampling_method") == "gradient_based"
     stage = "histogram" if sampled and problem.params.get("subsample", 1) < 1 else "gradients"
@@ -169,6 +177,7 @@ def _in_inputs(
 
 
 def _in_node(seen: _TreeRecord, facts: dict, n_bins: np.ndarray) -> Divergence | None:
+    """Compare one node's sums, gradient histogram and best split."""
     if facts["leaf"].turns not in seen.searched:
         return None
     node, histogram, record, levels = seen.searched[facts["leaf"].turns]
@@ -205,7 +214,7 @@ def _in_node(seen: _TreeRecord, facts: dict, n_bins: np.ndarray) -> Divergence |
 
 
 def _is_candidate(left: np.ndarray, cells: np.ndarray, total: np.ndarray) -> bool:
-    """Whether some leading bins have these sums, with or without the missing values."""
+    """Tell whether `left` is the sum of some leading bins, with or without the missing values."""
     below = np.cumsum(np.vstack([[0, 0], cells]), axis=0)
     return bool((np.vstack([below, below + total - below[-1]]) == left).all(axis=1).any())
 
@@ -220,12 +229,14 @@ def _describe(
 
 
 def in_results(found: Fitted, expected: Fitted) -> Divergence | None:
-    """What is left to differ when every tree has grown alike."""
+    """Compare the finished models, their predictions and their metric histories."""
     rows = {"training": expected.problem.X, "unseen": expected.problem.unseen_rows()}
     checks = [first_difference(found.model, expected.model)]
     for name, X in rows.items():
         for what, margin in (("margin", True), ("prediction", False)):
             pair = (fitted.predictor(X, margin) for fitted in (found, expected))
             checks.append(_in_values("prediction", f"the {what} of {name} row {{}}", *pair))
-    checks.append(history_difference(found.history, expected.history))  # it rests on predictions
+    checks.append(
+        history_difference(found.history, expected.history)
+    )  # Metrics follow predictions.
     return next(filter(None, checks), None)

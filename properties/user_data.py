@@ -15,7 +15,7 @@ from properties.runner import Plan, run
 from properties.targets import load_target
 from refimpl.params import ALIASES
 
-MAX_CELLS = 2**28  # the laws hold several dense copies of the table
+MAX_CELLS = 2**28  # The laws hold several dense copies of the table.
 
 
 def verify(
@@ -31,10 +31,31 @@ def verify(
     jobs: int | None = None,
     **fields: Any,
 ) -> Report:
-    """Check every law that applies to this problem.
+    """Check every law that applies to your own data and parameters.
 
-    `X`, `y` and `fields` (`weight`, `qid`, `base_margin`, `feature_types` and so on) are anything
-    that `fastimpl.DMatrix` takes. `devices` defaults to the one that `params` names.
+    Parameters
+    ----------
+    X, y
+        Features and labels, in any form that `fastimpl.DMatrix` takes.
+    params, num_boost_round
+        The training parameters and the number of rounds, as in `fastimpl.train`.
+    target
+        The library to check, named as for `load_target`.
+    devices
+        The devices to check. By default, the one that `params` names.
+    seed
+        Chooses whatever else the laws draw, such as thread counts and row orders.
+    timeout
+        The seconds after which one example counts as hanging.
+    jobs
+        The number of worker processes. By default, one for each core, up to 8.
+    **fields
+        More arguments of `DMatrix`, such as `weight`, `qid`, `base_margin` and `feature_types`.
+
+    Returns
+    -------
+    Report
+        The result of each law on each device. The results of failed laws contain your data.
     """
     if num_boost_round < 1:
         raise ValueError(f"num_boost_round={num_boost_round} trains nothing; pass 1 or more.")
@@ -54,7 +75,10 @@ def laws_for(problem: Problem) -> list[Law]:
 
 
 def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
-    """Plain arrays that give the matrix's model, with levels numbered in order of value."""
+    """Convert a matrix to a `Problem` of plain arrays that trains to the same model.
+
+    Category levels are numbered in order of their values.
+    """
     schema, info, shape = matrix.schema, matrix.info, (matrix.num_row(), matrix.num_col())
     if info.labels is None or not 0 < shape[0] * shape[1] <= MAX_CELLS:
         raise ValueError(f"X has shape {shape}; pass labelled data of 1 to {MAX_CELLS:,} cells.")
@@ -86,7 +110,7 @@ def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
 
 
 def _plain_params(params: Params, names: Sequence[str] | None, n_features: int) -> dict[str, Any]:
-    """The given parameters that shape a model, named and typed as the strategies draw them."""
+    """Return the given parameters that shape a model, in the form that the strategies draw."""
     plain = {ALIASES.get(name, name): v for name, v in params.given.items() if name in PORTABLE}
     plain = {name: list(v) if isinstance(v, tuple) else v for name, v in plain.items()}
     if plain.pop("monotone_constraints", None):

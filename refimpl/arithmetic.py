@@ -1,6 +1,6 @@
 """Rounding, exp, log and random numbers that give the same bits on every machine.
 
-NumPy's own `exp` and `log` vary with the processor, so these use only `+ - * /`.
+NumPy's own `exp` and `log` vary with the processor, so the versions here use only `+ - * /`.
 """
 
 import math
@@ -15,12 +15,15 @@ LN2 = 0.6931471805599453
 
 
 def saturate(x: ArrayLike) -> np.ndarray:
-    """Round to float32, stopping at its largest finite values."""
+    """Round to float32, clipping to its largest finite values instead of overflowing."""
     return np.clip(np.asarray(x, np.float64), -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
 def to_fixed_point(x: ArrayLike, *, keep_positive: bool = False) -> tuple[np.ndarray, float]:
-    """int64 multiples of a unit, and that unit. Sums of integers are exact in any order."""
+    """Round `x` to int64 multiples of a power of two, and return the multiples and that unit.
+
+    Sums of integers are exact in any order. With `keep_positive`, no positive value rounds to 0.
+    """
     x = np.asarray(x, np.float64)
     _, exponent = math.frexp(np.abs(x).max(initial=0.0))
     unit = math.ldexp(1.0, exponent - FIXED_POINT_BITS)
@@ -39,13 +42,14 @@ class Gradients(NamedTuple):
 
     @classmethod
     def round(cls, grad: np.ndarray, hess: np.ndarray) -> "Gradients":
+        """Put float gradients and Hessians into fixed point, each with a unit of its own."""
         grad_steps, grad_unit = to_fixed_point(grad)
         hess_steps, hess_unit = to_fixed_point(hess, keep_positive=True)
         return cls(np.column_stack([grad_steps, hess_steps]), grad_unit, hess_unit)
 
 
 def horner(coefficients: list[float], x: np.ndarray) -> np.ndarray:
-    """The polynomial with these coefficients, the constant term first."""
+    """Evaluate a polynomial at `x`. The constant term is the first of `coefficients`."""
     result = np.zeros_like(x)
     for coefficient in reversed(coefficients):
         result = result * x + coefficient
@@ -53,7 +57,7 @@ def horner(coefficients: list[float], x: np.ndarray) -> np.ndarray:
 
 
 def exp(x: ArrayLike) -> np.ndarray:
-    """e^x = 2^k * e^r, where r = x - k ln 2 is small enough for a short Taylor series."""
+    """Return e^x as 2^k * e^r, where r = x - k ln 2 is small enough for a short Taylor series."""
     x = np.clip(np.asarray(x, np.float64), -700.0, 700.0)
     k = np.rint(x * 1.4426950408889634)
     r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
@@ -61,7 +65,10 @@ def exp(x: ArrayLike) -> np.ndarray:
 
 
 def log(x: ArrayLike) -> np.ndarray:
-    """ln(m * 2^e) = e ln 2 + 2 atanh((m - 1) / (m + 1)), for finite x of at least 2^-1022."""
+    """Return the natural logarithm of a finite `x` of at least 2^-1022.
+
+    With x = m * 2^e, the logarithm is e ln 2 + 2 atanh((m - 1) / (m + 1)).
+    """
     m, e = np.frexp(np.asarray(x, np.float64))
     low = m < 0.7071067811865476
     m, e = np.where(low, m + m, m), e - low
@@ -70,7 +77,7 @@ def log(x: ArrayLike) -> np.ndarray:
 
 
 def ln(x: np.ndarray) -> np.ndarray:
-    """`log` of any number: NaN unless it is finite, and otherwise within [1e-300, 1e300]."""
+    """Return `log` of `x` clipped to [1e-300, 1e300], or NaN where `x` is not finite."""
     return np.where(np.isfinite(x), log(np.clip(np.nan_to_num(x), 1e-300, 1e300)), np.nan)
 
 
@@ -79,12 +86,12 @@ def sigmoid(m: np.ndarray) -> np.ndarray:
 
 
 def in_order(terms: np.ndarray) -> float:
-    """The sum from first to last, which `np.sum` is not."""
+    """Add the terms from first to last. `np.sum` adds in another order, and rounds differently."""
     return np.cumsum(np.append(0.0, terms))[-1]
 
 
 def random(key: int, counters: ArrayLike) -> np.ndarray:
-    """64 random bits per counter, by SplitMix64. There is no generator state to save or share."""
+    """Return 64 random bits per counter, by SplitMix64, which has no state to save or share."""
     with np.errstate(over="ignore"):
         z = np.uint64(key) + (np.asarray(counters, np.uint64) + 1) * 0x9E3779B97F4A7C15
         z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
@@ -93,7 +100,7 @@ def random(key: int, counters: ArrayLike) -> np.ndarray:
 
 
 def random_key(seed: int, *path: int) -> int:
-    """The key of one draw, named by its purpose, round, tree and so on."""
+    """Derive the key of one draw from the seed and the draw's purpose, round, tree and so on."""
     key = int(seed) % 2**64
     for step in path:
         key = int(random(key, step))
@@ -101,5 +108,5 @@ def random_key(seed: int, *path: int) -> int:
 
 
 def uniform(key: int, counters: ArrayLike) -> np.ndarray:
-    """One float64 in (0, 1) per counter."""
+    """Return one random float64 in (0, 1) per counter."""
     return ((random(key, counters) >> 12) + 0.5) / 2**52

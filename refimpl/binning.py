@@ -11,7 +11,7 @@ MISSING = -1  # the bin of NaN
 
 
 def as_features(X: ArrayLike) -> np.ndarray:
-    """float32 (rows, features), with NaN for missing."""
+    """Convert `X` to float32 (rows, features), with NaN for missing. Refuse infinity."""
     with np.errstate(over="ignore"):
         features = np.asarray(X, np.float32) + np.float32(0)  # adding 0 turns -0 into 0
     if features.ndim != 2:
@@ -22,7 +22,7 @@ def as_features(X: ArrayLike) -> np.ndarray:
 
 
 def is_categorical(feature_types: Sequence[str] | None, n_features: int) -> np.ndarray:
-    """One flag per feature. The type "c" marks a column whose numbers only name its levels."""
+    """Return one flag per feature. The type "c" marks a column of category codes."""
     if feature_types is None:
         return np.zeros(n_features, bool)
     return np.array([kind == "c" for kind in feature_types], bool)
@@ -35,7 +35,11 @@ def quantile_cuts(
     weight: ArrayLike | None = None,
     feature_types: Sequence[str] | None = None,
 ) -> list[np.ndarray]:
-    """For each column, the smallest value in each of its bins, ascending."""
+    """Return each column's cuts: the smallest value in each of its bins, ascending.
+
+    A numeric column of `X` gets at most `max_bin` bins, of about equal row `weight`. A column that
+    `feature_types` marks "c" gets a bin for each category level. Rows of zero weight are ignored.
+    """
     X = as_features(X)
     weight = np.ones(len(X)) if weight is None else np.asarray(weight, np.float32)
     steps, _ = to_fixed_point(weight, keep_positive=True)
@@ -56,8 +60,12 @@ def quantile_cuts(
 
 
 def _share_bins(weights: np.ndarray, n_bins: int) -> np.ndarray:
-    """The bin of each distinct value: a heavy one uses up one, and the rest share evenly."""
-    weights = weights.astype(object)  # Python's integers, as the products can pass 2^63
+    """Return the bin of each distinct value, given the values' weights in ascending order of value.
+
+    A heavy value, which outweighs an even share, uses up one bin. The light values share the other
+    bins evenly by weight.
+    """
+    weights = weights.astype(object)  # The products can pass 2^63, so use Python's integers.
     heavy = np.zeros(len(weights), bool)
     while True:
         light = np.where(heavy, 0, weights)
@@ -71,7 +79,10 @@ def _share_bins(weights: np.ndarray, n_bins: int) -> np.ndarray:
 
 
 def bin_features(X: np.ndarray, cuts: list[np.ndarray], categorical: np.ndarray) -> np.ndarray:
-    """int (rows, features): the last bin whose cut is not above the value, or else bin 0."""
+    """Return the bin of each value: the last bin whose cut is not above it, or else bin 0.
+
+    The result is int32 (rows, features). NaN and category levels without a bin become `MISSING`.
+    """
     bins = np.empty(X.shape, np.int32)
     for feature, column in enumerate(X.T):
         found = np.maximum(np.searchsorted(cuts[feature], column, side="right") - 1, 0)

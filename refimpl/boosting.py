@@ -26,13 +26,15 @@ from refimpl.tree import Tree
 
 @dataclass
 class Model:
+    """A trained model, as `train` returns it: an intercept, the trees and the metrics by round."""
+
     objective: Objective
     base_score: np.ndarray  # float32 (outputs,): the prediction before any tree
     trees: list[Tree] = field(default_factory=list)
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # [set][metric][round]
 
     def margins(self, X: np.ndarray, base_margin: ArrayLike | None = None) -> np.ndarray:
-        """float32 (rows, outputs)."""
+        """Return float32 (rows, outputs) margins: the intercept or `base_margin`, plus each tree."""
         if base_margin is None:
             margins = np.tile(self.objective.link(self.base_score), (len(X), 1))
         else:
@@ -44,14 +46,18 @@ class Model:
     def predict(
         self, X: ArrayLike, *, output_margin: bool = False, base_margin: ArrayLike | None = None
     ) -> np.ndarray:
-        """float32 (rows,), or (rows, outputs) where there are several."""
+        """Predict the rows of `X`, as float32 (rows,), or (rows, outputs) for several outputs.
+
+        `output_margin` returns the margins, without the objective's transformation. `base_margin`
+        gives each row a starting margin in place of the intercept.
+        """
         margins = self.margins(as_features(X), base_margin)
         result = margins if output_margin else self.objective.transform(margins)
         return result[:, 0] if result.shape[1] == 1 else result
 
 
 class Dataset:
-    """Features with what is known of their rows. With `qid`, there is one weight per query."""
+    """Features, labels and optional row fields, which are as in `train`. `evals` takes these."""
 
     def __init__(
         self,
@@ -82,10 +88,34 @@ def train(
     obj: Callable[[np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
     observe: Callable[..., None] = lambda stage, **facts: None,
 ) -> Model:
-    """Fit a model. Its history has the metrics of the set "train" and of each of `evals`.
+    """Fit a boosted model with XGBoost's parameters.
 
-    `obj` is a custom objective: it maps (rows, outputs) margins to gradients and Hessians.
-    `observe` is shown what each stage has worked out.
+    Parameters
+    ----------
+    params
+        Parameters under XGBoost's names. `refimpl.params` lists the defaults.
+    X, y
+        Features of shape (rows, features), with NaN for missing, and labels of shape (rows,) or
+        (rows, targets).
+    num_boost_round
+        The number of rounds.
+    weight, qid
+        One weight per row. With `qid`, the rows' ascending query ids, one weight per query.
+    base_margin
+        Each row's starting margins, in place of the intercept.
+    feature_types, feature_weights
+        For each column, "c" if it holds category codes, and its weight in column sampling.
+    evals
+        More data sets to compute the metrics on, by name.
+    obj
+        A custom objective, which maps (rows, outputs) margins to gradients and Hessians.
+    observe
+        A function that is called with the intermediate results of each round, tree and node.
+
+    Returns
+    -------
+    Model
+        The model. Its `history` has the metrics of the set "train" and of each of `evals`.
     """
     params, data = with_defaults(params), Dataset(X, y, weight, qid, base_margin)
     objective = make_objective(params)
@@ -136,7 +166,7 @@ def _grow_round(
     feature_weights: np.ndarray | None,
     observe: Callable[..., None],
 ) -> list[Tree]:
-    """For each output, a tree or a forest of them, all from the same gradients."""
+    """Grow a tree, or a forest of them, for each output, all from the same gradients."""
     trees: list[Tree] = []
     for output in range(grad.shape[1]):
         for _ in range(params["num_parallel_tree"]):
@@ -148,7 +178,10 @@ def _grow_round(
 
 
 def _base_score(params: Params, objective: Objective, labels: Labels, custom: bool) -> np.ndarray:
-    """The one given, or else the best constant prediction, which a custom loss does not tell."""
+    """Return the given `base_score`, or else the objective's best constant prediction.
+
+    A custom objective offers no such estimate, so it starts from 0.5.
+    """
     given = params["base_score"]
     if given is None and params["boost_from_average"] and not custom:
         return objective.estimate_base_score(labels)

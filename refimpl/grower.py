@@ -67,6 +67,7 @@ class Grower:
         self.candidates: list[Candidate] = []  # in order of id
 
     def grow(self) -> list[Node]:
+        """Split candidates until none is left or `max_leaves` is reached, and return the nodes."""
         limit = self.params["max_delta_step"] or np.inf
         self._add_leaf(Leaf(0, np.arange(len(self.gradients)), (-limit, limit)))
         n_leaves = 1
@@ -97,7 +98,7 @@ class Grower:
                 self.candidates.append(Candidate(leaf, split, gain))
 
     def _features(self, leaf: Leaf) -> np.ndarray:
-        """The features that sampling and the interaction constraints leave to this node."""
+        """Return the features that sampling and the interaction constraints leave to a node."""
         features = self.sampler.node_features(leaf.turns)
         groups, above = self.params["interaction_constraints"], leaf.features_above
         if not groups or not above:
@@ -106,6 +107,7 @@ class Grower:
         return features[np.isin(features, list(allowed))]
 
     def _split(self, candidate: Candidate) -> None:
+        """Turn a candidate's leaf into a split, and add its two children as leaves."""
         leaf, split = candidate.leaf, candidate.split
         node, cuts = self.nodes[leaf.id], self.data.cuts[split.feature]
         node.children = (len(self.nodes), len(self.nodes) + 1)
@@ -126,7 +128,11 @@ class Grower:
     def _child_bounds(
         self, rows: tuple[np.ndarray, np.ndarray], bounds: Bounds, monotone: int
     ) -> list[Bounds]:
-        """Under a monotone split, a wall between the children keeps all later leaves in order."""
+        """Return the bounds on each child's weight.
+
+        Under a monotone split, the mean of the children's weights becomes a wall between them,
+        which keeps all the leaves below in order.
+        """
         if monotone == 0:
             return [bounds, bounds]
         left, right = (self.scorer.weight(self.gradients[r].sum(axis=0), bounds) for r in rows)

@@ -8,7 +8,11 @@ from numpy.typing import ArrayLike
 
 
 class Labels:
-    """float32 (rows, targets) labels. With sorted query ids, `weight` has one value a query."""
+    """The labels, weights and queries of a data set.
+
+    `y` is float32 (rows, targets). With `qid`, which must be sorted, `weight` has one value per
+    query. `weights` always has one value per row, and `queries` lists each query's row numbers.
+    """
 
     def __init__(
         self, y: ArrayLike, weight: ArrayLike | None = None, qid: ArrayLike | None = None
@@ -29,7 +33,10 @@ class Labels:
 
 
 def column_sums(terms: np.ndarray, data: Labels) -> np.ndarray:
-    """Weighted, exact and so free of row order. Rows of no weight do not count."""
+    """Return each column's weighted sum, which is exact and so does not depend on row order.
+
+    Rows of zero weight are left out, even if their terms are infinite or NaN.
+    """
     weights = data.weights[:, None]
     terms = np.where(weights > 0, terms, 0.0) * weights
     return np.array([math.fsum(column) for column in terms.T])
@@ -39,7 +46,7 @@ def column_means(terms: np.ndarray, data: Labels) -> np.ndarray:
     return column_sums(terms, data) / (math.fsum(data.weights) or math.inf)
 
 
-def quantile(y: np.ndarray, weights: np.ndarray, level: float) -> float:
-    """The least label with that share of the weight at or below it."""
-    values, share = np.unique(y[weights > 0]) + 0.0, level * math.fsum(weights)
+def quantile(y: np.ndarray, weights: np.ndarray, alpha: float) -> float:
+    """Return the least label that has the share `alpha` of the weight at or below it."""
+    values, share = np.unique(y[weights > 0]) + 0.0, alpha * math.fsum(weights)
     return values[bisect_left(values, share, key=lambda value: math.fsum(weights[y <= value]))]

@@ -12,7 +12,7 @@ from refimpl.ranking import dcg, descending, gains_of
 
 
 def log_factorial(y: np.ndarray) -> np.ndarray:
-    """By Stirling's series at y + 8."""
+    """Return log(y!), from Stirling's series at y + 8, where the series is accurate."""
     z = y + 8
     r = 1 / (z * z)
     series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680)))) / z
@@ -35,7 +35,7 @@ def tweedie(p: np.ndarray, y: np.ndarray, power: float) -> np.ndarray:
     return exp((2 - power) * m) / (2 - power) - y * falling
 
 
-# The loss of prediction p for label y, given the metric's argument a.
+# Each function gives the loss of prediction p for label y, given the metric's argument a.
 LOSSES: dict[str, Callable[..., np.ndarray]] = {
     "rmse": lambda p, y, a: np.square(p - y),
     "rmsle": lambda p, y, a: np.square(ln(np.maximum(p + 1, 1e-6) / (y + 1))),
@@ -53,7 +53,7 @@ LOSSES: dict[str, Callable[..., np.ndarray]] = {
     "mlogloss": lambda p, y, a: -floored_ln(np.take_along_axis(p, y.astype(int), axis=1)),
     "merror": lambda p, y, a: 1.0 * (p.argmax(axis=1, keepdims=True) != y),
 }
-# The parameter that is a metric's argument where "@" gives none.
+# These metrics take their argument from a parameter, unless the name gives one after "@".
 ARGUMENTS = {
     "mphe": "huber_slope",
     "tweedie-nloglik": "tweedie_variance_power",
@@ -63,6 +63,7 @@ ARGUMENTS = {
 
 
 def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels) -> float:
+    """Compute the metric `name`, such as "rmse" or "ndcg@10", from (rows, outputs) margins."""
     stem, _, argument = name.removesuffix("-").partition("@")
     p, y = objective.linked(margins).astype(np.float64), data.y.astype(np.float64)
     if stem == "logloss" and isinstance(objective, LogitRaw):
@@ -82,7 +83,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
 
     if stem in ("auc", "aucpr"):
         shares = np.ones(p.shape[1])
-        if y.shape != p.shape:  # each class against the rest
+        if y.shape != p.shape:  # Each class is scored against the rest.
             y = 1.0 * (y == np.arange(p.shape[1]))
             shares = column_sums(y, data) if stem == "auc" else shares
         areas = [area(stem, *columns, data.weights) for columns in zip(p.T, y.T, strict=True)]
@@ -90,7 +91,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
 
     if stem not in ("ndcg", "map", "pre"):
         raise ValueError(f"eval_metric={name!r} is unknown.")
-    gains = gains_of(y[:, 0], objective.params)  # 0 and 1 are their own gains
+    gains = gains_of(y[:, 0], objective.params)  # Labels of 0 and 1 are their own gains.
     top = int(argument or (32 if stem == "pre" else len(y)))
     if_none_relevant = 0.0 if name.endswith("-") else 1.0
     ratios = [found_and_best(stem, gains[q][descending(p[q, 0])], top) for q in data.queries]
@@ -99,12 +100,16 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
 
 
 def weighted_mean(figures: list[float], weights: np.ndarray) -> float:
-    """Of those that are not NaN."""
+    """Return the weighted mean of the figures that are not NaN."""
     weights = np.where(np.isnan(figures), 0, weights)
     return math.fsum(np.nan_to_num(figures) * weights) / (math.fsum(weights) or math.nan)
 
 
 def found_and_best(metric: str, ranked: np.ndarray, top: int) -> tuple[float, float]:
+    """Return the numerator and the denominator of a ranking metric for one query.
+
+    `ranked` holds the query's gains in predicted order, of which the first `top` are scored.
+    """
     shown = ranked[:top]
     if metric == "ndcg":
         return dcg(shown), dcg(np.sort(ranked)[::-1][:top])
@@ -115,17 +120,20 @@ def found_and_best(metric: str, ranked: np.ndarray, top: int) -> tuple[float, fl
 
 
 def concordance(p: np.ndarray, y: np.ndarray) -> float:
-    """Of the pairs with different labels, the share in the right order. A tie counts half."""
+    """Return the share of pairs with different labels that are in order. A tie counts half."""
     high, low = np.nonzero(y[:, None] > y)
     return ((p[high] > p[low]).sum() + (p[high] >= p[low]).sum()) / (2 * len(high) or math.nan)
 
 
 def area(metric: str, p: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """Under the ROC or precision-recall curve, with a step for each distinct prediction."""
-    masses = np.stack([weights, weights * y, weights * (1 - y)])  # the first sets the unit
-    levels, level = np.unique(-p, return_inverse=True)
-    steps = np.zeros((len(levels), 2), np.int64)
-    np.add.at(steps, level, to_fixed_point(masses, keep_positive=True)[0][1:].T)
+    """Return the area under the ROC curve ("auc") or the precision-recall curve ("aucpr").
+
+    The curve has a step for each distinct prediction. The area is NaN if a class is absent.
+    """
+    masses = np.stack([weights, weights * y, weights * (1 - y)])  # The first row sets the unit.
+    distinct, step_of_row = np.unique(-p, return_inverse=True)
+    steps = np.zeros((len(distinct), 2), np.int64)
+    np.add.at(steps, step_of_row, to_fixed_point(masses, keep_positive=True)[0][1:].T)
     if not steps.sum(axis=0).all():
         return math.nan
     (hits, misses), (new_hits, new_misses) = (steps.cumsum(axis=0) - steps).T, steps.T
@@ -133,7 +141,7 @@ def area(metric: str, p: np.ndarray, y: np.ndarray, weights: np.ndarray) -> floa
     if metric == "auc":
         trapezoids = new_misses.astype(np.float64) * (2 * hits + new_hits)
         return min(in_order(trapezoids) / (2 * all_hits * all_misses), 1.0)
-    # The integral of precision over each step's hits, among which its misses are spread evenly.
+    # Integrate precision over each step's hits, among which the step's misses are spread evenly.
     hits, misses, new_hits, new_misses = 1.0 * np.stack([hits, misses, *steps.T])[:, new_hits > 0]
     rate, seen = new_misses / new_hits, hits + misses
     correction = (misses - rate * hits) * log((seen + new_hits + new_misses) / np.maximum(seen, 1))

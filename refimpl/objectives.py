@@ -1,4 +1,4 @@
-"""Objectives: a gradient, a link and a starting score each. See docs/objectives.md."""
+"""Objectives, each with a gradient, a link and a starting score. See docs/objectives.md."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 
 class Objective:
-    """Subclasses give `slopes`, and whatever else differs from squared error."""
+    """A loss to minimise. Subclasses give `slopes`, and whatever else differs from squared error."""
 
     default_metric = "rmse"
     constant_hessian = False
@@ -28,19 +28,23 @@ class Objective:
         return data.y.shape[1]
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
-        """The gradient and Hessian at float64 margins and labels."""
+        """Return the gradient and the Hessian at float64 margins `m` and labels `y`."""
         raise NotImplementedError
 
     def predict(self, m: np.ndarray) -> np.ndarray:
+        """Map float64 margins to predictions."""
         return m
 
     def unpredict(self, score: np.ndarray) -> np.ndarray:
+        """Map predictions back to margins."""
         return score
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
+        """Return the prediction that training starts from, given the mean label."""
         return mean if self.positive_weight == 1 else self.step_from_zero(data)
 
     def row_gradients(self, margins: np.ndarray, data: Labels) -> Pair:
+        """Return `slopes` with `scale_pos_weight` applied, rounded to float32 values."""
         y = data.y.astype(np.float64)
         with np.errstate(all="ignore"):
             slopes = self.slopes(margins.astype(np.float64), y, data)
@@ -49,17 +53,20 @@ class Objective:
         return grad, hess
 
     def gradients(self, margins: np.ndarray, data: Labels, round: int) -> Pair:
+        """Return the gradients and Hessians that trees grow from, with row weights applied."""
         grad, hess = self.row_gradients(margins, data)
         return grad * data.weights[:, None], hess * data.weights[:, None]
 
     def linked(self, margins: np.ndarray) -> np.ndarray:
-        """The predictions that metrics see."""
+        """Return the float32 predictions that metrics see."""
         return self.predict(margins.astype(np.float64)).astype(np.float32)
 
     def transform(self, margins: np.ndarray) -> np.ndarray:
+        """Return the predictions that the user sees."""
         return self.linked(margins)
 
     def link(self, base_score: np.ndarray) -> np.ndarray:
+        """Return the starting margins that a `base_score` stands for."""
         return saturate(self.unpredict(np.asarray(base_score, np.float64)))
 
     def estimate_base_score(self, data: Labels) -> np.ndarray:
@@ -69,6 +76,7 @@ class Objective:
         return saturate(self.start(mean, data))
 
     def newton_step(self, start: np.ndarray, data: Labels) -> np.ndarray:
+        """Return the margins after one Newton step, with every row starting at `start`."""
         pair = self.row_gradients(np.tile(start, (len(data.y), 1)), data)
         grad, hess = (column_sums(x, data) for x in pair)
         return saturate(start - np.divide(grad, hess, out=np.zeros_like(grad), where=hess > 0))
@@ -175,13 +183,17 @@ class Tweedie(LogLink):
 
 
 def rounded_corner(r: np.ndarray, width: Any) -> Pair:
-    """The gradient of width * sqrt(width^2 + r^2), and the curvature of the parabola above it."""
+    """Return the gradient and a Hessian bound of the smoothed |r|, width * sqrt(width^2 + r^2).
+
+    The bound is the curvature of the parabola that touches the loss at `r` and lies above it.
+    """
     norm = np.sqrt(width * width + r * r)
     curvature = np.where(norm > 0, width / norm, 1.0)
     return r * curvature, curvature
 
 
 def residual_scale(r: np.ndarray, data: Labels) -> np.ndarray:
+    """Return each output's typical residual, mean(sqrt(|r|))^2, which outliers move little."""
     return np.square(column_means(np.sqrt(np.abs(r)), data))
 
 
@@ -190,7 +202,7 @@ class PseudoHuber(Objective):
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         grad, c = rounded_corner(m - y, self.params["huber_slope"])
-        return grad, c * np.maximum(c * c, 0.5)  # the true c^3, kept from vanishing
+        return grad, c * np.maximum(c * c, 0.5)  # The true Hessian, c^3, vanishes far out.
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
         return np.array([quantile(y, data.weights, 0.5) for y in data.y.T])
@@ -206,8 +218,8 @@ class AbsoluteError(Objective):
         return self.newton_step(mean, data)
 
 
-class Levels(Objective):
-    """One output for each of `quantile_alpha` or `expectile_alpha`."""
+class PerAlpha(Objective):
+    """An objective with one output for each value of `quantile_alpha` or `expectile_alpha`."""
 
     @property
     def alpha(self) -> np.ndarray:
@@ -217,7 +229,7 @@ class Levels(Objective):
         return len(self.alpha)
 
 
-class Quantile(Levels):
+class Quantile(PerAlpha):
     default_metric = "quantile"
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
@@ -233,10 +245,12 @@ class Quantile(Levels):
         return np.sort(m, axis=1, kind="stable")
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
-        return np.array([quantile(data.y[:, 0], data.weights, level) for level in self.alpha])
+        return np.array([quantile(data.y[:, 0], data.weights, alpha) for alpha in self.alpha])
 
 
-class SeparateExpectiles(Levels):
+class SeparateExpectiles(PerAlpha):
+    """Expectiles that are fitted independently, and so may cross. `Expectile` builds on them."""
+
     default_metric = "expectile"
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
@@ -245,7 +259,11 @@ class SeparateExpectiles(Levels):
 
 
 class Expectile(SeparateExpectiles):
-    """Each margin after the first is a positive step up, so it moves all the expectiles above."""
+    """Expectiles that cannot cross.
+
+    Each margin after the first sets a positive step up from the expectile before, so it moves all
+    the later expectiles too.
+    """
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         own = super().slopes(self.predict(m).astype(np.float64), y, data)

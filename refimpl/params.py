@@ -13,9 +13,9 @@ DEFAULTS: Params = {
     "lambda": 1.0,  # L2 penalty on leaf weights
     "alpha": 0.0,  # L1 penalty on leaf weights
     "min_child_weight": 1.0,  # the least Hessian sum of a child
-    "max_delta_step": 0.0,  # the largest leaf weight; 0 is no limit, as for the next two
-    "max_depth": 6,
-    "max_leaves": 0,
+    "max_delta_step": 0.0,  # the largest leaf weight; 0 is no limit
+    "max_depth": 6,  # 0 is no limit
+    "max_leaves": 0,  # 0 is no limit
     "max_bin": 256,
     "grow_policy": "depthwise",
     "tree_method": "hist",
@@ -63,7 +63,10 @@ CHOICES = {
 
 
 def with_defaults(given: Mapping[str, Any]) -> Params:
-    """Other names pass through, such as `num_class` and `quantile_alpha`, which have no default."""
+    """Resolve aliases, fill in the defaults and check the parameters that name a choice.
+
+    Names without a default, such as `num_class` and `quantile_alpha`, pass through unchanged.
+    """
     params = dict(DEFAULTS)
     if given.get("objective") == "count:poisson":
         params["max_delta_step"] = 0.7

@@ -9,11 +9,12 @@ from refimpl.labels import Labels
 from refimpl.params import Params
 from refimpl.sampling import PAIRS
 
-UNIT = 2.0**-32  # each pair's share is a whole number of these, so shares add in any order
-LIMIT = 2.0**14
+UNIT = 2.0**-32  # Each pair's share is a multiple of this unit, so shares add in any order.
+LIMIT = 2.0**14  # Dividing by a position bias gives at most this, so the sums cannot overflow.
 
 
 def descending(scores: np.ndarray) -> np.ndarray:
+    """Return the indices that sort `scores` from the highest down, ties in their given order."""
     return np.argsort(-scores, kind="stable")
 
 
@@ -30,12 +31,15 @@ def gains_of(y: np.ndarray, params: Params) -> np.ndarray:
 
 
 def add_units(rows: np.ndarray, shares: np.ndarray, count: int) -> np.ndarray:
+    """Round each share to a multiple of `UNIT`, and sum the multiples for each of `count` rows."""
     sums = np.zeros(count, np.int64)
     np.add.at(sums, rows, np.rint(shares / UNIT).astype(np.int64))
     return sums
 
 
 class LambdaMart:
+    """Computes ranking gradients from pairs of rows, and keeps the position biases."""
+
     def __init__(self, params: Params) -> None:
         self.params = params
         count = params["lambdarank_num_pair_per_sample"]
@@ -45,6 +49,7 @@ class LambdaMart:
         self.biases: np.ndarray | None = None  # of clicked and unclicked rows, by position
 
     def gradients(self, margins: np.ndarray, data: Labels, round: int) -> np.ndarray:
+        """Return (2, rows) gradients and Hessians, and update the position biases if any."""
         longest = max(map(len, data.queries), default=0)
         if self.params["lambdarank_unbiased"] and self.biases is None:
             self.biases = np.ones((2, min(self.top or 32, longest)))
@@ -62,7 +67,7 @@ class LambdaMart:
         return slopes
 
     def pairs(self, y: np.ndarray, order: np.ndarray, rows: np.ndarray, round: int) -> np.ndarray:
-        """The ranks i < j of the pairs, all of which have different labels."""
+        """Choose one query's pairs of rows with different labels, and return their ranks i < j."""
         if self.top:
             return np.array(np.nonzero(np.triu(y[order][: self.top, None] != y[order])))
         rank, by_label, pairs = np.argsort(order), descending(y), []
@@ -74,7 +79,7 @@ class LambdaMart:
         return np.array(pairs, int).reshape(-1, 2).T
 
     def swap_changes(self, y: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """How much the metric changes if ranks i and j swap."""
+        """Return how much the metric changes if the rows at ranks i and j swap."""
         if self.params["objective"] == "rank:pairwise" or len(i) == 0:
             return np.ones(len(i))
         if self.params["objective"] == "rank:ndcg":
@@ -89,7 +94,11 @@ class LambdaMart:
     def query(
         self, score: np.ndarray, y: np.ndarray, position: np.ndarray, i: np.ndarray, j: np.ndarray
     ) -> tuple[np.ndarray, float, np.ndarray]:
-        """By rank: the gradients and Hessians in units, their factor, and the two costs."""
+        """Sum the pairs (i, j) of one query, whose rows are given in order of rank.
+
+        Return the rows' gradients and Hessians as multiples of `UNIT`, the factor that normalises
+        them, and the costs charged to each row as the better and as the worse of a pair.
+        """
         n, power, weight = len(y), exp(score - score[0]), self.swap_changes(y, i, j)
         high, low = np.where(y[i] > y[j], i, j), np.where(y[i] > y[j], j, i)
         by_gap = self.params["lambdarank_score_normalization"] and score[0] != score[-1]
@@ -124,7 +133,7 @@ class LambdaMart:
         return np.array([grad, hess]), factor if np.isfinite(score).all() else np.nan, costs
 
     def update_biases(self, biases: np.ndarray, costs: np.ndarray) -> None:
-        """A position's bias is a root of its cost, relative to that of the first position."""
+        """Set each position's bias to a root of its cost, relative to the first position's cost."""
         root = 1 + self.params["lambdarank_bias_norm"]
         for side, cost in enumerate(costs[:, : biases.shape[1]]):
             if len(cost) and cost[0] > 0:

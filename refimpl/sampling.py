@@ -7,12 +7,13 @@ import numpy as np
 from refimpl.arithmetic import Gradients, log, random_key, saturate, to_fixed_point, uniform
 from refimpl.params import Params
 
-ROWS, TREE_FEATURES, LEVEL_FEATURES, NODE_FEATURES, PAIRS = range(5)  # what a draw is for
+# A draw's purpose is part of its key, so that draws for different purposes are independent.
+ROWS, TREE_FEATURES, DEPTH_FEATURES, NODE_FEATURES, PAIRS = range(5)
 
 
 @dataclass
 class Sampler:
-    """The draws of one tree. Each has a key of its own, so no draw depends on an earlier one."""
+    """The random draws of one tree. Each has its own key, so none depends on an earlier one."""
 
     params: Params
     round: int
@@ -21,7 +22,7 @@ class Sampler:
     feature_weights: np.ndarray | None
 
     def sample_rows(self, grad: np.ndarray, hess: np.ndarray) -> Gradients:
-        """The tree's gradients, with zeros for the rows that sit it out."""
+        """Return the tree's fixed-point gradients, with zeros for the rows that are not drawn."""
         gradients, fraction = Gradients.round(grad, hess), self.params["subsample"]
         if fraction == 1:
             return gradients
@@ -36,11 +37,15 @@ class Sampler:
         return Gradients.round(*saturate(scaled))
 
     def node_features(self, turns: tuple[int, ...]) -> np.ndarray:
-        """A node draws from its level's features, and a level from its tree's."""
+        """Return the features of the node that `turns` leads to from the root.
+
+        The tree draws from all features, each depth from the tree's, and each node from its
+        depth's.
+        """
         features = np.arange(self.n_features)
         features = self._draw(features, self.params["colsample_bytree"], TREE_FEATURES)
         features = self._draw(
-            features, self.params["colsample_bylevel"], LEVEL_FEATURES, len(turns)
+            features, self.params["colsample_bylevel"], DEPTH_FEATURES, len(turns)
         )
         return self._draw(features, self.params["colsample_bynode"], NODE_FEATURES, *turns)
 
@@ -61,7 +66,10 @@ class Sampler:
 
 
 def _chances(steps: np.ndarray, n_wanted: float) -> np.ndarray:
-    """Chances in proportion to the size of each row's gradient, but at most 1, that add up."""
+    """Return each row's chance of being drawn, such that `n_wanted` rows are expected.
+
+    A chance is proportional to the size of the row's gradient and Hessian, but at most 1.
+    """
     g, h = steps.T.astype(np.float64)
     total_grad, total_hess = np.abs(steps[:, 0]).sum(), steps[:, 1].sum()
     ratio = total_grad / total_hess if total_hess > 0 else 0.0

@@ -1,9 +1,9 @@
 """Find the best way to divide a node's rows in two.
 
 Adding `w` to the margin of some rows changes their loss by about `G w + H w^2 / 2`, where G and H
-sum the loss's first and second derivatives over those rows. With the penalties
-`lambda w^2 / 2 + alpha |w|`, the lowest point of that parabola is the node's *weight*, and twice
-its depth is the node's *score*. A split is worth the score that the children have over the parent.
+sum the loss's first and second derivatives over those rows. With the penalties `lambda w^2 / 2 +
+alpha |w|`, the `w` that lowers the loss most is the node's *weight*, and twice that fall in the
+loss is the node's *score*. A split is worth the score that the children have over the parent.
 
 Below, `sums` is an int64 array whose last axis holds G and H in fixed point.
 """
@@ -30,7 +30,7 @@ class Split:
 
 @dataclass
 class Scorer:
-    """The formulas, for any number of nodes at once."""
+    """The formulas for weights and scores, applied to any number of nodes at once."""
 
     params: Params
     grad_unit: float
@@ -53,7 +53,10 @@ class Scorer:
     def split_score(
         self, left: np.ndarray, total: np.ndarray, bounds: Bounds, monotone: np.ndarray
     ) -> np.ndarray:
-        """The children's summed scores for each left child's sums; -inf where not allowed."""
+        """Return the children's summed scores for each candidate, or -inf if it is not allowed.
+
+        `left` holds the sums of each candidate's left child, and `total` the sums of the parent.
+        """
         children = np.stack([left, total - left])
         _, H = self.as_floats(children)
         weights = self.weight(children, bounds)
@@ -64,7 +67,10 @@ class Scorer:
 
 
 def build_histogram(bins: np.ndarray, gradients: np.ndarray, n_bins: int) -> np.ndarray:
-    """(features, n_bins, 2): the sums over the rows in each bin. Missing values are in none."""
+    """Sum the gradients and Hessians of the rows in each bin, as (features, n_bins, 2).
+
+    Missing values are in no bin.
+    """
     histogram = np.zeros((2, bins.shape[1] * n_bins), np.int64)
     rows, features = np.nonzero(bins != MISSING)
     cells = features * n_bins + bins[rows, features]
@@ -75,16 +81,18 @@ def build_histogram(bins: np.ndarray, gradients: np.ndarray, n_bins: int) -> np.
 
 @dataclass
 class Splitter:
-    """Tries every candidate. Among equals the first wins, so their order is part of the model."""
+    """Tries every candidate split. The first of equal ones wins, so their order shapes the model."""
 
     scorer: Scorer
-    n_bins: np.ndarray  # like the next two, one per feature
+    # Each of these arrays has one value per feature.
+    n_bins: np.ndarray
     categorical: np.ndarray
     monotone: np.ndarray
 
     def best_split(
         self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, features: np.ndarray
     ) -> Split | None:
+        """Return the best allowed split on `features`, or None. Ties go to the lowest feature."""
         splits = [self._numeric(histogram, total, bounds, features[~self.categorical[features]])]
         for feature in features[self.categorical[features]]:
             splits.append(self._categorical(histogram, total, bounds, feature))
@@ -110,7 +118,10 @@ class Splitter:
     def _categorical(
         self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, feature: int
     ) -> Split | None:
-        """Send a set of levels right. Sorted by weight, the best set is a prefix or a suffix."""
+        """Find the best set of category levels to send right.
+
+        With the levels sorted by weight, the best set is a prefix or a suffix.
+        """
         cells, params = histogram[feature], self.scorer.params
         present = np.flatnonzero(cells.any(axis=1))
         if not len(present):

@@ -7,10 +7,10 @@ import numpy as np
 
 @dataclass
 class Node:
-    """A leaf until it is given children. Its numbers are all float32 values."""
+    """One node of a tree, which is a leaf unless it has children. Its floats are float32 values."""
 
     value: float  # what a leaf adds to the margin
-    weight: float  # the best such value, before the learning rate
+    weight: float  # the best value for the node's rows, before the learning rate
     cover: float  # the sum of its rows' Hessians
     gain: float = 0.0
     children: tuple[int, ...] = ()  # the ids of the left and the right child
@@ -27,11 +27,13 @@ class Node:
 
 @dataclass
 class Tree:
+    """A tree that adds to one output's margin."""
+
     nodes: list[Node]  # by id: the root is first, and children come after their parent
     output: int  # the class or target whose margin the tree adds to
 
     def leaves(self, X: np.ndarray) -> np.ndarray:
-        """The id of each row's leaf."""
+        """Return the id of the leaf that each row reaches."""
         position = np.zeros(len(X), np.int64)
         for node_id, node in enumerate(self.nodes):
             if node.children:

@@ -15,7 +15,11 @@ _ADAPTERS = {
 
 
 def load_target(name: str = "fastimpl", device: str = "cpu") -> Target:
-    """`name` is a known library, a module with XGBoost's API, or an adapter as "module:Class"."""
+    """Return the `Target` that trains with the library `name` on `device`.
+
+    `name` is "fastimpl", "refimpl", "lightgbm", a module with XGBoost's API, or an adapter as
+    "module:Class". A name that cannot be loaded raises `ValueError`.
+    """
     path = _ADAPTERS.get(name, name)
     try:
         adapter = pkgutil.resolve_name(path) if ":" in path else XGBoostApi

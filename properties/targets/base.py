@@ -24,11 +24,16 @@ CAPABILITIES = {
 
 
 class Target:
-    """A library on a device. An adapter lists its capabilities and implements `build`."""
+    """A library on a device, as the laws see it.
+
+    To adapt a library, subclass this, list its `capabilities` (keys of `CAPABILITIES`) and
+    implement `build`. `objectives` and `parameters` hold the XGBoost names that `build` translates.
+    The constructor takes the `name` that `load_target` was given, and the `device` to train on.
+    """
 
     capabilities: Collection[str] = ()
-    objectives: Collection[str] | None = None  # None for all that the strategies know
-    parameters: Collection[str] | None = None  # likewise
+    objectives: Collection[str] | None = None  # None means all that the strategies know.
+    parameters: Collection[str] | None = None  # None means all that the strategies know.
     exhaustive = True  # whether every node tries every feature
     library: Any = None  # the module, if it has XGBoost's API
 
@@ -37,18 +42,22 @@ class Target:
         self.forget()
 
     def build(self, problem: Problem, setup: Setup) -> Fitted:
-        """Train. `setup` leaves its defaults only where the capabilities allow."""
+        """Train on `problem` in the way that `setup` says, and return the model.
+
+        A field of `setup` differs from its default only if the target has the matching capability.
+        """
         raise NotImplementedError
 
     def version(self) -> str:
+        """Return the library's version, for reports."""
         return getattr(self.library, "__version__", "")
 
     def devices(self) -> list[str]:
-        """Those that can be used on this machine."""
+        """Return the devices that the library can use on this machine."""
         return ["cpu"]
 
     def check_device(self) -> None:
-        """Raise ValueError if `device` cannot be used: no law may pass on another in its place."""
+        """Raise ValueError if `device` is unusable, so that no law passes on a fallback device."""
         if self.device not in self.devices():
             raise ValueError(
                 f"device={self.device!r} is not available to {self.name}; pass one of "
@@ -56,19 +65,21 @@ class Target:
             )
 
     def locate(self, attempts: list[tuple[Problem, Setup]]) -> Divergence | None:
-        """The first stage at which one of these runs goes wrong, if the target can tell."""
+        """Return the first stage at which one of the fits goes wrong, or None if that is unknown."""
         return None
 
     @property
     def exact(self) -> bool:
+        """Whether the library follows docs/arithmetic.md, and so is compared bit for bit."""
         return "exact" in self.capabilities
 
     def require(self, *capabilities: str) -> None:
+        """Raise `Skip` unless the target has all of `capabilities`."""
         if lacking := [CAPABILITIES[c] for c in sorted(capabilities) if c not in self.capabilities]:
             raise Skip(f"needs {' and '.join(lacking)}")
 
     def lacks(self, problem: Problem) -> list[str]:
-        """What the problem uses that this target would not honour."""
+        """List the parameters, objective and features of `problem` that this target would ignore."""
         known = {"objective", *(problem.params if self.parameters is None else self.parameters)}
         lacking = [name for name in problem.params if name not in known]
         if self.objectives is not None and problem.objective not in self.objectives:
@@ -77,21 +88,25 @@ class Target:
         return lacking + [CAPABILITIES[c] for c in used if used[c] and c not in self.capabilities]
 
     def forget(self) -> None:
-        """Start the record of a new example."""
+        """Clear what was recorded about the last example, before the next one runs."""
         self.attempts: list[tuple[Problem, Setup]] = []
         self.curves: dict[str, list[float]] = {}
         self.fingerprints: dict[str, str] = {}
         self.grew_tree, self.difference = False, 0.0
 
     def fit(self, problem: Problem, setup: Setup = Setup()) -> Fitted:  # noqa: B008
-        """Train, and keep a record for the report."""
+        """Train on `problem` with `setup`, record the fit for the report and return the model."""
         self.attempts.append((problem, setup))
         fitted = self.build(problem, setup)
         self.grew_tree |= fitted.model.has_split
         return fitted
 
     def train(self, params: dict[str, Any], data: Any, rounds: int, **options: Any) -> Any:
-        """The library's own `train`, on this device."""
+        """Call the library's own `train` on this device, and return the booster.
+
+        `data` is one of the library's matrices. Training uses one thread unless `params` says
+        otherwise. The law is skipped if the library lacks XGBoost's API.
+        """
         self.require("xgboost_api")
         params = {"device": self.device, "nthread": 1, **params}
         booster = self.library.train(params, data, rounds, **{"verbose_eval": False, **options})

@@ -1,4 +1,4 @@
-"""The same values in different containers."""
+"""Functions that put the same feature values into different containers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ import scipy.sparse
 
 
 def _csr(X: np.ndarray) -> scipy.sparse.csr_matrix:
-    """Zeros are stored; only what is missing is absent."""
+    """Convert to CSR, storing the zeros and leaving out only the missing values."""
     present = ~np.isnan(X)
     indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
     return scipy.sparse.csr_matrix((X[present], np.nonzero(present)[1], indptr), X.shape)

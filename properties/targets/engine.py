@@ -1,4 +1,4 @@
-"""The adapter for `fastimpl`, which can also look inside a run."""
+"""The adapter for `fastimpl`, which can also trace a fit to find where it goes wrong."""
 
 import os
 from contextlib import ExitStack, nullcontext, suppress
@@ -46,7 +46,10 @@ class Engine(XGBoostApi):
         return replace(fitted, predictor=predict)
 
     def locate(self, attempts: list[tuple[Problem, Setup]]) -> Divergence | None:
-        """Where two runs differ, one of them differs from the reference: repeat each beside it."""
+        """Repeat each fit beside the reference, and return the first divergence.
+
+        If two fits differ from each other, at least one of them differs from the reference.
+        """
         for problem, setup in attempts:
             if found := self.locate_in_cuts(problem, setup) or self._locate_in_run(problem, setup):
                 if found.feature is not None and problem.feature_names:
@@ -55,7 +58,7 @@ class Engine(XGBoostApi):
         return None
 
     def locate_in_cuts(self, problem: Problem, setup: Setup) -> Divergence | None:
-        """The first cut or bin of the problem's matrix that is not the reference's."""
+        """Return the first cut or bin of the problem's matrix that differs from the reference's."""
         max_bin, weight = problem.params.get("max_bin", 256), problem.row_weights
         expected = refimpl.quantile_cuts(
             problem.X, max_bin, weight=weight, feature_types=problem.feature_types

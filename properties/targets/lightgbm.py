@@ -1,4 +1,4 @@
-"""The adapter for LightGBM, and a model for adapters of other APIs."""
+"""The adapter for LightGBM, which is also an example of how to adapt another API."""
 
 import json
 from typing import Any
@@ -16,7 +16,7 @@ _OBJECTIVES = {
     "binary:logistic": ("binary", "binary_logloss"),
     "multi:softmax": ("multiclass", "multi_logloss"),
 }
-# XGBoost's name: LightGBM's name, and XGBoost's default
+# Each of XGBoost's names maps to LightGBM's name and XGBoost's default.
 _PARAMETERS: dict[str, tuple[str, Any]] = {
     "eta": ("learning_rate", 0.3),
     "gamma": ("min_gain_to_split", 0),
@@ -50,7 +50,7 @@ class LightGBM(Target):
     capabilities = ("threads", "resume", "constraints")
     objectives = _OBJECTIVES
     parameters = _PARAMETERS
-    exhaustive = False  # a feature that gains nothing at a node is not tried below it
+    exhaustive = False  # A feature that gains nothing at a node is not tried below it.
 
     def version(self) -> str:
         return lightgbm.__version__
@@ -83,7 +83,7 @@ class LightGBM(Target):
         return Fitted(
             problem,
             setup,
-            Model(np.zeros(outputs, np.float32), trees),  # the first trees hold the intercept
+            Model(np.zeros(outputs, np.float32), trees),  # The first trees hold the intercept.
             lambda X, margin: np.asarray(booster.predict(X, raw_score=margin, num_threads=1)),
             {f"train-{params['metric']}": losses},
             booster,
@@ -92,7 +92,7 @@ class LightGBM(Target):
 
 def _tree(root: dict[str, Any], output: int) -> Tree:
     queue, rows = [root], list[tuple]()
-    for node in queue:  # breadth first: the list grows as it is read
+    for node in queue:  # The list grows as it is read, so the walk is breadth first.
         if "left_child" not in node:
             rows.append((-1, -1, 0, 0, 0, node["leaf_value"], 0, 0, node.get("leaf_weight", 0)))
             continue

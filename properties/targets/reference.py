@@ -16,7 +16,7 @@ class Reference(Target):
 
 
 def fit_reference(problem: Problem, setup: Setup, **options: Any) -> Fitted:
-    """Of `setup`, only `held_out` means anything here."""
+    """Train `refimpl` on the problem. It ignores every field of `setup` except `held_out`."""
     rows = {name: getattr(problem, name) for name in ("weight", "qid", "base_margin")}
     if setup.held_out:
         options["evals"] = {"test": refimpl.Dataset(problem.unseen_rows(), problem.y, **rows)}

@@ -17,12 +17,18 @@ from properties.problem import Problem, Setup
 from properties.targets.base import Fitted, Target
 from properties.targets.containers import CONTAINERS
 
-# What each capability calls, beyond `train`, `DMatrix` and `Booster.predict`.
+# A module has each of these capabilities only if it has the names listed.
 _NAMES = {"batches": ("DataIter", "QuantileDMatrix"), "resume": ("Booster",)}
 _ALWAYS = {"xgboost_api", "threads", "devices", "sparse", "categorical", "ranking", "constraints"}
 
 
 class XGBoostApi(Target):
+    """The target for a module with XGBoost's API, which is imported as `module` or else `name`.
+
+    Capabilities are inferred from the module's names. A subclass adds others, such as "exact", in
+    `extra_capabilities`.
+    """
+
     extra_capabilities: Collection[str] = ()
 
     def __init__(self, name: str, device: str = "cpu", module: str | None = None) -> None:
@@ -37,7 +43,7 @@ class XGBoostApi(Target):
         self.capabilities = {*_ALWAYS, *found, *self.extra_capabilities}
 
     def check_device(self) -> None:
-        """XGBoost falls back to the CPU with only a warning, so ask what it has used."""
+        """Train once and ask which device ran, as XGBoost falls back to the CPU with a warning."""
         if self.device == "cpu":
             return
         booster = self.train({"verbosity": 0}, self.library.DMatrix(np.eye(2), [0, 1]), 1)
@@ -63,7 +69,7 @@ class XGBoostApi(Target):
                 booster = self.library.Booster(model_file=booster.save_raw())
             rounds = problem.rounds - setup.resume_after
             booster = self._train(problem, params, evals, rounds, booster, history)
-            del data, evals  # they may hold files in the folder that `cleanup` removes
+            del data, evals  # The matrices may hold files in the folder that `cleanup` removes.
 
         def predict(X: np.ndarray, output_margin: bool) -> np.ndarray:
             matrix = self.library.DMatrix(
@@ -101,6 +107,7 @@ class XGBoostApi(Target):
         return self._features(problem, problem.X, setup) | fields
 
     def matrix(self, problem: Problem, setup: Setup, cleanup: ExitStack, ref: Any = None) -> Any:
+        """Build the matrix that `setup` asks for. `cleanup` removes any files that it needs."""
         options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
         if setup.matrix != "DMatrix":
             options |= {"max_bin": problem.params.get("max_bin", 256), "ref": ref}

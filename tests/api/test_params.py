@@ -99,14 +99,12 @@ def test_a_mistyped_name_is_flagged_once_with_a_hint(numbers):
 
 
 def test_gpu_hist_means_hist_on_cuda():
-    """Q-7"""
     params = parse_params({"tree_method": "gpu_hist"})
     assert (params.tree_method, params.device) == ("hist", "cuda")
     assert parse_params({"tree_method": "gpu_hist", "device": "cuda:1"}).device == "cuda:1"
 
 
 def test_single_precision_histogram_has_no_effect(dtrain, booster):
-    """S-4"""
     other = xgb.train({"max_depth": 3, "single_precision_histogram": True}, dtrain, 6)
     assert other.save_raw() == booster.save_raw()
 

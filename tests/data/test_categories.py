@@ -217,7 +217,7 @@ def test_a_hundred_thousand_levels(device):
 
 @pytest.mark.parametrize("library", ["pandas", "cudf"])
 def test_string_categories_have_their_codes_as_cuts(library):
-    """Q-16"""
+    """A column of k string levels has the cuts 0 to k - 1, in a pandas or a cuDF frame."""
     pytest.importorskip(library)
     options = {"cat_ratio": 0.5, "shuffle": True, "cat_dtype": np.str_, "onehot": False}
     device = "cuda" if library == "cudf" else "cpu"

@@ -26,7 +26,7 @@ NAN = np.nan
 @pytest.mark.parametrize(
     "pairs",
     [lambda: generators.np_dtypes(20, 3), generators.pd_dtypes, generators.pd_arrow_dtypes],
-    ids=["D-1 D-2", "D-3 D-4", "D-5"],
+    ids=["NumPy types", "nullable and categorical types", "Arrow-backed types"],
 )
 def test_typed_input_gives_the_plain_data(matrix, pairs):
     for plain, typed in pairs():
@@ -130,7 +130,7 @@ def test_unknown_container_is_a_type_error(data):
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf])
 def test_infinity_is_refused_unless_it_marks_missing(matrix, place, value):
-    """D-6"""
+    """Building a matrix refuses an infinite feature, unless `missing` is that same infinity."""
     X = np.ones((8, 4))
     X[5, 2] = value
     for missing in (None, -value):
@@ -142,7 +142,7 @@ def test_infinity_is_refused_unless_it_marks_missing(matrix, place, value):
 @pytest.mark.parametrize("value", [np.inf, 1e39])
 @pytest.mark.parametrize("container", [np.array, csr, pd.DataFrame, pl.DataFrame])
 def test_infinity_is_refused_on_every_path(container, value):
-    """D-6"""
+    """An infinite feature is refused whichever container holds it."""
     X = np.array([[1.0, value]])
     data = container(X)
     with np.errstate(over="ignore"):
@@ -158,7 +158,7 @@ def test_infinity_is_refused_on_every_path(container, value):
 
 
 def test_device_arrays_as_features_and_labels(matrix, cupy):
-    """D-7"""
+    """Both matrix classes take CuPy arrays as features and labels, float64 included."""
     X, y = numbers(missing=0.1)
     built = matrix(cupy.asarray(X, np.float64), cupy.asarray(y, np.float64))
     assert_same_data(built, matrix(X))

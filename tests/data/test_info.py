@@ -16,7 +16,7 @@ B = np.arange(100, dtype=np.float32).reshape(50, 2)
 
 
 def test_labels_and_weights_come_back_as_host_float32(matrix, place):
-    """M-1"""
+    """Labels and weights from the host or a device are read back as float32 NumPy arrays."""
     values = np.random.default_rng(0).random(50)
     built = matrix(place(X), place(values), weight=place(values))
     for found in (built.get_label(), built.get_weight()):
@@ -43,7 +43,7 @@ def test_labels_from_any_container(container):
 
 
 def test_feature_weights(matrix, place, device):
-    """M-2"""
+    """Feature weights may be 0 and are read back as given. Only training checks their count."""
     built = matrix(X, y, feature_weights=place(np.array([0, 2])))
     assert_array_equal(built.get_float_info("feature_weights"), np.float32([0, 2]), strict=True)
     built.set_info(feature_weights=place(np.ones(3)))
@@ -54,14 +54,14 @@ def test_feature_weights(matrix, place, device):
 
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame])
 def test_margin_for_other_outputs_is_refused_by_training(matrix, container, device):
-    """M-3"""
+    """A two-column base margin can be set, but a one-output model refuses to train on it."""
     built = matrix(X, y, base_margin=container(B))
     with pytest.raises(ValueError, match="base_margin"):
         train(built, device=device)
 
 
 def test_margins_are_read_in_row_major_order(matrix, place):
-    """M-4"""
+    """A base margin is read row by row, whatever its layout in memory."""
     built = matrix(place(X), y, base_margin=place(B))
     assert_array_equal(built.get_base_margin().reshape(50, 2), B)
     built.set_info(base_margin=place(B).T)
@@ -69,7 +69,7 @@ def test_margins_are_read_in_row_major_order(matrix, place):
 
 
 def test_forms_of_one_margin(matrix, place):
-    """M-5, M-6"""
+    """Strided, one-row and float64 margins are stored alike. Over two dimensions are refused."""
     built, margin = matrix(place(X), y), place(B)[:, 0]
     for form in (margin, margin.copy(), margin[None], margin.astype(np.float64)):
         built.set_base_margin(form)
@@ -79,7 +79,7 @@ def test_forms_of_one_margin(matrix, place):
 
 
 def test_queries_have_one_weight_each(matrix, place, device):
-    """M-7"""
+    """With `qid` there is one weight per query, which may be 0, and a ranker trains on them."""
     qid, weights = np.repeat([3, 4, 2**40], [10, 15, 25]), np.array([1, 0, 2])
     built = matrix(place(X), place(y > 0), qid=place(qid), weight=place(weights))
     assert_array_equal(built.get_group(), np.uint32([10, 15, 25]), strict=True)

@@ -54,7 +54,7 @@ def test_batches_give_the_model_of_their_rows(stream, device):
 
 @pytest.mark.parametrize("external", [False, True])
 def test_mixed_densities_and_formats(place, external):
-    """Q-15"""
+    """Batches of different densities and containers give the data of their concatenation."""
     parts = [
         numbers(rows, 16, share, rows)[0] for rows, share in ((128, 0), (256, 0.1), (512, 0.9))
     ]
@@ -66,7 +66,7 @@ def test_mixed_densities_and_formats(place, external):
 
 
 def test_sparse_batches_join_in_order_from_one_buffer(stream):
-    """A-4, A-5"""
+    """Joining keeps empty rows and unused columns, and each batch may overwrite the last."""
     batch = sp.csr_matrix((np.ones(5, np.float32), [0, 1, 0, 1, 1], [0, 2, 4, 5, 5]), (4, 13))
 
     def source(_):
@@ -82,7 +82,7 @@ def test_sparse_batches_join_in_order_from_one_buffer(stream):
 
 
 def test_dense_batches_may_share_a_buffer(matrix):
-    """A-5"""
+    """A batch's memory may be overwritten once the next batch is requested."""
     buffer = np.empty((300, 5), np.float32)
 
     def source(_):
@@ -105,7 +105,7 @@ def test_dense_batches_may_share_a_buffer(matrix):
     ],
 )
 def test_misuse_of_the_callback(matrix, step, error, message):
-    """A-6"""
+    """`next` passes one batch by keywords and returns true, or passes none and returns false."""
     source = Batches([])
     source.next = step
     with pytest.raises(error, match=message):

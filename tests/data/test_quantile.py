@@ -26,7 +26,7 @@ def quantile(data=X, max_bin=16, **options):
 
 
 def test_a_quantile_reference_gives_its_cuts_and_data(place):
-    """Q-1"""
+    """A matrix takes the cuts of its `ref`, so the same rows read back as the same data."""
     reference = quantile(place(X))
     built = xgb.QuantileDMatrix(X, max_bin=16, ref=reference)
     assert_same_cuts(built, reference)
@@ -36,7 +36,7 @@ def test_a_quantile_reference_gives_its_cuts_and_data(place):
 
 @pytest.mark.parametrize("trained", [False, True])
 def test_a_raw_reference_gives_its_cuts(place, device, trained):
-    """Q-1"""
+    """A `DMatrix` can be a `ref`, whether or not it has been trained on."""
     reference = xgb.DMatrix(place(X), y, weight=W)
     model = train(reference if trained else quantile(), max_bin=16, device=device)
     built = xgb.QuantileDMatrix(X, max_bin=16, ref=reference)
@@ -47,7 +47,7 @@ def test_a_raw_reference_gives_its_cuts(place, device, trained):
 
 
 def test_max_bin_must_agree_except_on_a_raw_matrix(place, device):
-    """Q-2, Q-3"""
+    """`max_bin` must match the reference's bins, but a `DMatrix` can train with another later."""
     raw = xgb.DMatrix(place(X), y, weight=W)
     train(raw, max_bin=16, device=device)
     for reference in (raw, quantile(place(X))):
@@ -60,7 +60,7 @@ def test_max_bin_must_agree_except_on_a_raw_matrix(place, device):
 
 
 def test_one_matrix_trains_on_two_devices(place, device):
-    """Q-4"""
+    """One `DMatrix` trains a booster on the CPU and then on the device, and they predict alike."""
     raw = xgb.DMatrix(place(X), y, weight=W)
     a, b = (train(raw, max_bin=16, max_depth=4, device=name) for name in ("cpu", device))
     built = quantile(ref=raw)
@@ -69,7 +69,7 @@ def test_one_matrix_trains_on_two_devices(place, device):
 
 @pytest.mark.parametrize("max_bin", [16, 64])
 def test_built_anywhere_it_trains_anywhere(place, device, max_bin):
-    """Q-5"""
+    """A quantile matrix from host or device arrays gives the same model on either device."""
     model = train(quantile(place(X), max_bin), max_bin=max_bin, device=device)
     expected = train(xgb.DMatrix(X, y, weight=W), max_bin=max_bin)
     assert_same_trees(model, expected)
@@ -78,20 +78,20 @@ def test_built_anywhere_it_trains_anywhere(place, device, max_bin):
 
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:pseudohubererror"])
 def test_approx_is_refused(device, objective):
-    """Q-6"""
+    """`approx` needs the raw values, which a quantile matrix does not keep."""
     with pytest.raises(ValueError, match=r"Only.*hist"):
         train(quantile(), max_bin=16, tree_method="approx", objective=objective, device=device)
 
 
 def test_gpu_hist_trains_on_cuda(cupy):
-    """Q-7"""
+    """`gpu_hist` gives the trees of `hist`, from a second binned index on the card."""
     built = quantile()
     assert_same_trees(train(built, max_bin=16, tree_method="gpu_hist"), train(built, max_bin=16))
     assert built.index_builds == 2
 
 
 def test_quantile_cut(place):
-    """Q-8"""
+    """Other rows have the reference's cuts when built with `ref`, and their own cuts without."""
     data = numbers(8192, 16)[0]
     larger, rows = xgb.QuantileDMatrix(place(data[:6144])), place(data[6144:])
     assert_same_cuts(xgb.QuantileDMatrix(rows, ref=larger), larger)
@@ -110,7 +110,7 @@ def test_cuts_are_edges_as_in_xgboost():
 
 @pytest.mark.parametrize("categorical", [False, True])
 def test_metric_history_is_the_same_through_either_class(device, categorical):
-    """Q-9, Q-10"""
+    """Metrics do not depend on the class of the training matrix or of the evaluation matrix."""
     if categorical:
         data, labels = generators.make_categorical(2304, 17, 13, onehot=False, cat_ratio=0.5)
     else:
@@ -127,13 +127,13 @@ def test_metric_history_is_the_same_through_either_class(device, categorical):
 
 
 def test_a_reference_of_another_width_is_refused(matrix):
-    """Q-11"""
+    """A `ref` must have as many columns as the new matrix."""
     with pytest.raises(ValueError, match=r"different number of features\."):
         xgb.QuantileDMatrix(np.ones((4, 15)), ref=matrix(np.ones((4, 17))))
 
 
 def test_an_evaluation_set_must_reference_the_training_matrix(matrix):
-    """Q-12"""
+    """`train` refuses a quantile evaluation set whose `ref` is absent or another matrix."""
     other = xgb.QuantileDMatrix(X, y)
     for evaluated in (other, xgb.QuantileDMatrix(X, y, ref=other)):
         with pytest.raises(ValueError, match="should be used as a reference"):
@@ -141,7 +141,7 @@ def test_an_evaluation_set_must_reference_the_training_matrix(matrix):
 
 
 def test_query_weights_shape_cuts_alike(place, device):
-    """Q-14"""
+    """Query weights move the cuts, and equally so for either class and on any device."""
     data, grades, qid, w = generators.make_ltr(100, 3, 3, 5)
     binned = xgb.QuantileDMatrix(place(data), grades, qid=qid, weight=w)
     raw = xgb.DMatrix(data, grades, qid=qid, weight=w)
@@ -163,20 +163,25 @@ def unit_matrix():
 
 
 SQUARED, LOGISTIC = "reg:squarederror", "reg:logistic"
+# Each step trains a new booster for four rounds: (tree method, objective, index builds so far).
 STEPS = {
-    "R-2 outlives a booster": [("hist", SQUARED, 1), ("hist", LOGISTIC, 1)],
-    "R-2 constant Hessian": [("approx", SQUARED, 1), ("approx", SQUARED, 1), ("hist", SQUARED, 2)],
-    "R-4": [("approx", SQUARED, 1)],
-    "R-5": [("approx", LOGISTIC, 4)],
-    "R-6 R-9": [("hist", LOGISTIC, 1)],
-    "R-7": [("hist", SQUARED, 1), ("approx", LOGISTIC, 5)],
-    "R-8": [("approx", LOGISTIC, 4), ("hist", SQUARED, 5)],
+    "the index outlives a booster": [("hist", SQUARED, 1), ("hist", LOGISTIC, 1)],
+    "only approx reuses its index": [
+        ("approx", SQUARED, 1),
+        ("approx", SQUARED, 1),
+        ("hist", SQUARED, 2),
+    ],
+    "approx builds once for a constant Hessian": [("approx", SQUARED, 1)],
+    "approx builds each round otherwise": [("approx", LOGISTIC, 4)],
+    "hist builds once": [("hist", LOGISTIC, 1)],
+    "approx after hist": [("hist", SQUARED, 1), ("approx", LOGISTIC, 5)],
+    "hist after approx": [("approx", LOGISTIC, 4), ("hist", SQUARED, 5)],
 }
 
 
 @pytest.mark.parametrize("steps", STEPS.values(), ids=STEPS)
 def test_index_builds(steps, device):
-    """R-1, R-3"""
+    """The read-only `index_builds` counts builds of the binned index. Reading cuts adds none."""
     built = unit_matrix()
     assert built.index_builds == 0
     for method, objective, total in steps:
@@ -188,7 +193,7 @@ def test_index_builds(steps, device):
 
 
 def test_each_device_keeps_its_own_index(device):
-    """R-10"""
+    """Training on a second device builds a second index, and keeps the first."""
     built = unit_matrix()
     for name in (device, "cpu", device):
         train(built, objective=LOGISTIC, max_depth=2, device=name)

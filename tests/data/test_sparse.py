@@ -11,13 +11,13 @@ from .support import Batches, csr, dense, numbers
 
 
 def test_csr_rows():
-    """A-1"""
+    """CSR arrays are read as rows, in which an absent entry is missing."""
     X = sp.csr_matrix(([1, 2, 3, 4, 5], [0, 1, 0, 1, 1], [0, 2, 4, 5]))
     assert_array_equal(dense(xgb.DMatrix(X)), [[1, 2], [3, 4], [np.nan, 5]])
 
 
 def test_csr_keeps_its_shape_and_arrays(matrix):
-    """A-2"""
+    """A CSR matrix keeps its declared shape, even if its last columns are empty."""
     X, _ = numbers(10, 100, missing=0.5)
     X[:, 90:] = np.nan
     given, built = csr(X), matrix(csr(X))
@@ -27,7 +27,7 @@ def test_csr_keeps_its_shape_and_arrays(matrix):
 
 
 def test_csc_with_more_columns_than_rows(matrix):
-    """A-3"""
+    """A wide CSC matrix is read as its rows, with the columns ascending."""
     built = matrix(sp.csc_matrix((np.arange(1, 9), [0, 1] * 4, [0, 2, 4, 6, 8])))
     assert (built.num_row(), built.num_col(), built.num_nonmissing()) == (2, 4, 8)
     assert built.get_data().data.tolist() == [1, 3, 5, 7, 2, 4, 6, 8]

@@ -37,7 +37,7 @@ def train(device, matrix, **params):
 @CLASSES
 @pytest.mark.parametrize("form", ["C", "F", "float64", "strided", "marker"])
 def test_features_labels_and_weights(launcher, cupy, data, matrix_class, form):
-    """D-7, M-1, Q-5: host or device arrays, on either device, give one model."""
+    """Host or device arrays, on either device, give one model."""
     X, y, weight = data
     options = {"feature_types": ["q", "q", "c"]}
     expected = train("cpu", matrix_class(X, y, weight=weight, **options))
@@ -78,7 +78,7 @@ def test_predictions_stay_on_the_card(launcher, cupy, data, objective, monkeypat
 
 @CLASSES
 def test_infinity_is_refused(cupy, matrix_class):
-    """D-6"""
+    """Both matrix classes refuse an infinite feature in a CuPy array."""
     X = np.zeros((8, 4), np.float32)
     X[3, 2] = np.inf
     with pytest.raises(ValueError, match="Input data contains `inf`"):
@@ -86,7 +86,7 @@ def test_infinity_is_refused(cupy, matrix_class):
 
 
 def test_gpu_hist_and_a_custom_objective(cupy, data):
-    """Q-7. The arrays may be on another card than the one that trains."""
+    """`gpu_hist` gives the CPU's model, even from arrays on another card."""
     X, y, _ = data
 
     def fit(place, **params):
@@ -101,7 +101,7 @@ def test_gpu_hist_and_a_custom_objective(cupy, data):
 
 
 def test_batches_of_device_arrays(launcher, cupy, data):
-    """Q-15"""
+    """Batches of CuPy arrays give the model of the joined host array."""
     from generators import IteratorForTest
 
     X, y, _ = data

@@ -53,7 +53,7 @@ def on_sycl(launcher):
     }.items(),
 )
 def test_device_strings(device, canonical):
-    """S-5"""
+    """Each accepted spelling of a device has one canonical name."""
     assert str(parse_device(device)) == canonical
 
 

@@ -11,7 +11,7 @@ import generators as gen
 
 @pytest.fixture
 def fold():
-    """Interleaved queries, read-only so that any write fails (G-4)."""
+    """Interleaved queries, read-only so that a generator that modifies its arguments fails."""
     X, y, qid, _ = gen.make_ltr(900, 3, 5, 4, sort_qid=False)
     X = scipy.sparse.csr_matrix(X)
     for array in (X.data, X.indices, X.indptr, y, qid):
@@ -21,7 +21,7 @@ def fold():
 
 @pytest.mark.parametrize("eta", [0, 1, 2])
 def test_click_rates(eta):
-    """G-20"""
+    """The chance of a click is attraction times examination. Draws are seeded but never reused."""
     labels, position = np.repeat([[-1, 1, 2, 3, 4, 9], [0, 1, 2, 3, -2, 50]], 20_000, axis=1)
     model = gen.PBM(eta)
     clicks = model.sample_clicks_for_query(labels, position)
@@ -33,7 +33,7 @@ def test_click_rates(eta):
 
 
 def test_run_lengths():
-    """G-21"""
+    """Runs hold exactly equal values, with NaNs counting as equal."""
     indptr, lengths, values = gen.rlencode([1, 1, 1 + 1e-12, np.nan, np.nan, 1])
     assert (indptr.tolist(), lengths.tolist()) == ([0, 2, 3, 5, 6], [2, 1, 2, 1])
     assert_array_equal(values, [1, 1 + 1e-12, np.nan, 1])
@@ -42,7 +42,7 @@ def test_run_lengths():
 
 
 def test_the_first_ranker_sees_a_sorted_sample(fold):
-    """G-2, G-22"""
+    """The chosen library's ranker fits a sample sorted by query, and scores every row in order."""
     _, y, qid = fold
     library = SimpleNamespace(XGBRanker=Mock())
     ranker = library.XGBRanker.return_value
@@ -57,7 +57,7 @@ def test_the_first_ranker_sees_a_sorted_sample(fold):
 
 
 def test_positions_follow_scores_within_interleaved_queries():
-    """G-19, G-23"""
+    """A row's position is its rank in its query, from 0, and the rows keep their input order."""
     fold = (np.eye(5), [0.0, 1, 2, 3, 4], [7, 3, 7, 3, 7])
     clicked = gen.simulate_one_fold(fold, [0.5, 0.1, 0.2, 0.3, 0.9])
     assert clicked.pos.tolist() == [1, 1, 2, 0, 0]
@@ -68,14 +68,14 @@ def test_positions_follow_scores_within_interleaved_queries():
 
 
 def test_a_fold_is_clicked_by_position():
-    """G-23"""
+    """Results of the highest grade are clicked as often as their position is examined."""
     qid = np.arange(20_000) % 10_000
     clicked = gen.simulate_one_fold((None, np.full(20_000, 4), qid), np.arange(20_000))
     assert_allclose(clicked.click.reshape(2, -1).mean(axis=1), [0.61, 0.68], atol=0.015)
 
 
 def test_each_fold_keeps_its_own_scores(fold, library):
-    """G-4, G-22, G-24"""
+    """The two folds are scored together, and each gets the scores of its own rows."""
     train, test = ([part[rows] for part in fold] for rows in (slice(600), slice(600, None)))
     scores = gen.init_rank_score(*fold, library=library)
     assert np.corrcoef(scores, fold[1])[0, 1] > 0.5
@@ -84,7 +84,7 @@ def test_each_fold_keeps_its_own_scores(fold, library):
 
 
 def test_sorting_applies_one_permutation(fold):
-    """G-4, G-25"""
+    """All arrays are sorted alike by query and position, and positions must start at 0."""
     X, y, qid = fold
     pos = gen.simulate_one_fold(fold, X[:, 0].toarray().ravel()).pos
     sorted_X, order, sorted_y, sorted_qid = gen.sort_ltr_samples(X, y, qid, np.arange(900), pos)

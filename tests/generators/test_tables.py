@@ -29,7 +29,10 @@ print(hashlib.sha256(X.data.tobytes() + X.indices.tobytes() + y.tobytes() + text
 
 @pytest.mark.parametrize("setting", ["1", "7"])
 def test_a_fresh_process_gets_the_same_data_and_a_cache(tmp_path, setting):
-    """G-1, G-2, G-3"""
+    """The data do not depend on threads or the hash seed, and need neither pytest nor a booster.
+
+    Results are cached in the user's cache folder, never in the working folder.
+    """
     (cwd := tmp_path / "cwd").mkdir()
     root = str(Path(gen.__file__).parents[1])
     env = os.environ | {"PYTHONHASHSEED": setting, "OMP_NUM_THREADS": setting, "PYTHONPATH": root}
@@ -40,7 +43,7 @@ def test_a_fresh_process_gets_the_same_data_and_a_cache(tmp_path, setting):
 
 
 def test_changing_a_result_does_not_change_the_cache():
-    """G-3"""
+    """Each call of a cached generator returns arrays of its own."""
     for _ in range(3):
         X, _ = gen.get_cancer()
         assert X.any()
@@ -48,7 +51,7 @@ def test_changing_a_result_does_not_change_the_cache():
 
 
 def test_numpy_pairs():
-    """G-5"""
+    """The two sides of a pair hold the same values, and the pairs cover each supported type."""
     pairs = list(gen.np_dtypes(40, 30))
     for plain, typed in pairs:
         assert_array_equal(plain, np.asarray(typed))
@@ -63,7 +66,7 @@ def test_numpy_pairs():
     [(gen.pd_dtypes, 41, 12, 41), (gen.pd_arrow_dtypes, 38, 11, 25)],
 )
 def test_pandas_pairs(pairs, n_pairs, n_types, n_with_nulls):
-    """G-6, G-7"""
+    """The two sides of a pair hold the same values, for every type and spelling of null."""
     names, with_nulls = [], 0
     for plain, typed in pairs():
         frame = pd.DataFrame(typed)
@@ -77,7 +80,7 @@ def test_pandas_pairs(pairs, n_pairs, n_types, n_with_nulls):
 
 
 def test_california_housing():
-    """G-8"""
+    """The table has the census table's scales, two-peaked coordinates and unrelated labels."""
     X, y = gen.get_california_housing()
     assert X.shape == (20640, 8)
     assert_allclose([y.mean(), y.std()], [2.07, 1.15], rtol=0.02)
@@ -89,7 +92,7 @@ def test_california_housing():
 
 
 def test_ames_housing():
-    """G-9"""
+    """Ten numeric and ten categorical columns are shuffled, and the price follows their sum."""
     frame, y = gen.get_ames_housing()
     levels, numbers = frame.select_dtypes("category"), frame.select_dtypes("float")
     assert levels.shape == numbers.shape == (1460, 10)
@@ -103,13 +106,13 @@ def test_ames_housing():
 
 
 def test_bundled_tables():
-    """G-10"""
+    """The digits and cancer tables have scikit-learn's shapes and classes."""
     found = [(X.shape, len(set(y))) for X, y in (gen.get_digits(), gen.get_cancer())]
     assert found == [((1797, 64), 10), ((569, 30), 2)]
 
 
 def test_sparse_table():
-    """G-11"""
+    """Three quarters of the cells are missing, and the labels still follow the features."""
     X, y = gen.get_sparse()
     assert X.shape == (2000, 100)
     assert_allclose(np.isnan(X).mean(), 0.75, atol=0.005)
@@ -125,7 +128,7 @@ def write_mq2008(path, grade=2):
 
 
 def test_mq2008_reads_the_archive_in_place(tmp_path):
-    """G-12"""
+    """An archive that is present is not fetched, and is read again when it is replaced."""
     for grade in (2, 1):
         write_mq2008(tmp_path / "MQ2008.zip", grade)
         values = gen.get_mq2008(tmp_path, source=tmp_path / "never opened")
@@ -136,7 +139,7 @@ def test_mq2008_reads_the_archive_in_place(tmp_path):
 
 
 def test_mq2008_fetches_an_absent_archive(tmp_path, monkeypatch):
-    """G-12"""
+    """The source may be a path, a URL or the default, and a wrong file leaves nothing behind."""
     source = write_mq2008(tmp_path / "source.zip")
     monkeypatch.setattr(gen.ranking, "MQ2008_URL", source.as_uri())
     for name, given in {"path": source, "url": source.as_uri(), "default": None}.items():
@@ -149,7 +152,7 @@ def test_mq2008_fetches_an_absent_archive(tmp_path, monkeypatch):
 
 
 def test_batches(monkeypatch):
-    """G-13"""
+    """Batches have the stated sizes and distributions, and the same values as CuPy arrays."""
     X, y, w = gen.make_batches(500, 3, 3, vary_size=True)
     assert [batch.shape for batch in X] == [(500, 3), (510, 3), (520, 3)]
     assert [len(batch) for batch in y + w] == [500, 510, 520] * 2
@@ -161,7 +164,7 @@ def test_batches(monkeypatch):
 
 @pytest.mark.parametrize("sparsity", [0, Fraction(1, 2), 0.9, 1])
 def test_sparse_regression(sparsity):
-    """G-14"""
+    """The CSR and the NaN-filled forms hold the same values and labels, at the stated density."""
     X, y = gen.make_sparse_regression(200, 30, sparsity, False)
     dense, dense_y = gen.make_sparse_regression(200, 30, sparsity, True)
     assert (X.format, X.shape, X.nnz) == ("csr", (200, 30), round(6000 * (1 - sparsity)))
@@ -173,14 +176,14 @@ def test_sparse_regression(sparsity):
 
 
 def test_sparse_regression_costs_by_the_entry():
-    """G-14"""
+    """A table of 10^12 cells with few entries is cheap to make. A sparsity above 1 is refused."""
     assert gen.make_sparse_regression(10**4, 10**8, 1 - Fraction(1, 10**8), False)[0].nnz == 10**4
     with pytest.raises(ValueError, match="sparsity=2"):
         gen.make_sparse_regression(3, 3, 2, False)
 
 
 def test_unique_random_strings():
-    """G-15"""
+    """The strings are distinct, have 8 letters and come in drawing order."""
     strings = gen.unique_random_strings(500, 1)
     assert len(set(strings)) == 500
     assert all(len(text) == 8 and text.isascii() and text.isalpha() for text in strings)
@@ -188,7 +191,7 @@ def test_unique_random_strings():
 
 
 def test_categorical_frames():
-    """G-16"""
+    """Levels are declared even if unused, and labels are summed before cells are made missing."""
     options = {"onehot": False, "cat_ratio": 0.5, "cat_dtype": np.str_}
     frame, y = gen.make_categorical(40, 12, 50, **options)
     categorical = list(frame.select_dtypes("category"))
@@ -214,7 +217,7 @@ def test_categorical_frames():
 
 @pytest.mark.parametrize("device", ["cuda", "gpu"])
 def test_categorical_frames_on_a_gpu_need_cudf(monkeypatch, device):
-    """G-16"""
+    """Without cuDF, asking for a GPU frame raises an error that names cuDF."""
     monkeypatch.setitem(sys.modules, "cudf", None)
     with pytest.raises(ImportError, match="cuDF"):
         gen.make_categorical(4, 2, 3, onehot=False, device=device)
@@ -222,7 +225,7 @@ def test_categorical_frames_on_a_gpu_need_cudf(monkeypatch, device):
 
 @pytest.mark.parametrize("n_queries", [3, 90])
 def test_ltr(n_queries):
-    """G-17"""
+    """Grades rise with the row sums, no query is empty, and the query weights span [0, 1]."""
     X, y, qid, w = gen.make_ltr(100, 3, n_queries, 5)
     assert (X.shape, y.dtype, qid.dtype) == ((100, 3), np.int32, np.int32)
     assert (y.min(), y.max(), w.min(), w.max()) == (0, 5, 0, 1)
@@ -233,7 +236,7 @@ def test_ltr(n_queries):
 
 
 def test_iterator_feeds_a_library(library):
-    """G-18"""
+    """The iterator is the library's `DataIter`, and builds a matrix of the joined batches."""
     X, y, w = gen.make_batches(5, 2, 2)
     iterator = gen.IteratorForTest(X, y, w, cache=None, library=library)
     assert isinstance(iterator, library.DataIter)
@@ -246,7 +249,7 @@ def test_iterator_feeds_a_library(library):
 
 
 def test_iterator_frees_its_copies_and_rewinds(library):
-    """G-4, G-18"""
+    """The iterator passes copies, so the caller's batches stay intact, and frees each at once."""
     X, y = [scipy.sparse.csr_matrix(np.eye(2))] * 2, [np.ones(2)] * 2
     iterator = gen.IteratorForTest(X, y, None, cache="prefix", library=library.__name__)
     passed = []
@@ -269,7 +272,7 @@ def test_iterator_frees_its_copies_and_rewinds(library):
 
 
 def test_joining_mixed_batches_keeps_absent_entries_missing(library):
-    """G-18"""
+    """Joining dense and sparse batches turns absent entries into NaN, not 0."""
     X, y = [np.zeros((1, 2)), scipy.sparse.csr_matrix([[0, 3]])], [np.ones(1)] * 2
     iterator = gen.IteratorForTest(X, y, None, cache=None, library=library)
     assert_array_equal(iterator.as_arrays()[0], [[0, 0], [np.nan, 3]])
