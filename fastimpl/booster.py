@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TextIO, TypeAlias
+from typing import Any, Self, TextIO
 
 import numpy as np
 
@@ -19,8 +19,8 @@ from fastimpl.params import Params, RawParams, parse_params
 from fastimpl.runtime.compat import frame_if_possible, keywords_by_position
 from fastimpl.runtime.files import PathLike, write_atomically
 
-CustomObjective: TypeAlias = Callable[..., tuple[Any, Any]]
-Metric: TypeAlias = Callable[[np.ndarray, Any], Any]
+type CustomObjective = Callable[..., tuple[Any, Any]]
+type Metric = Callable[[np.ndarray, Any], Any]
 
 
 class Booster(BestRound):

@@ -6,7 +6,7 @@ import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastimpl.runtime.files import PathLike, write_atomically
 
 # `log[data set][metric]` has a value for each round: a float, or in `cv` the mean and the standard
 # deviation over the folds.
-EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+type EvalsLog = dict[str, dict[str, list[Any]]]
 
 _RISING = ("auc", "pre", "map", "ndcg")
 _print_line = partial(print, end="", flush=True)
@@ -33,7 +33,7 @@ class TrainingCallback:
     `evals_log[data set][metric]` lists the metric's value after each round so far.
     """
 
-    EvalsLog: TypeAlias = EvalsLog
+    EvalsLog = EvalsLog
 
     def before_training(self, model: Any) -> Any:
         """Run before the first round, and return the model to train."""

@@ -10,7 +10,7 @@ from generators.common import SEED, check_fraction
 
 
 def unique_random_strings(n_strings: int, seed: int) -> list[str]:
-    """Return `n_strings` distinct strings of 8 ASCII letters, in the order that `seed` draws them."""
+    """Return `n_strings` distinct strings of 8 ASCII letters, in an order set by `seed`."""
     rng = np.random.RandomState(seed)
     letters = np.array(list(string.ascii_letters))
     found: dict[str, None] = {}

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from generators.batches import join
 from generators.common import SEED, Library, check_fraction, resolve
 
-Fold = tuple[Any, np.ndarray, np.ndarray]  # CSR features, grades, query ids
+type Fold = tuple[Any, np.ndarray, np.ndarray]  # CSR features, grades, query ids
 
 ATTRACTION = (0.1, 0.16, 0.28, 0.52, 1.0)
 EXAMINATION = (0.68, 0.61, 0.48, 0.34, 0.28, 0.20, 0.11, 0.10, 0.08, 0.06)

@@ -7,16 +7,14 @@ from collections.abc import Callable
 from numbers import Real
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any
 
 import platformdirs
 
 SEED = 1994
 CACHE_LIMIT = "1G"
 
-Library: TypeAlias = ModuleType | str
-P = ParamSpec("P")
-T = TypeVar("T")
+type Library = ModuleType | str
 
 
 def resolve(library: Library) -> Any:
@@ -29,7 +27,7 @@ def check_fraction(name: str, value: float | Real) -> float:
     return float(value)
 
 
-def cached(function: Callable[P, T]) -> Callable[P, T]:
+def cached[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Decorate a generator to keep its results on disk. No file is made before the first call."""
 
     @functools.wraps(function)
@@ -48,7 +46,7 @@ def _on_disk(function: Callable[..., Any], root: Path) -> Callable[..., Any]:
 def _memory(root: Path) -> Any:
     import joblib
 
-    # Environments share the cache, and one release of NumPy or SciPy may not read another's pickles.
+    # Environments share the cache, and releases of NumPy or SciPy may not share pickles.
     versions = [importlib.metadata.version(name) for name in ("numpy", "scipy")]
     memory = joblib.Memory(root / "-".join(["generators", *versions]), verbose=0)
     memory.reduce_size(bytes_limit=CACHE_LIMIT)

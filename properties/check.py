@@ -82,7 +82,7 @@ class Check:
     announce_failure: Callable[[Result], None] = lambda result: None
 
     def run(self) -> Result:
-        """Check the law, and return a `Result` that says whether it passed, failed or was skipped."""
+        """Check the law, and return whether it passed, failed or was skipped."""
         self.result = Result(self.law.name, self.law.statement, self.impl.device)
         self.failure: tuple[dict[str, Any], Exception, list] | None = None
         self.deadline = float("inf")

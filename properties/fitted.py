@@ -40,5 +40,5 @@ class Fitted:
         return self.predictor(X, False)
 
     def margins(self, X: np.ndarray) -> np.ndarray:
-        """Return the library's margins for the rows of `X`, before the objective transforms them."""
+        """Return the library's margins for `X`, before the objective transforms them."""
         return self.predictor(X, True)

@@ -5,11 +5,10 @@ Hypothesis draws only a seed and the kind of each column, and NumPy makes the va
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
-Maker: TypeAlias = Callable[[np.random.Generator, int], np.ndarray]
+type Maker = Callable[[np.random.Generator, int], np.ndarray]
 
 _LARGEST = float(np.finfo(np.float32).max)
 _DENORMAL = float(np.finfo(np.float32).smallest_subnormal)

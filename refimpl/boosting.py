@@ -34,7 +34,7 @@ class Model:
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # [set][metric][round]
 
     def margins(self, X: np.ndarray, base_margin: ArrayLike | None = None) -> np.ndarray:
-        """Return float32 (rows, outputs) margins: the intercept or `base_margin`, plus each tree."""
+        """Return float32 (rows, outputs) margins: intercept or `base_margin`, plus the trees."""
         if base_margin is None:
             margins = np.tile(self.objective.link(self.base_score), (len(X), 1))
         else:

@@ -10,11 +10,11 @@ from refimpl.labels import Labels, column_means, column_sums, quantile
 from refimpl.params import Params
 from refimpl.ranking import LambdaMart
 
-Pair = tuple[np.ndarray, np.ndarray]
+type Pair = tuple[np.ndarray, np.ndarray]
 
 
 class Objective:
-    """A loss to minimise. Subclasses give `slopes`, and whatever else differs from squared error."""
+    """A loss to minimise. Subclasses give `slopes`, and what else differs from squared error."""
 
     default_metric = "rmse"
     constant_hessian = False

@@ -2,9 +2,9 @@
 
 import ast
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-Params: TypeAlias = dict[str, Any]
+type Params = dict[str, Any]
 
 DEFAULTS: Params = {
     "objective": "reg:squarederror",

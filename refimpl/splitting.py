@@ -9,14 +9,13 @@ Below, `sums` is an int64 array whose last axis holds G and H in fixed point.
 """
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
 from refimpl.binning import MISSING
 from refimpl.params import Params
 
-Bounds: TypeAlias = tuple[float, float]  # the least and the greatest weight allowed
+type Bounds = tuple[float, float]  # the least and the greatest weight allowed
 
 
 @dataclass
@@ -81,7 +80,7 @@ def build_histogram(bins: np.ndarray, gradients: np.ndarray, n_bins: int) -> np.
 
 @dataclass
 class Splitter:
-    """Tries every candidate split. The first of equal ones wins, so their order shapes the model."""
+    """Tries every candidate split. The first of equal ones wins, so the order shapes the model."""
 
     scorer: Scorer
     # Each of these arrays has one value per feature.

@@ -5,7 +5,7 @@ import pickle
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask
 import numpy as np
@@ -16,7 +16,7 @@ from distributed.protocol.pickle import dumps
 
 from fastimpl.booster import Booster
 
-Call: TypeAlias = tuple[str, tuple]  # A method's name and its arguments.
+type Call = tuple[str, tuple]  # A method's name and its arguments.
 CHECK_SECONDS = 0.5  # After this long without an answer, the scheduler is asked who is alive.
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, compress, islice, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask.array as da
 import dask.dataframe as dd
@@ -14,7 +14,7 @@ from fastimpl.data.info import host_numbers
 
 COLLECTIONS = (da.Array, dd.DataFrame, dd.Series)
 # Each piece is (partition, start, stop), and stands for that range of the partition's rows.
-Pieces: TypeAlias = list[tuple[Any, int, int]]
+type Pieces = list[tuple[Any, int, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Partitions:
         for begin, end in pairwise([0, *accumulate(sizes)]):
             first, last = np.searchsorted(starts, begin, "right") - 1, np.searchsorted(starts, end)
             pieces = [
-                (self.futures[at], int(max(begin - starts[at], 0)), int(end - starts[at]))
+                (self.futures[at], max(int(begin - starts[at]), 0), int(end - starts[at]))
                 for at in range(first, last)
                 if self.sizes[at]
             ]

@@ -22,7 +22,7 @@ from fastimpl.matrix.dmatrix import DMatrix
 from fastimpl.runtime.compat import keywords_by_position
 
 # A scoring function takes a booster, a partition, and the partition's base margin or None.
-Scoring = Callable[[Booster, Any, Any], Any]
+type Scoring = Callable[[Booster, Any, Any], Any]
 
 
 @keywords_by_position

@@ -1,7 +1,7 @@
 """`train`: the ordinary loop, run on the client, which repeats a round if a worker is lost."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from distributed import Client
@@ -21,7 +21,6 @@ from fastimpl.params import RawParams
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
 
-T = TypeVar("T")
 # More attempts at one round would only go on killing workers that run out of memory.
 MOST_ATTEMPTS = 5
 
@@ -133,7 +132,7 @@ class ClusterTraining(TrainingCallback):
         self._booster, model._learner = model, _ClusterLearner(model._learner, self)
         return model
 
-    def retry(self, step: Callable[[], T], forget: Callable[[], Any] = lambda: None) -> T:
+    def retry[T](self, step: Callable[[], T], forget: Callable[[], Any] = lambda: None) -> T:
         """Return `step()`. Whenever a worker is lost, call `forget` and try again on new shards."""
         for _ in range(MOST_ATTEMPTS):
             try:
@@ -185,7 +184,7 @@ class _ClusterLearner(Learner):
 
         return self._with_run(step)
 
-    def _with_run(self, step: Callable[[TrainingRun], T]) -> T:
+    def _with_run[T](self, step: Callable[[TrainingRun], T]) -> T:
         """Take a step that needs the workers' margins, which only a training run keeps."""
         dtrain = self._owner.dtrain
         return self._owner.retry(lambda: step(self.run_for(dtrain, custom=True)), self.end_run)

@@ -7,7 +7,7 @@ a `DeferredBlock`. Its column names, types and category levels are kept apart, i
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class DeferredBlock:
 # A dense block is an aligned, native float32 (rows, columns) array in C or Fortran order, from
 # NumPy or CuPy, with NaN for missing. No block holds infinity; any may hold -0. A categorical
 # column holds codes: whole numbers in [0, 2**24).
-Block: TypeAlias = np.ndarray | SparseBlock | Any
+type Block = np.ndarray | SparseBlock | Any
 
 # Rows and columns are numbered in 32 bits, and float32 holds every code exactly.
 MAX_ROWS = 2**31 - 1

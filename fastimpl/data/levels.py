@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Level: TypeAlias = str | int | float | bool
+type Level = str | int | float | bool
 
 MAX_LEVELS = 1_000_000
 # A few stray entries, such as "?" or "NA", make a file's reader take a column of numbers for text.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastimpl.data.block import (
 from fastimpl.data.levels import Level
 from fastimpl.data.schema import Categories, Schema
 
-Recoder: TypeAlias = Callable[[Any], Any]  # Converts the float32 values of one column.
+type Recoder = Callable[[Any], Any]  # Converts the float32 values of one column.
 
 
 def match(block: Block, source: Schema, target: Schema, merged: bool = False) -> Block:

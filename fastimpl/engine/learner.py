@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 from weakref import WeakSet
 
 import numpy as np
@@ -21,8 +20,8 @@ from fastimpl.objectives import OBJECTIVES, Objective, make_objective
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
-Evals: TypeAlias = Sequence[tuple[Matrix, str]]
-Evaluation: TypeAlias = list[tuple[str, str, float]]  # Each entry is (data set, metric, value).
+type Evals = Sequence[tuple[Matrix, str]]
+type Evaluation = list[tuple[str, str, float]]  # Each entry is (data set, metric, value).
 
 _MAX_SCORERS = 4
 _learners: "WeakSet[Learner]" = WeakSet()

@@ -1,7 +1,7 @@
 """A training run: one model growing on one matrix, with the margins that are kept meanwhile."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,7 +21,7 @@ from fastimpl.params import Params
 from fastimpl.params.table import MAX_OUTPUTS, TREES
 from fastimpl.runtime.errors import XGBoostError, warn
 
-Gradients: TypeAlias = tuple[np.ndarray, np.ndarray]
+type Gradients = tuple[np.ndarray, np.ndarray]
 
 # The parameters that can change between rounds without ending the run.
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}

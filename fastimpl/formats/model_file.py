@@ -4,7 +4,7 @@ import json
 import os
 import re
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fastimpl.params.table import MAX_OUTPUTS, PORTABLE
 from fastimpl.runtime.errors import FileError, XGBoostError, warn
 from fastimpl.runtime.files import PathLike, write_atomically
 
-ModelSource: TypeAlias = PathLike | bytes | bytearray
+type ModelSource = PathLike | bytes | bytearray
 
 FORMAT_VERSION = 1
 

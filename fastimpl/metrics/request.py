@@ -11,7 +11,7 @@ from fastimpl.objectives import Objective, domains
 from fastimpl.objectives.base import check_one_target
 from fastimpl.objectives.domains import REAL
 
-Scorer = Callable[[Scores], float]
+type Scorer = Callable[[Scores], float]
 
 
 class Request(NamedTuple):

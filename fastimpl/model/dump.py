@@ -13,7 +13,7 @@ from fastimpl.model.listing import Kind, Legend, by_value, list_nodes
 from fastimpl.model.tree import Tree
 from fastimpl.runtime.errors import XGBoostError
 
-Nodes = dict[str, np.ndarray]
+type Nodes = dict[str, np.ndarray]
 
 _CONDITIONS = {
     Kind.THRESHOLD: "%(name)s<%(value).9g",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,7 +19,6 @@ from fastimpl.objectives.domains import REAL, Domain
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
-T = TypeVar("T")
 NO_DATA_SCORE = 0.5
 EPSILON = 1e-6
 
@@ -57,7 +56,7 @@ class Objective:
             WeakKeyDictionary()
         )
 
-    def prepared(self, info: MetaInfo, key: str, prepare: Callable[[], T]) -> T:
+    def prepared[T](self, info: MetaInfo, key: str, prepare: Callable[[], T]) -> T:
         """Return the result of `prepare`, cached under `key` until `info` changes or is freed."""
         entry = self._prepared.get(info)
         if entry is None or entry[0] != info.version:

@@ -1,7 +1,7 @@
 """Training parameters, validated against the table in table.py."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fastimpl.params.table import (
 )
 from fastimpl.runtime.errors import XGBoostError, warn
 
-RawParams: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
+type RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 _DEFAULTS = {name: row.default for name, row in PARAMETERS.items()}
 _NOT_A_SUBSET = "Constrained features are not a subset of training data feature names"

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from fastimpl.runtime.errors import warn
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def keywords_by_position(function: Function) -> Function:
+def keywords_by_position[Function: Callable[..., Any]](function: Function) -> Function:
     """Let keyword-only arguments be passed by position, with XGBoost's FutureWarning."""
     code = function.__code__
     n_positional = code.co_argcount

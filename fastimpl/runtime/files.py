@@ -5,11 +5,11 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from fastimpl.runtime.errors import FileError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any]) -> None:

@@ -65,7 +65,7 @@ class Target:
             )
 
     def locate(self, attempts: list[tuple[Problem, Setup]]) -> Divergence | None:
-        """Return the first stage at which one of the fits goes wrong, or None if that is unknown."""
+        """Return the first stage at which one of the fits goes wrong, or None if unknown."""
         return None
 
     @property
@@ -79,7 +79,7 @@ class Target:
             raise Skip(f"needs {' and '.join(lacking)}")
 
     def lacks(self, problem: Problem) -> list[str]:
-        """List the parameters, objective and features of `problem` that this target would ignore."""
+        """List the parameters, objective and features of `problem` that this target ignores."""
         known = {"objective", *(problem.params if self.parameters is None else self.parameters)}
         lacking = [name for name in problem.params if name not in known]
         if self.objectives is not None and problem.objective not in self.objectives:

@@ -13,7 +13,7 @@ import fastimpl as xgb
 
 @pytest.fixture(scope="session")
 def peer():
-    """Real XGBoost, in the release whose API this is. It needs Python 3.12."""
+    """Real XGBoost, in the release whose API this is."""
     return pytest.importorskip("xgboost", minversion="3.4.1")
 
 

@@ -14,7 +14,7 @@ from fastimpl.runtime.processor import kernels
 COLUMNS_PER_PASS = 16
 KEYS_PER_PASS = 1 << 20
 
-Keys = tuple[np.ndarray, np.ndarray, slice]  # keys, where each column starts, which columns
+type Keys = tuple[np.ndarray, np.ndarray, slice]  # keys, where each column starts, which columns
 
 
 def block_cuts(
