@@ -1,7 +1,8 @@
 /* Sums of doubles without rounding, and so in any order.
  *
- * A sum is LS_LIMBS integers. Limb n counts units of 2^(32 n - 1074), and has room for 2^31
- * additions. The limbs from LS_INFINITIES on count +inf and -inf; NaN counts as both. */
+ * A sum is LS_LIMBS integers, called limbs. Limb n counts units of 2^(32 n - 1074), and has
+ * room for 2^31 additions. The limbs from LS_INFINITIES on count +inf and -inf, and a NaN
+ * counts as both. */
 #ifndef LS_EXACT_SUM_H
 #define LS_EXACT_SUM_H
 #include "scalar.h"
@@ -15,7 +16,7 @@ typedef struct {
     int limb;
 } Digits;
 
-/* For magnitude * 2^(position - 1074). */
+/* The digits of magnitude * 2^(position - 1074). */
 LS_FN Digits ls_shifted_digits(u64 magnitude, int negative, int position) {
     int shift = position & 31;
     i64 sign = negative ? -1 : 1;

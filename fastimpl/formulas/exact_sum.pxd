@@ -24,7 +24,7 @@ cdef inline void add_digits(int64_t* limbs, Digits digits) noexcept nogil:
 
 
 cdef inline void add_exactly(int64_t* limbs, double* terms, Py_ssize_t count) noexcept nogil:
-    """Add up to 2,048 terms, which it overwrites.
+    """Add at most 2,048 terms to the sum in `limbs`. The terms are overwritten.
 
     Each pass rounds the terms to 51 bits below the largest, adds those as integers and leaves the
     exact remainders for the next. Two or three vectorised passes finish ordinary data.

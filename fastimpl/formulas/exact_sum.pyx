@@ -27,14 +27,14 @@ cdef _value(const int64_t* limbs):
 
 
 def value(const int64_t[::1] limbs):
-    """The sum that LIMBS limbs hold: a Fraction, or a float for infinity and NaN."""
+    """Return the sum that LIMBS limbs hold: a Fraction, or a float for infinity and NaN."""
     if limbs.shape[0] != LS_LIMBS:
         raise ValueError(f"A sum has {LS_LIMBS} limbs, not {limbs.shape[0]}.")
     return _value(&limbs[0])
 
 
 def total(const double[::1] terms):
-    """What `math.fsum` gives, much sooner."""
+    """Return the correctly rounded sum, as `math.fsum` does, but faster."""
     cdef int64_t[LS_LIMBS] limbs
     cdef double[BATCH] batch
     cdef Py_ssize_t first = 0, count

@@ -21,15 +21,17 @@ cdef _elementwise(double (*formula)(double) noexcept nogil, x):
 
 
 def exp(x):
+    """Return the float64 exponential of an array, with the same bits on every device."""
     return _elementwise(ls_exp, x)
 
 
 def log(x):
+    """Return the float64 logarithm of an array, with the same bits on every device."""
     return _elementwise(ls_log, x)
 
 
 def random_key(seed, *counters):
-    """The key that a seed and a path of counters (purpose, round, tree and so on) lead to."""
+    """Return the random key of a seed and a path of counters: purpose, round, tree and so on."""
     cdef uint64_t key = seed & 0xFFFFFFFFFFFFFFFF
     for counter in counters:
         key = ls_random(key, counter)
@@ -37,7 +39,7 @@ def random_key(seed, *counters):
 
 
 def uniform(uint64_t key, const int64_t[::1] counters):
-    """One float64 in (0, 1) for each counter."""
+    """Return one random float64 in (0, 1) for each counter."""
     result = np.empty(counters.shape[0])
     cdef double[::1] out = result
     cdef Py_ssize_t i

@@ -35,15 +35,15 @@ cdef _formula(kind, n_outputs, a, b):
 
 
 def loss(name, n_outputs, a=0.0, b=0.0):
-    """For `Scores.compute_gradients`. Each argument is one number, or one for each output."""
+    """Return a loss for `Scores.compute_gradients`. `a` and `b` are numbers, or one per output."""
     return _formula(LOSSES[name], n_outputs, a, b)
 
 
 def terms(name, n_outputs, a=0.0, link="identity"):
-    """For `Scores.totals`: a statistic of the margins, or a metric of their link."""
+    """Return a statistic of the margins, or a metric of their link, for `Scores.totals`."""
     return _formula(TERMS[name] + 256 * LINKS[link], n_outputs, a, 0.0)
 
 
 def term_count(int kind, int n_outputs):
-    """How many totals a formula has. The last is the rows' weight."""
+    """Return how many totals a formula has. The last is the rows' weight."""
     return ls_term_count(kind, n_outputs)

@@ -23,12 +23,13 @@ LS_FN double ls_from_bits(u64 bits) { double x; memcpy(&x, &bits, 8); return x; 
 /* Adding 1.5 * 2^52 rounds to an integer, ties to even, and leaves it in the low bits. */
 #define LS_ROUNDER 6755399441055744.0
 
-/* NaN passes through. */
+/* Limit x to a range. NaN passes through. */
 LS_FN double ls_clip(double x, double lower, double upper) {
     x = x < lower ? lower : x;
     return x > upper ? upper : x;
 }
 
+/* Round to float, giving the largest finite float in place of an infinity. */
 LS_FN float ls_saturate(double x) { return (float)ls_clip(x, -LS_FLOAT_MAX, LS_FLOAT_MAX); }
 
 LS_FN double ls_exp(double x) {
@@ -51,7 +52,7 @@ LS_FN double ls_exp(double x) {
     return p * ls_from_bits((ls_bits(shifted) + 1023) << 52);
 }
 
-/* For finite x of at least 2^-1022. */
+/* The natural logarithm of a finite x of at least 2^-1022. */
 LS_FN double ls_log(double x) {
     u64 bits = ls_bits(x);
     double e = (double)((int)(bits >> 52) - 1022);
@@ -72,7 +73,7 @@ LS_FN double ls_log(double x) {
     return e * 0.6931471805599453 + (s + s) * p;
 }
 
-/* 64 random bits, which also serve as the key of a further level. */
+/* 64 random bits, which can also serve as the key for a further counter. */
 LS_FN u64 ls_random(u64 key, u64 counter) {
     u64 z = key + (counter + 1) * 0x9E3779B97F4A7C15UL;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9UL;
@@ -80,15 +81,17 @@ LS_FN u64 ls_random(u64 key, u64 counter) {
     return z ^ (z >> 31);
 }
 
-/* In (0, 1). */
+/* A uniform random number in (0, 1). */
 LS_FN double ls_uniform(u64 key, u64 counter) {
     return ((double)(i64)(ls_random(key, counter) >> 12) + 0.5) * (1.0 / 4503599627370496.0);
 }
 
+/* Round a weighted gradient to fixed point. `scale` is the number of units in 1. */
 LS_FN int ls_fixed_gradient(double weighted, double scale) {
     return (int)ls_bits(weighted * scale + LS_ROUNDER);
 }
 
+/* Round a Hessian likewise, but never a positive one to zero. */
 LS_FN int ls_fixed_hessian(double weighted, double scale) {
     int fixed = ls_fixed_gradient(weighted, scale);
     return fixed + ((weighted > 0.0) & (fixed == 0));

@@ -2,7 +2,7 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBu
 
 
 cdef inline void* address(array) except? NULL:
-    """Where a C-ordered array starts, or NULL for None. The caller keeps the array alive."""
+    """Return where a C-ordered array starts, or NULL for None. The caller keeps it alive."""
     cdef Py_buffer view
     if array is None:
         return NULL

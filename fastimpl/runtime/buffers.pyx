@@ -1,4 +1,4 @@
-"""Small arrays, cheaply. A new array of records costs as much as splitting a small node."""
+"""Cheap small arrays, since a new NumPy array of records costs as much as splitting a node."""
 
 import numpy as np
 
@@ -12,12 +12,12 @@ cdef class Arena:
     """Hands out runs of zeroed rows from larger blocks, and never the same row twice."""
 
     def __init__(self, dtype, width=None):
-        """Rows are single items, or `width` of them."""
+        """Each row is one item of `dtype`, or `width` items if that is given."""
         self.dtype, self.row_shape, self.size = dtype, () if width is None else (width,), -1
         self.row_bytes = dtype.itemsize * (1 if width is None else width)
 
     cdef take(self, Py_ssize_t count):
-        """An array of `count` rows, whose address is left in `start`."""
+        """Return an array of `count` rows, and leave its address in `start`."""
         if self.used + count > self.size:
             self.used, self.size = 0, max(count, BLOCK_BYTES // max(self.row_bytes, 1))
             self.block = np.zeros((self.size, *self.row_shape), self.dtype)

@@ -25,7 +25,7 @@ def keywords_by_position[Function: Callable[..., Any]](function: Function) -> Fu
 
 
 def frame_if_possible(table: Any, columns: list[str] | None = None) -> Any:
-    """`table` as a pandas frame, or as it is where pandas is not installed."""
+    """Return `table` as a pandas frame, or unchanged if pandas is not installed."""
     try:
         import pandas as pd
     except ImportError:

@@ -18,7 +18,7 @@ def warn(message: str, category: type[Warning] = UserWarning, verbosity: int | N
     """Warn from the user's own line, unless `verbosity`, or else the global setting, is 0."""
     if (settings.get()["verbosity"] if verbosity is None else verbosity) == 0:
         return
-    level, frame = 1, inspect.currentframe()
+    depth, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastimpl":
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, category, stacklevel=level)
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=depth)

@@ -26,11 +26,11 @@ def write_atomically(path: PathLike, content: bytes | bytearray | Iterable[Any])
 
 def _replace(path: str, pieces: Iterable[Any]) -> None:
     mode = os.stat(path).st_mode if os.path.exists(path) else None
-    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced
+    if mode is not None and not stat.S_ISREG(mode):  # A pipe or a device must not be replaced.
         with open(path, "wb") as stream:
             stream.writelines(pieces)
         return
-    if mode is not None and not os.access(path, os.W_OK):  # renaming would ignore that
+    if mode is not None and not os.access(path, os.W_OK):  # A rename ignores permissions.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
@@ -39,7 +39,7 @@ def _replace(path: str, pieces: Iterable[Any]) -> None:
             if mode is not None:
                 os.chmod(draft, stat.S_IMODE(mode))
             file.writelines(pieces)
-            if mode is not None:  # after a power cut, the rename must not outlive the content
+            if mode is not None:  # The content must reach the disk before the rename does.
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(draft, target)

@@ -15,12 +15,12 @@ MAX_THREADS = 256
 
 @cache
 def instruction_sets() -> tuple[str, ...]:
-    """Those that run here, the fastest last."""
+    """Return the instruction sets that this processor can run, the fastest last."""
     return ("portable", "avx2", "avx512")[: instruction_set_level() + 1]
 
 
 def instruction_set() -> str:
-    """The one in use: the fastest, unless the environment names another."""
+    """Return the instruction set in use: the fastest, unless `LOCKSTEP_ISA` names another."""
     name = os.environ.get(ISA_VARIABLE) or instruction_sets()[-1]
     if name not in instruction_sets():
         raise ValueError(
@@ -40,7 +40,7 @@ def _import_kernels(package: str, isa: str, module: str) -> Any:
 
 
 def thread_count(nthread: int) -> int:
-    """`nthread` if positive; else what CPU affinity, OpenMP's limit and the CPU quota allow."""
+    """Return `nthread` if positive, or else what affinity, OpenMP and the CPU quota allow."""
     if nthread > 0:
         return min(nthread, MAX_THREADS)
     return min(openmp_default(), cpu_quota(Path("/sys/fs/cgroup")))
@@ -48,7 +48,7 @@ def thread_count(nthread: int) -> int:
 
 @cache
 def cpu_quota(cgroup: Path) -> int:
-    """The cores' worth of time that a container may use, by cgroup v2 or v1."""
+    """Return the cores' worth of time that a container may use, by cgroup v2 or v1."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             quota, period = " ".join((cgroup / name).read_text() for name in files).split()

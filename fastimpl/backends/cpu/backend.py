@@ -1,4 +1,4 @@
-"""The CPU's answer to the `HostBackend` protocol."""
+"""The entry point of the CPU back end."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -22,6 +22,8 @@ from fastimpl.runtime.processor import kernels, thread_count
 
 
 class CpuBackend:
+    """Implements the `HostBackend` protocol, which documents each method."""
+
     device = "cpu"
 
     def __init__(self, nthread: int = 0) -> None:

@@ -1,4 +1,4 @@
-/* The few operations of training that a compiler does not find by itself. */
+/* The operations of training that compilers do not vectorise well by themselves. */
 #ifndef LS_INTRINSICS_H
 #define LS_INTRINSICS_H
 #include "scalar.h"
@@ -8,6 +8,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes are read as words");
 
+/* A Pair is one row's fixed-point gradient and Hessian. A Cell is their sums over one bin. */
 typedef struct { int32_t grad, hess; } Pair;
 typedef struct { i64 grad, hess; } Cell;
 typedef u64 WidePair __attribute__((vector_size(16), aligned(8), may_alias));
@@ -22,7 +23,8 @@ LS_FN WidePair ls_widen(const Pair *pair) {
 
 LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
 
-/* Add a pair to up to 32 cells, given as offsets in half cells, which an address can scale. */
+/* Add a pair to up to 32 cells. Their offsets count half cells, because an x86 address can scale
+ * an index by 8 bytes but not by 16. */
 LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WidePair pair) {
 #define LS_ONE(offset) ls_add((Cell *)((i64 *)cells + (uint16_t)(offset)), pair);
 #define LS_FOUR(j) /* one load for four offsets */ \
@@ -53,7 +55,7 @@ LS_FN void ls_pick_bytes(const uint8_t *bytes, const uint8_t *places, uint8_t *p
 #endif
 }
 
-/* Interleave four lanes into rows `begin` to `end`, a multiple of 16 apart. */
+/* Copy four lanes side by side into rows `begin` to `end` of a tile: a multiple of 16 rows. */
 LS_FN void ls_transpose_bytes(const uint8_t **lanes, i64 begin, i64 end, uint8_t *tile, i64 width) {
     const uint8_t *a = lanes[0], *b = lanes[1], *c = lanes[2], *d = lanes[3];
     for (i64 row = begin; row < end; row += 16) {
@@ -64,7 +66,7 @@ LS_FN void ls_transpose_bytes(const uint8_t **lanes, i64 begin, i64 end, uint8_t
     }
 }
 
-/* How many of 16 ascending numbers are at most `value`. */
+/* Count how many of 16 ascending numbers are at most `value`. */
 #if defined(__AVX512F__)
 #define LS_COUNTS_QUICKLY 1
 LS_FN int ls_count_at_most(const float *numbers, float value) {
@@ -84,7 +86,7 @@ LS_FN int ls_count_at_most(const float *numbers, float value) {
 LS_FN int ls_count_at_most(const float *numbers, float value) { __builtin_trap(); }
 #endif
 
-/* A cast, in a form that vectorises without AVX-512 too. */
+/* Cast to double, in a form that vectorises without AVX-512 too. */
 LS_FN double ls_to_double(i64 x) {
 #if defined(__x86_64__) && !defined(__AVX512DQ__)
     double high = ls_from_bits(((u64)x >> 32) ^ 0x4530000080000000UL);
@@ -96,7 +98,7 @@ LS_FN double ls_to_double(i64 x) {
 }
 
 #if defined(__AVX2__) && !defined(__AVX512VBMI2__)
-/* For each set of eight 16-bit lanes, the shuffle that moves them to the front. */
+/* For each subset of eight 16-bit elements, the shuffle that moves the subset to the front. */
 static __m128i ls_packs[256];
 __attribute__((constructor)) static void ls_fill_packs(void) {
     for (int set = 0; set < 256; set++) {
@@ -142,7 +144,7 @@ LS_FN int ls_deal(const uint16_t *rows, const uint8_t *goes_right, int count, ui
     return n_left;
 }
 
-/* The sums of the cells before each cell, and of all of them at index `count`. */
+/* Write the sums of the cells before each cell, and the sums of all the cells at index `count`. */
 LS_FN void ls_prefix_sums(const Cell *cells, int count, i64 *grad, i64 *hess) {
     int i = 0;
     i64 g = grad[0] = 0, h = hess[0] = 0;

@@ -1,4 +1,6 @@
-# Ordering the rows of a query, for the kernels that rank.
+# Sorting and searching short arrays: the rows of a query, or the levels of a feature.
+#
+# A tag is a sort key in the upper half of an int64 and a row number in the lower half.
 
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
@@ -6,7 +8,7 @@ from libc.string cimport memcpy
 from fastimpl.formulas.keys cimport LS_ZERO_KEY, ls_key_of_bits
 
 cdef enum:
-    RUN = 256  # up to here, counting each row's place in vector registers beats a comparison sort
+    RUN = 256  # Up to this many rows, counting places in vector registers beats a comparison sort.
 
 
 cdef inline int32_t descending_key(float score) noexcept nogil:
@@ -17,7 +19,7 @@ cdef inline int32_t descending_key(float score) noexcept nogil:
 
 
 cdef inline int64_t tagged(int32_t key, Py_ssize_t row) noexcept nogil:
-    """Sorts by key and then by row."""
+    """Return a tag, which sorts by key and then by row."""
     return <int64_t>key * 4294967296LL + row
 
 
@@ -48,7 +50,10 @@ cdef inline void _sort_run(const float* scores, Py_ssize_t first, int count,
 
 cdef inline const int64_t* sort_rows(const float* scores, Py_ssize_t count,
                                      int64_t* space) noexcept nogil:
-    """Tags by descending score, ties by row, somewhere in `space` of twice `count`."""
+    """Return the rows' tags by descending score, with ties in row order.
+
+    The result lies within `space`, which must have room for twice `count` tags.
+    """
     cdef int64_t* source = space
     cdef int64_t* target = space + count
     cdef Py_ssize_t first = 0, width = RUN, left, right, middle, end, i
@@ -74,7 +79,7 @@ cdef inline const int64_t* sort_rows(const float* scores, Py_ssize_t count,
 
 cdef inline Py_ssize_t first_at_least(const int32_t* ascending, Py_ssize_t begin, Py_ssize_t end,
                                       Py_ssize_t key) noexcept nogil:
-    """Or `end` if there is none."""
+    """Return the first index whose value is at least `key`, or `end` if there is none."""
     cdef Py_ssize_t middle
     while begin < end:
         middle = (begin + end) // 2

@@ -1,9 +1,10 @@
-"""Binned features, by column. Rows that a tree learns from get a second copy: see tiles.py.
+"""Binned features, stored by column. Training rows get a second copy, by row: see tiles.py.
 
-Dense layout, in the narrowest unsigned dtype; missing is one past a column's last bin:
+The dense layout uses the narrowest unsigned dtype. A missing value is one past its column's last
+bin:
     columns (columns, rows)
 
-Sparse layout, without the missing values:
+The sparse layout leaves out the missing values:
     column_starts int64 (columns + 1,), into column_rows (int32) and column_bins (uint32)
 """
 
@@ -32,9 +33,11 @@ DECODED_VALUES, FEWEST_DECODED_ROWS = 2**22, 2**13
 
 @dataclass(eq=False)
 class CpuBins:
+    """Implements the `HostBins` protocol, with the arrays of either layout by name."""
+
     cuts: Cuts
     n_rows: int
-    # A page on disk maps an array at each look-up, so users hold one for a single call at most.
+    # A page on disk maps an array anew at each look-up, so keep an array for one call at most.
     arrays: Mapping[str, np.ndarray]
 
     @property
@@ -42,6 +45,7 @@ class CpuBins:
         return "column_starts" in self.arrays
 
     def add_tiles(self, n_threads: int) -> None:
+        """Add the row-major copy that histograms are built from, unless it is already there."""
         if "tile_starts" in self.arrays:
             return
         if self.is_sparse:
@@ -57,7 +61,7 @@ class CpuBins:
         return CpuBins(self.cuts, self.n_rows, store(self.arrays))
 
     def stripes(self) -> Iterator[Block]:
-        """Decoded values are several times the size of their bins, so dense ones come in runs."""
+        """Yield the decoded rows. Dense values outweigh their bins, so they come in slices."""
         if self.is_sparse:
             yield self.decode()
             return
@@ -85,7 +89,7 @@ class CpuBins:
 
 
 def bin_block(block: Block, cuts: Cuts, n_threads: int) -> CpuBins:
-    """In the layout that suits the data, whatever the kind of block."""
+    """Bin a block. Its share of missing values, not its type, decides the layout."""
     if density(block) < SPARSE_DENSITY:
         if isinstance(block, DeferredBlock):
             block = join_rows([to_sparse(values) for _, values in block.stripes()])
@@ -96,10 +100,11 @@ def bin_block(block: Block, cuts: Cuts, n_threads: int) -> CpuBins:
 
 
 def dense_columns(block: Block, cuts: Cuts, n_threads: int) -> np.ndarray:
+    """Return the codes of a block in the dense layout, with shape (columns, rows)."""
     most_bins = int(cuts.n_bins.max(initial=1))
     if isinstance(block, SparseBlock):
         block = filled_in(block, n_threads)
-    # Rows that did not shape the cuts may need the one code more that stands for missing.
+    # If the cuts came from other rows, a missing value here may need a wider dtype: so try twice.
     for largest_code in (most_bins - 1, most_bins):
         columns = np.empty(block.shape[::-1], np.min_scalar_type(largest_code))
         if all(

@@ -1,4 +1,4 @@
-"""Cuts of a block in host memory."""
+"""Finding the cuts of a block in host memory. kernels/cuts.pyx explains the keys."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from fastimpl.runtime.processor import kernels
 COLUMNS_PER_PASS = 16
 KEYS_PER_PASS = 1 << 20
 
-type Keys = tuple[np.ndarray, np.ndarray, slice]  # keys, where each column starts, which columns
+type Keys = tuple[np.ndarray, np.ndarray, slice]  # (keys, each column's start, which columns)
 
 
 def block_cuts(
@@ -24,11 +24,12 @@ def block_cuts(
     categorical: np.ndarray,
     n_threads: int,
 ) -> Cuts:
+    """Return the exact cuts of every column, as `Backend.cuts` describes."""
     categorical = np.ascontiguousarray(categorical, bool)
     n_rows = block.shape[0] if weights is None else np.count_nonzero(weights)
     limits = bin_limit(max_bin, False), bin_limit(max_bin, True)
     if isinstance(block, SparseBlock) and density(block) >= SPARSE_DENSITY:
-        block = filled_in(block, n_threads)  # which saves a transposed copy
+        block = filled_in(block, n_threads)  # This avoids a transposed copy of the entries.
     passes = (
         _sparse_keys(block, weights, n_threads)
         if isinstance(block, SparseBlock)
@@ -50,7 +51,7 @@ def _key_buffer(size: int, weights: np.ndarray | None) -> np.ndarray:
 
 def _dense_keys(block: Any, weights: np.ndarray | None, n_threads: int) -> Iterator[Keys]:
     n_rows, n_columns = block.shape
-    # With a quarter of the columns at most, the keys never outweigh the bins that follow.
+    # A key is four times the size of a bin, so a quarter of the columns adds nothing to the peak.
     step = max(min(COLUMNS_PER_PASS, n_columns // 4), KEYS_PER_PASS // max(n_rows, 1), 1)
     step += -step % n_threads
     keys = _key_buffer(min(step, n_columns) * n_rows, weights)

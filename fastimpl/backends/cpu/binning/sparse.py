@@ -1,4 +1,4 @@
-"""Sparse rows in the two layouts that the kernels read: sparse columns, or dense."""
+"""Converting sparse rows to the two forms that the kernels read: sparse columns, or dense."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from fastimpl.runtime.processor import kernels
 
 
 def density(block: Block) -> float:
-    """The share of values present; of a dense block, in a sample."""
+    """Return the share of values that are not missing. A dense block's is taken from a sample."""
     n_rows, n_columns = block.shape
     if n_rows * n_columns == 0:
         return 1.0
@@ -18,7 +18,7 @@ def density(block: Block) -> float:
 
 
 def filled_in(block: SparseBlock, n_threads: int) -> DeferredBlock:
-    """With NaN for absent entries. It takes slices without a step."""
+    """Return a dense view with NaN for absent entries. Its slices must not have a step."""
 
     def convert(*place: slice) -> np.ndarray:
         rows, columns = (range(size)[part] for size, part in zip(block.shape, place, strict=True))
@@ -30,7 +30,7 @@ def filled_in(block: SparseBlock, n_threads: int) -> DeferredBlock:
 
 
 def by_columns(block: SparseBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where each column starts (int64), and each entry's row (int32, ascending) and value."""
+    """Return each column's start (int64), and each entry's row (int32, ascending) and value."""
     columns = to_csr(block).tocsc()
     return (
         columns.indptr.astype(np.int64),

@@ -1,16 +1,18 @@
 """The row-major copy of binned features, from which histograms are built.
 
-It is cut into tiles of columns, so that a tile's histogram stays in cache and threads can share a
-node. `tile_starts` holds where each tile starts, and the total last.
+A tile is a group of neighbouring columns, stored row by row. A tile's histogram stays in cache, and
+threads can share a node by taking different tiles. `tile_starts` holds the first lane or column of
+each tile, and then their total number.
 
-Dense tiles hold lanes, each one column or a bundle of several (see kernels/tiling.pyx):
-    tiles (tiles, rows + 32, width): rows are read as 32 codes, whatever the width
+A dense tile holds up to 32 lanes. A lane has one code for each row, which stands for one column or
+for a bundle of several (see kernels/tiling.pyx):
+    tiles (tiles, rows + 32, width): padded, as 32 codes are read from a row of any width
     lane_codes: how many codes each lane has
     lane_starts (lanes + 1,), into members: the columns of each lane, those of bundles first
-    bins_of_code uint8 (members of bundles, 256)
+    bins_of_code uint8 (members of bundles, 256): each column's bin for each code of its lane
 
-Sparse tiles hold columns:
-    row_starts (tiles, rows + 1), into cells: uint32 histogram cells, from the tile's first
+A sparse tile lists the histogram cell of each value that is present:
+    row_starts (tiles, rows + 1), into cells: uint32, counted from the tile's first cell
 """
 
 from collections.abc import Mapping
@@ -31,11 +33,12 @@ SPARSE_TILE_ENTRIES = 6
 
 
 def dense_tiles(columns: np.ndarray, cuts: Cuts, n_threads: int) -> dict[str, np.ndarray]:
+    """Bundle what can be bundled, and return the arrays of the dense tiles."""
     tiling, (n_columns, n_rows) = kernels(__package__, "tiling"), columns.shape
     few_bins = (cuts.n_bins <= tiling.MOST_BUNDLED_BINS) & (n_rows >= FEWEST_BUNDLED_ROWS)
     members = np.flatnonzero(few_bins).astype(np.int32)
     bundles, n_codes, bins_of_code = tiling.bundle(columns, members, n_threads)
-    # A column that found no partner is better off as it is.
+    # A bundle of one column would only add unpacking, so such a column keeps its own codes.
     is_first = n_codes > 0
     shared = ~(is_first & np.append(is_first[1:], True)[: len(members)])
     firsts = np.flatnonzero(is_first & shared)
@@ -66,6 +69,7 @@ def dense_tiles(columns: np.ndarray, cuts: Cuts, n_threads: int) -> dict[str, np
 def sparse_tiles(
     arrays: Mapping[str, np.ndarray], cuts: Cuts, n_rows: int
 ) -> dict[str, np.ndarray]:
+    """Return the arrays of the sparse tiles, from those of the sparse layout."""
     from scipy.sparse import csc_matrix
 
     starts, rows, bins = arrays["column_starts"], arrays["column_rows"], arrays["column_bins"]

@@ -14,7 +14,7 @@ from fastimpl.runtime.processor import kernels
 
 
 class CpuPart(CpuScores, NodePart):
-    """The `Part` protocol, for rows in host memory."""
+    """Implements the `Part` protocol. `NodePart` documents the methods that work on nodes."""
 
     def __init__(self, bins: CpuBins, rows: RowData, n_threads: int) -> None:
         super().__init__(bins.n_rows, rows, n_threads)
@@ -26,7 +26,7 @@ class CpuPart(CpuScores, NodePart):
 
     def rebin(self, bins: CpuBins) -> None:
         self._bins, self.cuts = bins, bins.cuts
-        self._finder: Any = None  # made on first use, which evaluation sets never reach
+        self._finder: Any = None  # Made at the first tree, so an evaluation set never needs one.
 
     def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
         self._output = setup.output

@@ -12,7 +12,7 @@ from fastimpl.runtime.processor import kernels
 
 
 class CpuScores:
-    """The `Scores` protocol. `margin`, `grad` and `hess` are float32 (outputs, rows).
+    """Implements the `Scores` protocol. `margin`, `grad` and `hess` are float32 (outputs, rows).
 
     The kernels point into those arrays: write to them, but never replace them.
     """
@@ -75,7 +75,7 @@ class CpuScores:
 
     def totals(self, formula: Formula) -> list[Fraction | float]:
         self._check(formula, needs_gradients=formula.kind in losses.GRADIENT_TERMS)
-        # The last total, the weight, never changes.
+        # The last total is the rows' weight. It never changes, so it is summed only once.
         count = losses.term_count(formula.kind, len(self.margin)) - len(self._total_weight)
         totals = [*map(exact_sum.value, self._kernel.limbs(*formula, count)), *self._total_weight]
         self._total_weight = totals[-1:]
@@ -88,5 +88,5 @@ class CpuScores:
 
 
 def _on_host(array: np.ndarray) -> np.ndarray:
-    """Contiguous float32, from NumPy or CuPy."""
+    """Return a NumPy or CuPy array as a contiguous float32 NumPy array."""
     return np.ascontiguousarray(array.get() if hasattr(array, "get") else array, np.float32)

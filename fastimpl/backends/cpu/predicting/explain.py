@@ -10,7 +10,8 @@ from fastimpl.data.block import Block, take_rows
 from fastimpl.model.tree import Tree
 from fastimpl.runtime.processor import kernels
 
-# Of one thread in one native call: a fraction of a second, after which Ctrl-C is heard.
+# A native call visits this many nodes on each thread, which takes a fraction of a second. Python
+# handles Ctrl-C between calls.
 VISITS_PER_CALL, FEWEST_ROWS = 2**27, 256
 
 
@@ -31,7 +32,7 @@ class Explainer:
         self._rules = _rules(np.minimum(forest.depths, len(self._features))) if len(used) else ()
 
     def values(self, block: Block, start: np.ndarray, pairs: bool, approximate: bool) -> np.ndarray:
-        """float32 (rows, outputs, features + 1), with that axis twice for `pairs`."""
+        """Return float32 (rows, outputs, features + 1), with the last axis twice for `pairs`."""
         n_rows, axes = block.shape[0], (self._n_features + 1,) * (1 + pairs)
         result = np.zeros((n_rows, len(self._bias), *axes), np.float32)
         (result[..., -1] if pairs else result)[..., -1] = start + self._bias
@@ -48,7 +49,7 @@ class Explainer:
 
 
 def _rules(path_features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Quadrature points for all trees, and the range of them that is exact for each."""
+    """Return the quadrature points of all the trees, and the range of them that each needs."""
     needed = np.maximum((path_features + 1) // 2, 1)
     # Long rules are slow to make, so deep trees share a few.
     needed = np.where(needed > 16, (needed + 15) // 16 * 16, needed)
@@ -60,7 +61,7 @@ def _rules(path_features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _gauss_legendre(n: int) -> np.ndarray:
-    """(n, 2) points and weights on [0, 1], by Newton's method.
+    """Return n points on [0, 1] and their weights, with shape (n, 2), by Newton's method.
 
     NumPy's and SciPy's rules come from LAPACK, whose last bits vary by processor. So does the
     cosine, hence the rounding of the first guess.

@@ -34,9 +34,9 @@ cdef struct Rows:
     const int32_t* indices
 
 
-cdef struct Walker:
-    int32_t place  # a split
-    uint16_t row, result  # counted from the first row, and where its leaf goes
+cdef struct Walker:  # one row on its way down one tree
+    int32_t place  # the split that it has reached
+    uint16_t row, result  # its row, counted from the first, and where to write its leaf
 
 
 cdef class Forest:
@@ -48,7 +48,7 @@ cdef class Forest:
 
 cdef inline Py_ssize_t last_at_most(const int32_t* ascending, Py_ssize_t count,
                                     int32_t key) noexcept nogil:
-    """Or 0 if there is none. Free of unpredictable branches."""
+    """Return the last index whose value is at most `key`, or else 0, without branching on data."""
     cdef Py_ssize_t position = 0, half
     while count > 1:
         half = count >> 1
@@ -72,7 +72,7 @@ cdef inline float value_at(const Rows* rows, Py_ssize_t row, int32_t feature) no
 
 
 cdef inline int32_t category_code(float x) noexcept nogil:
-    """-1, which no set holds, for what is not a code."""
+    """Return `x` as a category code. Any other value gives -1, which no set holds."""
     return <int32_t>x if 0 <= x < 16777216 else -1
 
 
@@ -94,7 +94,7 @@ cdef inline int goes_right(const Trees* trees, const Node* node, float x) noexce
 
 
 cdef inline void* aligned(const void* address) noexcept nogil:
-    """The next start of a cache line."""
+    """Round an address up to the start of a cache line."""
     return <void*>((<size_t>address + 63) & ~<size_t>63)
 
 

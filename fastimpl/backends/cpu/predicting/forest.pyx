@@ -28,7 +28,7 @@ cdef enum:
 
 
 cdef class Forest:
-    """Every index in a Forest is in range, so the kernels check none."""
+    """Trees in flat arrays. Every index is checked here, so that the kernels need check none."""
 
     def __init__(self, trees, Py_ssize_t n_features, Py_ssize_t n_outputs):
         cdef Py_ssize_t count = len(trees), index, used = 0
@@ -60,7 +60,7 @@ cdef class Forest:
         )
 
     cdef Rows read(self, block) except *:
-        """A view of a host block, which the caller keeps alive."""
+        """Return a view of a host block, which the caller must keep alive."""
         cdef const float[:, :] dense
         cdef const float[::1] values
         cdef const int64_t[::1] indptr
@@ -88,7 +88,7 @@ cdef class Forest:
                       <double>job.rows.count * self.total_depth)
 
     def top_splits(self, float smallest_share):
-        """Up to 255 splits of each tree, the most travelled first, for `plan_sweep`.
+        """Choose up to 255 splits of each tree for `plan_sweep`, those of most cover first.
 
         A larger tree must be walked anyway, so it gives only those with `smallest_share` of its
         cover. Returns each step's node, its parent and child labels, where each tree's steps
@@ -140,7 +140,7 @@ cdef class Forest:
 
 
 cdef float claim(const Trees* trees, Py_ssize_t place, Py_ssize_t n_coded) noexcept:
-    """How much a sweep gains by taking this node's split; negative if it cannot."""
+    """Return how much a sweep gains by taking this node's split, or -1 if it cannot take it."""
     cdef const Node* node = trees.nodes + place
     cdef const int32_t* members = trees.sets + node.set_start
     if node.left == 0 or node.feature >= SWEPT_FEATURES:
@@ -153,7 +153,7 @@ cdef float claim(const Trees* trees, Py_ssize_t place, Py_ssize_t n_coded) noexc
 
 
 cdef class SetTable:
-    """Collects `Trees.sets`."""
+    """Collects the category sets of all the splits, in the layout of `Trees.sets`."""
 
     cdef object array
     cdef int32_t* data
@@ -194,13 +194,13 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
     cdef const TreeNode* given = <const TreeNode*>address(array)
     cdef const TreeNode* source
     cdef Node* node
-    cdef Py_ssize_t count = len(array), place = root, end = root + 1, level_end = end
+    cdef Py_ssize_t count = len(array), place = root, end = root + 1, depth_end = end
     if count == 0:
         raise ValueError("it has no nodes")
     nodes[root].original = depth[0] = 0
     while place < end:
-        if place == level_end:
-            depth[0], level_end = depth[0] + 1, end
+        if place == depth_end:
+            depth[0], depth_end = depth[0] + 1, end
         node = nodes + place
         source = given + node.original
         node[0] = Node(source.value, 0, 0, 0, 0, node.original)
@@ -222,13 +222,13 @@ cdef Py_ssize_t lay_out(tree, Py_ssize_t n_features, Node* nodes, float* covers,
                 &codes[source.categories_begin], source.categories_end - source.categories_begin
             )
         elif node.value != node.value:
-            node.value = -INFINITY  # nothing is below either
+            node.value = -INFINITY  # As with NaN, no value is below this threshold.
     return end
 
 
 cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Walker* walkers,
                   Py_ssize_t count, int32_t* leaves) noexcept nogil:
-    """All walkers take one step in turn, and those that reach a leaf drop out.
+    """Move walkers down to their leaves. They take turns, so that their memory loads overlap.
 
     No branch depends on a comparison.
     """
@@ -258,7 +258,7 @@ cdef struct Walk:
 
 
 cdef void walk_rows(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    """Up to 64 rows, through as many trees at a time as there are walkers for."""
+    """Walk up to 64 rows, through as many trees at a time as there are walkers for."""
     cdef Walk* job = <Walk*>context
     cdef const Trees* trees = job.trees
     cdef Walker walkers[WALKERS]

@@ -26,7 +26,7 @@ typedef __m512i Indices;
 #define by_bit(a, b, i, bit) \
     _mm512_mask_blend_ps(_mm512_test_epi32_mask(i, _mm512_set1_epi32(bit)), a, b)
 
-LANES_INLINE Indices next_level(Indices i, Floats x, Floats threshold) {
+LANES_INLINE Indices next_depth(Indices i, Floats x, Floats threshold) {
     i = _mm512_add_epi32(i, i);
     return _mm512_mask_add_epi32(i, _mm512_cmp_ps_mask(x, threshold, _CMP_GE_OQ), i,
                                  _mm512_set1_epi32(1));
@@ -54,7 +54,7 @@ typedef __m256i Indices;
 #define by_bit(a, b, i, bit) \
     _mm256_blendv_ps(a, b, _mm256_castsi256_ps(_mm256_slli_epi32(i, __builtin_clz(bit))))
 
-LANES_INLINE Indices next_level(Indices i, Floats x, Floats threshold) {
+LANES_INLINE Indices next_depth(Indices i, Floats x, Floats threshold) {
     return _mm256_sub_epi32(_mm256_add_epi32(i, i),
                             _mm256_castps_si256(_mm256_cmp_ps(x, threshold, _CMP_GE_OQ)));
 }
@@ -79,7 +79,7 @@ typedef int32_t Indices;
 #define load_indices load_floats
 #define store_indices store_floats
 #define load_bytes load_floats
-#define next_level(i, x, threshold) (2 * (i) + ((x) >= (threshold)))
+#define next_depth(i, x, threshold) (2 * (i) + ((x) >= (threshold)))
 #define pick(table, size, i) ((table)[i])
 #endif
 

@@ -1,4 +1,8 @@
-"""Margins and leaves of raw feature values."""
+"""Scoring raw feature values, by whichever of three methods suits the batch.
+
+All three give the same bytes. forest.pyx walks any trees, slim_forest.pyx walks numeric trees
+faster, and a sweep (sweep_plan.py) applies one split at a time to many rows.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,7 +22,7 @@ ROWS_THAT_REPAY_A_PLAN = 2000
 
 
 class CpuPredictor:
-    """Safe to share between threads."""
+    """Implements the `HostPredictor` protocol. Safe to share between threads."""
 
     def __init__(
         self, trees: Sequence[Tree], n_features: int, n_outputs: int, n_threads: int
@@ -34,18 +38,18 @@ class CpuPredictor:
         return slim_forest(self._forest)
 
     def margins(self, block: Block, start: np.ndarray) -> np.ndarray:
-        """float32 (rows, outputs): `start`, of that shape or (outputs,), plus each tree in turn."""
+        """Return float32 (rows, outputs): `start` plus each tree in turn."""
         margins = np.empty((block.shape[0], self._n_outputs), np.float32)
         margins[...] = start
         if not isinstance(block, DeferredBlock):
             self._run(block, margins, None)
         elif block.unchecked is None or not self._sweep(block.unchecked, margins, None, check=True):
-            for first, stripe in block.stripes():  # which refuses an infinity
+            for first, stripe in block.stripes():  # Reading the stripes refuses an infinity.
                 self._run(stripe, margins[first : first + len(stripe)], None)
         return margins
 
     def leaves(self, block: Block) -> np.ndarray:
-        """int32 (rows, trees): the node at which each row leaves each tree."""
+        """Return int32 (rows, trees): the node at which each row leaves each tree."""
         leaves = np.empty((block.shape[0], len(self._forest.outputs)), np.int32)
         self._run(block, None, leaves)
         return leaves
@@ -68,7 +72,10 @@ class CpuPredictor:
         leaves: np.ndarray | None,
         check: bool = False,
     ) -> bool:
-        """False until batches have brought enough rows to repay a plan, or if `check` fails."""
+        """Score by a sweep, and tell whether that succeeded.
+
+        It fails until enough rows have come to repay planning, or if `check` finds an infinity.
+        """
         sweeps = kernels(__package__, "sweep")
         if self._plan is None:
             if self._batched_rows + block.shape[0] < ROWS_THAT_REPAY_A_PLAN:

@@ -1,4 +1,4 @@
-"""Margins of a few rows, from numeric trees in eight bytes a node.
+"""Margins of a few rows, from numeric trees that are packed into eight bytes a node.
 
 Each row is first spread into slots: one for every feature and side that missing values take, with
 a missing value written so that it compares that way. A step is then one comparison and one jump,
@@ -37,12 +37,14 @@ cdef struct Job:
 
 
 cdef class SlimForest:
+    """The packed trees of a `Forest`. `slim_forest` makes one."""
+
     cdef Forest forest
     cdef object steps, keys
     cdef Job job
 
     def add_to(self, block, margins, int n_threads):
-        """The same as `forest.walk` for margins."""
+        """Add each tree to `margins`, as `Forest.walk` does."""
         cdef Job job = self.job
         job.rows, job.margins = self.forest.read(block), <float*>address(margins)
         with nogil:
@@ -51,7 +53,7 @@ cdef class SlimForest:
 
 
 def slim_forest(Forest forest):
-    """None if the trees do not fit, or if spreading a row would take longer than walking it."""
+    """Pack a forest. Return None if it does not fit, or if filling slots outweighs the walk."""
     if len(forest.sets) > 1 or forest.trees.n_features > MOST_FEATURES:
         return None
     cdef SlimForest slim = SlimForest()

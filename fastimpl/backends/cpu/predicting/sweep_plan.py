@@ -1,8 +1,11 @@
-"""A forest compiled for kernels/sweep.pyx, which applies each split to a whole tile of rows.
+"""Planning a sweep, in which kernels/sweep.pyx applies each split to a tile of 512 rows at once.
 
 Each row of the tile has a one-byte label for the node it has reached. A step is one split: rows
-with its parent's label that go right take a new label, and those that go left keep theirs. Steps
-compare byte columns, which sources make from the features once per tile.
+with its parent's label that go right take a new label, and those that go left keep theirs. The node
+that a label stands for after a tree's last step is that label's exit.
+
+Steps compare bytes, not floats. A source turns one feature into byte columns, once for each tile.
+For a numeric feature, the byte is the value's rank among the thresholds that the trees use.
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +25,7 @@ STEP = np.dtype(
 SOURCE = np.dtype(
     [
         ("feature", "i4"),
-        ("levels", "i4"),  # of the binary search that ranks a value; 0 for category codes
+        ("depth", "i4"),  # the depth of the search that ranks a value; 0 for category codes
         ("table", "i4"),  # where the search's thresholds start
         ("n_entries", "i4"),  # in each bit table of a categorical feature
         ("columns", "i4", 2),  # ranks with missing lowest, and highest, or -1; codes use the first
@@ -44,10 +47,11 @@ class SweepPlan(NamedTuple):
     thresholds: np.ndarray  # float32: implicit search trees, each with its root at 1
     bit_tables: np.ndarray  # uint8
     n_columns: int
-    most_levels: int
+    most_depth: int
 
 
 def plan_sweep(forest: Any, smallest_share: float) -> SweepPlan:
+    """Plan a sweep of the splits that `Forest.top_splits` chooses."""
     splits, parents, children, step_starts, exits = forest.top_splits(smallest_share)
     steps = np.zeros(len(splits), STEP)
     steps["parent"], steps["child"] = parents, children
@@ -77,7 +81,7 @@ def plan_sweep(forest: Any, smallest_share: float) -> SweepPlan:
         thresholds,
         bit_tables,
         n_columns + 3 * len(lookups),
-        int(sources["levels"].max(initial=0)),
+        int(sources["depth"].max(initial=0)),
     )
 
 
@@ -98,8 +102,8 @@ def _plan_ranks(
 
     sources = np.zeros(np.count_nonzero(rank == 0), SOURCE)
     sources["feature"] = features[rank == 0]
-    sources["levels"] = np.frexp(np.bincount(source_of))[1]
-    sizes = 1 << sources["levels"]
+    sources["depth"] = np.frexp(np.bincount(source_of))[1]
+    sizes = 1 << sources["depth"]
     sources["table"] = np.cumsum(sizes) - sizes
     thresholds = np.full(sizes.sum() + PADDING, np.nan, np.float32)  # no value reaches NaN
     place = sizes[source_of] + rank + 1
@@ -146,6 +150,6 @@ def _plan_categories(
 
 
 def _place_in_run(ascending: np.ndarray) -> np.ndarray:
-    """For each entry, how many equal ones come before it."""
+    """Count, for each entry, the equal ones that come before it."""
     places = np.arange(len(ascending))
     return places - np.maximum.accumulate(places * (np.diff(ascending, prepend=-1) != 0))

@@ -1,4 +1,4 @@
-"""Values to bin numbers. Missing is one past a column's last bin."""
+"""Finding the bin of each value. A missing value gets one past its column's last bin."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastimpl.runtime.buffers cimport address
 cdef enum:
     BATCH = 1024  # values of one column that are searched together
     COLUMNS_PER_TASK = 16
-    LANES = 8  # searches in flight, to hide the latency of their loads
+    LANES = 8  # binary searches that advance together, to hide the latency of their loads
 
 
 ctypedef struct Table:
@@ -50,7 +50,7 @@ cdef inline void search(const float* cuts, uint32_t n_bins, const float* values,
 
 cdef inline void count_cuts(const float* cuts, uint32_t n_bins, const float* values,
                             Py_ssize_t count, uint32_t* bins) noexcept nogil:
-    """Up to 256 bins in two vector comparisons: first the group of 16, then within it."""
+    """Find one of up to 256 bins in two vector comparisons: its group of 16, then its place."""
     cdef float above[256]  # the cut above each bin
     cdef float above_groups[16]
     cdef Py_ssize_t i
@@ -101,6 +101,7 @@ ctypedef struct Dense:
 
 
 cdef bint store_bins(const uint32_t* bins, Py_ssize_t count, Code* out) noexcept nogil:
+    """Copy the bins to `out`, and tell whether they all fit its type."""
     cdef uint32_t all_bits = 0
     cdef Py_ssize_t i
     for i in range(count):
@@ -136,7 +137,7 @@ cdef void dense_task(void* context, Py_ssize_t index, int thread) noexcept nogil
 
 
 def bin_dense(const float[:, :] values, cuts, columns, Py_ssize_t first_row, int n_threads):
-    """Fill `columns` from `first_row` on. False if their dtype is too narrow."""
+    """Write codes to `columns` from `first_row` on. Return False if their dtype is too narrow."""
     overflowed = np.zeros(n_threads, np.uint8)
     cdef int code_size = columns.itemsize
     cdef Dense d = Dense(
@@ -167,7 +168,7 @@ cdef void sparse_task(void* context, Py_ssize_t index, int thread) noexcept nogi
 
 
 def bin_sparse(const int64_t[::1] starts, const float[::1] values, cuts, int n_threads):
-    """The uint32 bin of each entry of compressed columns."""
+    """Return the uint32 bin of each entry of compressed sparse columns."""
     bins = np.empty(values.shape[0], np.uint32)
     cdef Sparse s = Sparse(table_of(cuts), &starts[0], &values[0], <uint32_t*>address(bins),
                            starts.shape[0] - 1, 64 * n_threads)

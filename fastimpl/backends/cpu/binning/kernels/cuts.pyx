@@ -20,8 +20,9 @@ ctypedef fused Key:
 
 cdef enum:
     ROWS_PER_TASK = 2048
-    SHORT_COLUMN = 96  # not worth a call to NumPy's vectorised sort
+    SHORT_COLUMN = 96  # Up to this length, qsort is quicker than a call to NumPy's sort.
 
+# These two keys sort after every number. The second marks rows of weight zero.
 cdef uint32_t MISSING = 0xFFFFFFFE
 cdef uint32_t WEIGHTLESS = 0xFFFFFFFF
 
@@ -71,7 +72,7 @@ def make_keys(const float[:, :] values, weights, keys, int n_threads):
 
 
 cdef Py_ssize_t merge_equal(Key* keys, Py_ssize_t count, int64_t* weights) noexcept nogil:
-    """Leave each distinct value once, with its summed weight, and return how many there are."""
+    """Move the distinct keys to the front, sum their weights, and return their number."""
     cdef Py_ssize_t i, last = 0
     cdef int64_t weight = 0
     cdef uint32_t previous = value_of(keys[0])
@@ -90,7 +91,7 @@ cdef Py_ssize_t merge_equal(Key* keys, Py_ssize_t count, int64_t* weights) noexc
 
 cdef Py_ssize_t keep_quantiles(Key* keys, const int64_t* weights, Py_ssize_t count,
                                int64_t limit) noexcept nogil:
-    """Leave the first value of each bin, and return how many there are."""
+    """Move the first key of each bin to the front, and return the number of bins."""
     cdef Light light = find_light(weights, count, limit)
     cdef int64_t heaviest_light = ls_heaviest_light(light), below = 0, boundary = 0
     cdef Py_ssize_t i, n_bins = 0
@@ -159,7 +160,7 @@ cdef void cut_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
 
 
 def cut_columns(keys, starts, categorical, n_rows, limit, limit_with_missing, int n_threads):
-    """Each column's number of bins, and all the cuts. Overwrites `keys`.
+    """Return each column's number of bins, and all the cuts end to end. `keys` is overwritten.
 
     Column `c` is `keys[starts[c]:starts[c + 1]]`; `n_rows` counts the rows of positive weight.
     """

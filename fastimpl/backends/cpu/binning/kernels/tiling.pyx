@@ -1,4 +1,4 @@
-"""From columns of bins to the row-major tiles from which histograms are built.
+"""Bundling columns, and copying them into the row-major tiles of tiles.py.
 
 A histogram costs one store for each code in a row, so fewer codes is the one way to go faster.
 Columns that take at most 256 combinations of bins between them (one-hot groups, flags, counts) are
@@ -16,7 +16,7 @@ from fastimpl.runtime.buffers cimport address
 
 cdef enum:
     CODES = 256
-    MOST_BINS = 127  # of a column worth trying, so that its codes fit 7 bits
+    MOST_BINS = 127  # A column with more bins is never bundled, so a member's codes fit 7 bits.
     COLUMNS_PER_TASK = 128
     ROWS_PER_TASK = 4096
 
@@ -29,7 +29,7 @@ ctypedef struct Bundling:
     Py_ssize_t n_rows, n_members
     const int32_t* members  # the columns to bundle, in order
     uint8_t* bins_of_code  # (members, CODES)
-    int32_t* n_codes  # of the lane that starts at each member; 0 where none does
+    int32_t* n_codes  # by member: the codes of the lane that starts there, or 0 if none does
     uint8_t* lanes  # (members, rows), of which only one for each bundle is ever touched
     int32_t* lane_of  # where in `lanes` the lane that starts at each member is
     uint8_t* spare  # (threads, rows)
@@ -37,7 +37,7 @@ ctypedef struct Bundling:
 
 cdef int combine(const uint8_t* lane, const Code* column, Py_ssize_t n_rows, uint8_t* out,
                  int16_t* pairs) noexcept nogil:
-    """Number the pairs (lane's code, column's bin) that occur; 0 if there are too many."""
+    """Number the (lane code, column bin) pairs that occur. Return their count, or 0 if over 256."""
     cdef int16_t numbers[CODES * (MOST_BINS + 1)]
     cdef Py_ssize_t row, pair
     cdef int count = 0
@@ -55,7 +55,7 @@ cdef int combine(const uint8_t* lane, const Code* column, Py_ssize_t n_rows, uin
 
 cdef int try_to_join(const Bundling* b, Py_ssize_t first, Py_ssize_t member,
                      uint8_t* spare) noexcept nogil:
-    """Add a member to the lane that starts at `first`; return its codes, or 0 if it is full."""
+    """Add a column to the lane that starts at `first`. Return its number of codes, or 0 if full."""
     cdef int16_t pairs[CODES]
     cdef uint8_t before[CODES]
     cdef uint8_t* lane = b.lanes + b.lane_of[first] * b.n_rows
@@ -157,7 +157,7 @@ cdef void tile_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
 
 
 def fill_tiles(list lanes, tile_starts, tiles, Py_ssize_t n_rows, int n_threads):
-    """From one array of the tiles' dtype for each lane."""
+    """Copy `lanes`, which are one array each in the dtype of `tiles`, into `tiles`."""
     pointers = bytearray(len(lanes) * sizeof(void*))
     cdef Tiling t = Tiling(
         <const char**>address(pointers), <const int64_t*>address(tile_starts),

@@ -1,17 +1,17 @@
 # Adding rows to the histogram of one tile: the loops in which training spends most of its time.
 
 cdef enum:
-    AHEAD = 16  # how many rows early the memory of a row is asked for
-    LANES = 32  # the most in a tile
+    AHEAD = 16  # how many rows ahead to prefetch
+    LANES = 32  # the most lanes in a tile
 
 
-ctypedef struct Slot:  # a lane with a feature that the tree may use
-    int32_t place  # within its tile
-    uint32_t cell  # its first, in the tile's scratch histogram
+ctypedef struct Slot:  # A slot is a lane with a feature that the current tree may use.
+    int32_t place  # the lane's index within its tile
+    uint32_t cell  # the lane's first cell in the tile's scratch histogram
 
 
 ctypedef struct Tiles:
-    Py_ssize_t n_rows, width, n_cells  # the last for the largest tile
+    Py_ssize_t n_rows, width, n_cells  # `n_cells` is that of the largest tile.
     int code_size  # 0 for the sparse layout
     const int64_t* starts
     const Pair* pairs
@@ -25,7 +25,7 @@ ctypedef struct Tiles:
 cdef void add_staged(const Tiles* t, const Code* tile, const Slot* slots, int n_slots,
                      bint every_lane, const uint32_t* rows, Py_ssize_t count,
                      Cell* histogram) noexcept nogil:
-    """Work out a few rows' cells in vectors first; an addition is then just three instructions."""
+    """Compute a few rows' cell offsets in vectors, so that each addition is three instructions."""
     cdef uint16_t offsets[AHEAD][LANES]
     cdef uint16_t firsts[LANES]
     cdef uint8_t places[LANES]
@@ -94,7 +94,11 @@ cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, const uint32_t* ro
 
 cdef void add_rows(const Tiles* t, Py_ssize_t tile, int group, int n_groups, uint32_t* rows,
                    Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
-    """`rows` has room for twice AHEAD more. Sparse tiles set a bit of `touched` for each cell."""
+    """Add rows to a tile's histogram, for one of `n_groups` equal groups of its slots.
+
+    `rows` must have room for 2 * AHEAD more. A sparse tile also sets a bit in `touched`, unless
+    that is NULL, for each cell that it adds to.
+    """
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
     cdef Py_ssize_t i, in_tile = t.n_slots[tile] if t.code_size else 0
     cdef Py_ssize_t first = group * in_tile // n_groups

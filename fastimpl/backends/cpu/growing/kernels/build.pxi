@@ -1,25 +1,28 @@
 # The tasks of a split search. Each builds one tile of one node's histogram in its thread's scratch
 # space and, while that is in cache, scans it, subtracts it from the parent's to get the sibling's,
-# and scans that too.
+# and scans that too. To finish a histogram is to do all that follows the building.
+#
+# A job is one node's work. Threads share it as pieces: one for each tile, chunk of its rows and
+# group of its lanes.
 
 cdef enum:
     ROW_BATCH = 8192
     TASKS_PER_THREAD = 8
     MERGE_GROUPS = 4  # tasks that share the merging of a tile's partial histograms
     CELLS_PER_RUN = 512  # sparse features are finished this many cells at a time
-    FEWEST_LANES = 6  # in a group
+    FEWEST_LANES = 6  # in a group of lanes
     NO_SCAN = -1
 
 
 ctypedef struct Job:
-    int32_t id  # of the node whose rows are added up
-    int32_t index, sibling  # their places in the batch, or NO_SCAN
+    int32_t id  # the node whose rows are added up
+    int32_t index, sibling  # the two nodes' places in the batch, or NO_SCAN
     Py_ssize_t n_rows
     Cell* kept  # where to save the node's histogram, or NULL
     Cell* parent  # the histogram to subtract it from, or NULL
-    bint keep_sibling  # in the parent's place
-    int n_chunks  # threads share a big node by rows, and fill partial histograms
-    int n_groups  # they share a small one by lanes
+    bint keep_sibling  # whether to save the sibling's histogram over the parent's
+    int n_chunks  # Threads share a big node by rows, and fill partial histograms.
+    int n_groups  # Threads share a small node by lanes.
     Py_ssize_t first_partial
 
 
@@ -34,7 +37,7 @@ ctypedef struct Build:
     const Piece* pieces
     int n_threads
     Py_ssize_t n_shards, shard_size, most_bins
-    double marking_rows  # smaller sparse nodes visit only the cells that they touch
+    double marking_rows  # A sparse node with fewer rows visits only the cells that it touches.
     const uint16_t* rows
     const Span* spans
     const int32_t* cell_features
@@ -53,7 +56,7 @@ ctypedef struct Build:
 
 cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogram,
                    uint64_t* touched) noexcept nogil:
-    """Row numbers are pooled over shards first, so that prefetching runs across them."""
+    """Add a piece's rows to `histogram`, in batches that let prefetching run across shards."""
     cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + 2 * AHEAD)
     cdef const uint16_t* rows
     cdef Py_ssize_t i, shard, size, count = 0
@@ -103,7 +106,7 @@ cdef inline Cell* partial(const Build* b, const Piece* piece, Py_ssize_t k) noex
 
 cdef inline Cell* merged_cells(const Build* b, const Piece* piece, int thread, Py_ssize_t start,
                                Py_ssize_t size) noexcept nogil:
-    """A run of the thread's scratch histogram, with any partial ones moved into it."""
+    """Return a range of the thread's scratch histogram, after moving any partial ones into it."""
     cdef Cell* cells = b.scratch + thread * b.tiles.n_cells + start
     cdef int64_t* share
     cdef Py_ssize_t i, k
@@ -117,6 +120,7 @@ cdef inline Cell* merged_cells(const Build* b, const Piece* piece, int thread, P
 
 cdef void finish_bundle(const Build* b, const Job* job, int thread, Py_ssize_t lane,
                         Cell* cells) noexcept nogil:
+    """Unpack a bundle's histogram into that of each of its features, and finish those."""
     cdef Search* s = b.searches + thread
     cdef Cell* own = b.listed_cells + thread * b.most_bins
     cdef Py_ssize_t member, feature, code, n_used = 0
@@ -179,7 +183,7 @@ cdef inline void finish(const Build* b, const Piece* piece, int thread, int grou
 
 cdef void finish_touched(const Build* b, const Piece* piece, int thread,
                          uint64_t* touched) noexcept nogil:
-    """Finish a sparse tile in time that follows the node's entries."""
+    """Finish a sparse tile in time proportional to the node's entries, not to the cells."""
     cdef Search* s = b.searches + thread
     cdef const Job* job = piece.job
     cdef Py_ssize_t first = b.tiles.starts[piece.tile], last = b.tiles.starts[piece.tile + 1]

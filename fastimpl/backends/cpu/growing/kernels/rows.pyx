@@ -1,8 +1,9 @@
-"""Which rows are in which node.
+"""Tracking which rows are in which node of the growing tree.
 
-Rows are cut into shards of at most 65,536. A shard keeps its row numbers in 16 bits and sorts them
-into nodes by itself, so threads never exchange rows. A node has two spans in each shard: the rows
-that the tree learns from, and the idle ones, which only receive its leaf values.
+A shard is a run of at most 65,536 rows. It keeps their numbers in 16 bits and sorts them into nodes
+by itself, so threads never exchange rows. A node has two spans, or ranges, in each shard's list.
+Its live rows are those that the tree learns from. Its idle rows were not sampled or have a gradient
+and a Hessian of zero, and only receive the leaf values.
 """
 
 import numpy as np
@@ -23,8 +24,8 @@ cdef enum:
     SMALLEST_SHARD = 4096
     LARGEST_SHARD = 65536
     BATCH = 1024  # rows whose sides are found before they are moved
-    FEW_ROWS = 48  # one plain loop beats three vector loops and their ends
-    SLACK = 64  # ls_deal writes whole vectors
+    FEW_ROWS = 48  # For fewer rows, one plain loop is quicker than three vectorised ones.
+    SLACK = 64  # Spare room is needed because ls_deal writes whole vectors.
 
 
 ctypedef struct Shards:
@@ -152,7 +153,7 @@ cdef int deal_rows(const Code* column, Test test, uint16_t* rows, int count,
 cdef int deal_sparse_rows(const Partition* p, Py_ssize_t feature, Test test, Py_ssize_t first,
                           uint16_t* rows, int count, uint16_t* spare,
                           uint8_t* flags) noexcept nogil:
-    """Flag the rows that go the other way than missing ones; the flags then serve as a column."""
+    """Flag the rows that do not follow the missing values, and split on the flags as a column."""
     cdef bint default = goes_right(test, test.missing)
     cdef Py_ssize_t i, entry, end = p.column_starts[feature + 1]
     cdef Py_ssize_t begin = first_at_least(p.column_rows, p.column_starts[feature], end,
@@ -226,7 +227,7 @@ cdef void leaves_task(void* context, Py_ssize_t shard, int thread) noexcept nogi
 
 @cython.final
 cdef class NodeRows:
-    """The arrays that `SplitFinder` reads are public."""
+    """The rows of each node, by shard. The read-only attributes are for `SplitFinder`."""
 
     cdef Shards shards
     cdef int n_threads
@@ -260,6 +261,7 @@ cdef class NodeRows:
             first_row, <Pair*>address(self.pairs), NULL))
 
     def start_idle(self):
+        """Put every row in the root as an idle row, ready to replay a finished tree."""
         self.run_start(Start(self.shards, NULL, NULL, NULL, 0, 0, 1, 0, 0, NULL, NULL))
 
     cdef run_start(self, Start start):
@@ -275,6 +277,7 @@ cdef class NodeRows:
         return grad, hess
 
     def partition(self, bins, records, levels):
+        """Move the rows of each SPLIT record's node to its two children."""
         cdef Partition p
         cdef Py_ssize_t k, shard, n_nodes = 0, n_moved = 0
         cdef Span* spans
@@ -301,7 +304,7 @@ cdef class NodeRows:
             run_tasks(partition_task, &p, p.shards.n_shards * p.n_groups, self.n_threads, n_moved)
 
     def add_leaves(self, values, margin):
-        """Both are float32."""
+        """Add float32 `values[node]` to the float32 `margin` of each row in that node."""
         cdef Leaves leaves = Leaves(
             self.shards, <const float*>address(values), len(values), <float*>address(margin))
         with nogil:
@@ -311,7 +314,7 @@ cdef class NodeRows:
 
 cdef bytearray make_tests(const Split* splits, Py_ssize_t n_splits, levels,
                           const int64_t* indptr):
-    """One `Test` for each split, followed by the bit sets that they point to."""
+    """Return one `Test` for each split, followed by the bit sets that they point to."""
     cdef Py_ssize_t i, k, size = n_splits * sizeof(Test)
     cdef uint32_t n_bins
     for k in range(n_splits):

@@ -1,8 +1,8 @@
-# The best split of one feature's histogram, and a class that keeps each node's best so far.
+# Finding the best split in one feature's histogram, and a class that keeps each node's best so far.
 
 cdef enum:
     FEW_BINS = 24
-    THRESHOLDS_PER_RUN = 64  # ruled out together
+    THRESHOLDS_PER_RUN = 64  # thresholds that one vectorised test can rule out together
 
 
 ctypedef struct Level:
@@ -12,7 +12,7 @@ ctypedef struct Level:
 
 ctypedef struct Search:  # one for each thread
     Rules rules
-    double score_scale, ridge, lightest  # a score's factor, lambda and the least Hessian, in units
+    double score_scale, ridge, lightest  # 1, lambda and the least Hessian, in fixed-point units
     const int64_t* indptr
     const uint8_t* categorical
     const int8_t* monotone
@@ -21,10 +21,10 @@ ctypedef struct Search:  # one for each thread
     Py_ssize_t allowed_stride, max_levels
     Split* best
     int32_t* levels
-    int64_t* grad_below  # scratch, like the rest, for the feature with the most bins
+    int64_t* grad_below  # This and the rest are scratch, sized for the feature with most bins.
     int64_t* hess_below  # follows grad_below, so that sorting can use both as one
     double* bounds
-    Level* order  # twice as long
+    Level* order  # twice as long as the others
 
 
 cdef inline bint beats(double score, int feature, const Split* best) noexcept nogil:
@@ -32,13 +32,14 @@ cdef inline bint beats(double score, int feature, const Split* best) noexcept no
 
 
 cdef inline double bar_for(const Search* s, double score) noexcept nogil:
-    # The margin is far above the rounding error of a bound or a score.
+    """Return what an upper bound must reach for its split to have a chance against `score`."""
+    # The allowance is far above the rounding error of a bound or a score.
     return max(score, 0.0) * s.score_scale * (1 - 1e-9)
 
 
 cdef inline void scan_run(Search* s, Py_ssize_t index, int feature, Py_ssize_t first, int count,
                           const int32_t* bins, Cell left, bint default_left) noexcept nogil:
-    """Try `count` thresholds from `first`, with these sums on the left besides the lower bins.
+    """Try `count` thresholds from `first`, with the sums `left` added to the lower bins.
 
     The score without alpha, bounds or monotonicity is never below the true one and is cheap in
     vectors. Only thresholds that it cannot rule out get the exact formula.
@@ -107,7 +108,7 @@ cdef int ascending(const void* a, const void* b) noexcept nogil:
 
 
 cdef Level* sort_levels(Search* s, int count) noexcept nogil:
-    """By weight and bin. Sorting as float32 is quick, and leaves only its ties to settle."""
+    """Sort `s.order` by weight and then bin. A quick float32 sort leaves only ties to settle."""
     cdef float* keys = <float*>s.bounds
     cdef Level* ordered = s.order + count
     cdef int i, first = 0
@@ -136,6 +137,7 @@ cdef inline bint try_levels(Search* s, Py_ssize_t index, int feature, int n_leve
 
 cdef void scan_levels(Search* s, Py_ssize_t index, int feature, const Cell* cells, int count,
                       const int32_t* bins) noexcept nogil:
+    """Try a categorical feature's splits: each level alone, or runs of levels by weight."""
     cdef Level* order = s.order
     cdef Cell cell, low = Cell(0, 0), high = Cell(0, 0)
     cdef int i, n_present = 0, begin = 0, end = 0, skipped = -1
@@ -193,7 +195,7 @@ cdef void scan_bins(Search* s, Py_ssize_t index, int feature, const Cell* cells,
 
 cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cells,
                              int count) noexcept nogil:
-    """A quick bound for the rare features of sparse data, whose splits set few rows apart.
+    """Tell whether a quick bound rules out a feature, as it does most rare ones of sparse data.
 
     One side of any split holds no missing values, so it is a subset of `cells`.
     """
@@ -213,7 +215,7 @@ cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cell
 
 cdef inline void scan_feature(Search* s, Py_ssize_t index, int feature, const Cell* cells,
                               int count, const int32_t* bins) noexcept nogil:
-    """`cells` are the feature's bins, or only those listed in `bins` if the rest are empty."""
+    """Try a feature's splits. `cells` has all its bins, or only the non-empty ones in `bins`."""
     if count > FEW_BINS or not is_hopeless(s, index, cells, count):
         if s.allowed[index * s.allowed_stride + feature]:
             scan_bins(s, index, feature, cells, count, bins)
@@ -221,7 +223,7 @@ cdef inline void scan_feature(Search* s, Py_ssize_t index, int feature, const Ce
 
 cdef void scan_features(Search* s, Py_ssize_t index, const Cell* cells, Py_ssize_t first,
                         Py_ssize_t last) noexcept nogil:
-    """`cells` start with those of feature `first`."""
+    """Try the splits of features `first` to `last` - 1, whose cells start at `cells`."""
     cdef Py_ssize_t feature
     for feature in range(first, last):
         scan_feature(s, index, feature, cells + (s.indptr[feature] - s.indptr[first]),
@@ -289,7 +291,7 @@ cdef class Scanner:
     cdef begin(self, nodes, allowed):
         cdef Py_ssize_t i, thread, n_nodes = len(nodes), max_levels = self.searches.max_levels
         self.found = Splits(self.split_arena.take(n_nodes), self.level_arena.take(n_nodes))
-        # The other threads' results, which are apart by a cache line.
+        # Each further thread gets its own results, at least a cache line from the others'.
         cdef Py_ssize_t share = (n_nodes * (sizeof(Split) + 4 * max_levels) + 127) & -64
         self.rivals = PyByteArray_FromStringAndSize(NULL, self.n_threads * share)
         cdef const Node* records = <const Node*>address(nodes)
@@ -308,7 +310,7 @@ cdef class Scanner:
                 s.best[i] = Split(0, 0, LS_NO_SPLIT, 0, 0, -1, 0, 0, 0)
 
     cdef collect(self, Py_ssize_t n_nodes):
-        """The best of what the threads found, in the first thread's arrays."""
+        """Return each node's best split over all the threads, in the first thread's arrays."""
         cdef Search* first = self.searches
         cdef Search* other
         cdef Py_ssize_t i, thread, size = first.max_levels
@@ -324,7 +326,7 @@ cdef class Scanner:
         return self.found
 
     def best_splits(self, nodes, allowed, histograms):
-        """From one int64 (bins, 2) array for each node."""
+        """Return each node's best split, given an int64 (bins, 2) histogram for each."""
         cdef Py_ssize_t i, n_nodes = len(nodes)
         pointers = bytearray(n_nodes * sizeof(void*))
         cdef WholeHistograms w = WholeHistograms(

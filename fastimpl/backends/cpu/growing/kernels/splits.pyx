@@ -1,6 +1,7 @@
 """Split search over a part's own rows, as tasks that build, subtract and scan histograms.
 
-Only histograms that will repay a later subtraction are ever written out.
+A histogram is saved only if a later subtraction will repay that. accumulate.pxi adds up the rows,
+scan.pxi finds a histogram's best split, and build.pxi joins the two into tasks.
 """
 
 import numpy as np
@@ -37,6 +38,8 @@ include "build.pxi"
 
 @cython.final
 cdef class SplitFinder(Scanner):
+    """Supplies `NodePart.find_splits` and `NodePart.histograms` for the rows of a `NodeRows`."""
+
     cdef Build build
     cdef Py_ssize_t n_tiles
     cdef double entries_per_row, keeping_rows
@@ -65,7 +68,7 @@ cdef class SplitFinder(Scanner):
         self.partials = 0
 
     cdef prepare_sparse(self, starts):
-        """Returns the most cells in a tile, like `prepare_dense`."""
+        """Prepare for sparse tiles, and return the most cells that one has."""
         bins = self.bins
         self.build.tiles.n_rows = bins.n_rows
         self.entries_per_row = max(len(bins.arrays["cells"]), 1) / <double>bins.n_rows
@@ -75,6 +78,7 @@ cdef class SplitFinder(Scanner):
         return np.diff(bins.cuts.indptr[starts]).max()
 
     cdef prepare_dense(self, starts):
+        """Prepare for dense tiles, and return the most cells that one has."""
         cdef Build* b = &self.build
         arrays = dict(self.bins.arrays)
         n_codes = arrays["lane_codes"].copy()
@@ -90,7 +94,7 @@ cdef class SplitFinder(Scanner):
         # Saving a cell and reading it back costs a few additions, more once out of cache.
         cost = 2 if self.n_cells < 1 << 15 else 6
         self.keeping_rows = cost * n_codes.sum() / self.entries_per_row
-        # Odd sizes, or the missing cells of 256-code lanes would all compete for one cache set.
+        # Lanes get odd sizes. Otherwise, the last cells of 256-code lanes would share a cache set.
         ends = np.concatenate([[0], np.cumsum(n_codes | 1)])
         tile_firsts = np.repeat(starts[:self.n_tiles], np.diff(starts))
         self.first_cells = ends[:len(n_codes)] - ends[tile_firsts]
@@ -199,14 +203,14 @@ cdef class SplitFinder(Scanner):
         return result
 
     cdef void share_out(self, Job* job, Py_ssize_t n_jobs, Py_ssize_t n_rows) noexcept:
-        """Cut up a job that is too large a part of `n_jobs`, which have `n_rows` in all."""
+        """Divide a job among threads if it is a large share of `n_jobs` jobs of `n_rows` in all."""
         cdef Build* b = &self.build
         # Scanning a histogram, or merging it, costs about as much as adding this many rows.
         cdef double fixed = 2 * self.n_cells / self.entries_per_row
         cdef double share = (job.n_rows + fixed) / (n_rows + n_jobs * fixed) / self.n_tiles
         cdef int most_groups = min(b.n_threads, b.tiles.width // FEWEST_LANES)
         if b.tiles.code_size == 1 and most_groups > 1 and job.n_rows < 32 * fixed:
-            # Lanes need no merging. The 0.9 leaves a job of about one thread's share whole.
+            # Groups of lanes need no merging. The 0.9 keeps about one thread's share in one piece.
             job.n_groups = min(<int>(0.9 * share * b.n_threads) + 1, most_groups)
             return
         # A chunk is an even share of the work, but well worth the merging of its histogram.
@@ -234,7 +238,7 @@ cdef class SplitFinder(Scanner):
         cdef Piece* pieces = <Piece*>address(memory)
         cdef Piece* builds = pieces
         cdef Piece* merges = pieces + n_builds
-        # Whole nodes go first, so that the even chunks of the shared ones level the threads.
+        # Whole nodes go first, so that the chunks of the shared ones even out the threads' loads.
         for i in range(n_jobs):
             if jobs[i].n_chunks == jobs[i].n_groups == 1:
                 builds = list_pieces(builds, jobs + i, self.n_tiles, 1, 1)

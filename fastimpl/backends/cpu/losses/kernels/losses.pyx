@@ -1,4 +1,7 @@
-"""The formulas of losses.h over many rows. `CpuScores` checks the shapes that arrive here."""
+"""The formulas of losses.h over many rows, a tile of LS_TILE rows at a time.
+
+`CpuScores` checks the shapes that arrive here.
+"""
 
 import numpy as np
 
@@ -58,7 +61,7 @@ cdef void _run(Job* job, TileWork work, int n_threads, double cell_nanoseconds) 
 
 
 cdef inline int _useful(int n_threads, Py_ssize_t n_rows) noexcept nogil:
-    """Each thread's space grows with the outputs, so none is set aside for one with no tile."""
+    """Limit the threads to the tiles, since each thread's scratch space grows with the outputs."""
     return min(<Py_ssize_t>n_threads, n_rows // LS_TILE + 1)
 
 
@@ -71,7 +74,7 @@ cdef inline Tile _moved_to(Tile tile, Py_ssize_t first) noexcept nogil:
 
 
 cdef inline int64_t _largest(const float* values, const float* weights, int count) noexcept nogil:
-    """The bits of the largest weighted magnitude. As integers they vectorise, and NaN wins."""
+    """Return the bits of the largest weighted magnitude. Integers vectorise, and let NaN win."""
     cdef int64_t wide = 0
     cdef int32_t narrow = 0, bits
     cdef float largest
@@ -118,7 +121,7 @@ cdef void _total_tile(Job* job, Tile tile, Py_ssize_t first, int thread) noexcep
 
 
 cdef class Rows:
-    """Pointers into the arrays of a `CpuScores`, taken once because small data notices the cost."""
+    """Pointers into the arrays of a `CpuScores`, taken once to keep small fits quick."""
 
     cdef Job job
     cdef int n_threads
@@ -185,7 +188,7 @@ cdef class Rows:
         return self._magnitudes(&job, _measure_tile)
 
     def limbs(self, int kind, const double[::1] arguments, int n_terms):
-        """The exact sums of the first terms, each valid until the next call."""
+        """Return the exact sums of the first `n_terms` terms, valid until the next call."""
         cdef Job job = self.job
         job.kind, job.n_terms = kind, n_terms
         job.whole.arguments = &arguments[0]
@@ -216,9 +219,9 @@ cdef void _predict_tile(Job* job, Tile tile, Py_ssize_t first, int thread) noexc
 
 
 def predict(int link, int n_threads, result):
-    """The link of (rows, outputs) margins, in their place unless there is just one row."""
+    """Apply a link to the (rows, outputs) margins in `result`: in place, except for one row."""
     cdef const float[:, ::1] margins = result
-    if margins.shape[0] == 1:  # which skips the scratch space
+    if margins.shape[0] == 1:  # A separate result lets one row skip the scratch space.
         result = np.empty((1, margins.shape[1]), np.float32)
     if margins.shape[1] == 0:
         return result

@@ -38,7 +38,7 @@ cdef enum:
 cdef struct Job:
     Kind kind
     const int64_t* bounds
-    const int64_t* tasks  # the first query of each
+    const int64_t* tasks  # the first query of each task
     const float* labels
     const float* margins
     const double* gains
@@ -60,8 +60,8 @@ cdef struct Ranked:
     double* score
     double* power  # exp(score - top score)
     double* gain
-    double* worth  # of a gain at this rank
-    double* reciprocal  # of the rank, counted from 1
+    double* worth  # what one unit of gain is worth at this rank
+    double* reciprocal  # 1 / rank, with ranks counted from 1
     double* plus  # the bias of the row's position if clicked; 0 if not tracked
     double* minus
     double* weight  # of each pair in the current pass
@@ -84,7 +84,7 @@ cdef inline int64_t _units(double x) noexcept nogil:
 
 cdef inline void _weigh(Kind kind, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                         Py_ssize_t end) noexcept nogil:
-    """How much the metric changes if rank i and a later rank swap; 0 for any other rank."""
+    """Weigh each later rank by the metric's change if it swaps with rank i. Others weigh 0."""
     cdef double gain = r.gain[i], worth = r.worth[i], reciprocal = r.reciprocal[i], scale = r.scale
     cdef double change
     cdef Py_ssize_t j
@@ -233,7 +233,7 @@ cdef void _solve_query(Job* job, Ranked* r, Py_ssize_t query, int64_t* space) no
         factor = ls_log(1.0 + total) / (0.6931471805599453 * total)
     factor = factor * job.weights[query] * UNIT
     if not isfinite(r.score[0] - r.score[count - 1]):
-        factor = NAN  # which the integers could not carry
+        factor = NAN  # The integer sums cannot carry NaN, so it is restored here.
     for rank in range(count):
         row = first + row_of(tags[rank])
         job.grad[row] = ls_saturate((r.grad[rank] + r.own_grad[rank]) * factor)
@@ -286,7 +286,7 @@ cdef class Pairs:
         self.job.by_gap, self.job.normalise = by_gap, normalise
 
     def gradients(self, const float[::1] margins, uint64_t key, const double[:, ::1] biases):
-        """The gradients, the Hessians and, given (2, positions) biases, those positions' costs."""
+        """Return the gradients, the Hessians and, given (2, positions) biases, their costs."""
         if margins.shape[0] != self.job.n_rows:
             raise ValueError(f"Ranking needs one margin for each of the {self.job.n_rows} labels.")
         result = np.empty((2, margins.shape[0]), np.float32)

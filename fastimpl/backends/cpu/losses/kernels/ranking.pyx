@@ -21,7 +21,7 @@ cdef enum:
 
 cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t count,
                        int32_t* masses) noexcept nogil:
-    """Each row's positive and negative weight, in fixed point so that ties add in any order."""
+    """Write each row's positive and negative weight, in fixed point so ties add in any order."""
     cdef double largest = 0, weight, scale
     cdef int exponent
     cdef Py_ssize_t i
@@ -37,7 +37,7 @@ cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t c
 
 cdef inline double _precision_area(double hits, double misses, double new_hits,
                                    double new_misses) noexcept nogil:
-    """The integral of precision over the new hits, among which the new misses are spread evenly."""
+    """Integrate precision over the new hits, with the new misses spread evenly among them."""
     if new_hits == 0:
         return 0
     cdef double rate = new_misses / new_hits, seen = hits + misses, correction = 0
@@ -68,6 +68,7 @@ cdef double _curve_area(Measure curve, const int64_t* tags, Py_ssize_t count,
 
 
 def masses(const double[::1] labels, const double[::1] weights):
+    """Return each row's positive and negative weight as int32 (rows, 2), for `area`."""
     result = np.empty((labels.shape[0], 2), np.int32)
     cdef int32_t[:, ::1] out = result
     _fill_masses(&labels[0], &weights[0], labels.shape[0], &out[0, 0])
@@ -75,7 +76,7 @@ def masses(const double[::1] labels, const double[::1] weights):
 
 
 def area(curve, const float[:] scores, const int32_t[:, ::1] masses):
-    """The area under the "roc" or "pr" curve of all the rows."""
+    """Return the area under the "roc" or "pr" curve of all the rows."""
     order = np.empty(scores.shape[0], np.int64)
     cdef int64_t[::1] tags = order
     cdef Measure kind = MEASURES[curve]
@@ -90,41 +91,41 @@ def area(curve, const float[:] scores, const int32_t[:, ::1] masses):
     return result
 
 
-cdef inline int64_t _count_below(const int64_t* counts, Py_ssize_t level) noexcept nogil:
-    """Of a Fenwick tree, in which level n is entry n + 1."""
+cdef inline int64_t _count_below(const int64_t* counts, Py_ssize_t grade) noexcept nogil:
+    """Sum the counts below `grade` in a Fenwick tree, where grade n is entry n + 1."""
     cdef int64_t total = 0
-    while level:
-        total += counts[level]
-        level &= level - 1
+    while grade:
+        total += counts[grade]
+        grade &= grade - 1
     return total
 
 
 cdef double _concordance(const int64_t* tags, const float* labels, Py_ssize_t count,
                          int64_t* space) noexcept nogil:
-    """Of the pairs with different labels, the share in the right order. A tie counts half."""
+    """Return the share of differently labelled pairs in the right order. A tie counts half."""
     cdef const int64_t* by_label = sort_rows(labels, count, space)
-    cdef int64_t* levels = space + 2 * count  # by row: how many rows have a higher label
+    cdef int64_t* grades = space + 2 * count  # by row: how many rows have a higher label
     cdef int64_t* seen = space + 3 * count
     cdef int64_t pairs = 0, halves = 0
-    cdef Py_ssize_t level = 0, start, end = 0, i, entry
+    cdef Py_ssize_t grade = 0, start, end = 0, i, entry
     for i in range(count):
-        if by_label[i] >> 32 != by_label[level] >> 32:
-            level = i
-        levels[row_of(by_label[i])], seen[i] = level, 0
-        pairs += level
+        if by_label[i] >> 32 != by_label[grade] >> 32:
+            grade = i
+        grades[row_of(by_label[i])], seen[i] = grade, 0
+        pairs += grade
     # Each run of tied scores counts the better rows seen, before and after it joins them.
     while end < count:
         start = end
         while end < count and tags[end] >> 32 == tags[start] >> 32:
-            halves += _count_below(seen, levels[row_of(tags[end])])
+            halves += _count_below(seen, grades[row_of(tags[end])])
             end += 1
         for i in range(start, end):
-            entry = levels[row_of(tags[i])] + 1
+            entry = grades[row_of(tags[i])] + 1
             while entry < count:
                 seen[entry] += 1
                 entry += entry & -entry
         for i in range(start, end):
-            halves += _count_below(seen, levels[row_of(tags[i])])
+            halves += _count_below(seen, grades[row_of(tags[i])])
     return halves / (2.0 * pairs) if pairs else NAN
 
 
@@ -168,7 +169,7 @@ cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept
 
 
 def measure(name, queries, const float[::1] scores, const double[::1] gains, Py_ssize_t top):
-    """A figure for each query."""
+    """Return the measure `name`, a key of MEASURES, for each query over its `top` ranks."""
     cdef const int64_t[::1] bounds = queries.bounds
     cdef const float[::1] labels = queries.labels
     cdef const double[::1] discounts = queries.discounts

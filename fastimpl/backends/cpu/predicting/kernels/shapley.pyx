@@ -38,13 +38,14 @@ cdef enum:
 
 
 cdef struct Effect:
-    # Of a branch, on a row that no longer agrees, one that agrees with it, and one that turns off.
+    # What a branch does to three kinds of row: one that left the path at an earlier split on this
+    # feature, one that agrees with the branch, and one that turns off the path here.
     double share, agreeing, turning  # f is multiplied by these
     double g_agreeing, g_turning  # g becomes these
     double credit_agreeing, credit_turning  # the factor on f times the change in g
 
 
-cdef struct Level:  # a split on the current path; arrays of two are by branch
+cdef struct Frame:  # a split on the current path; arrays of two are by branch
     double agrees[2][TILE]  # o after the branch
     double above[POINTS][TILE]  # the point's weight times the product of f before this split
     double below[2][POINTS][TILE]  # the sum over leaves of value times the later factors
@@ -52,19 +53,19 @@ cdef struct Level:  # a split on the current path; arrays of two are by branch
     Effect effects[2][POINTS]
     double z[2]
     int32_t place, slot, branch
-    int32_t earlier  # the level of the previous split on this feature, or -1
+    int32_t earlier  # the frame of the previous split on this feature, or -1
     double padding[4]  # to whole cache lines
 
 
 cdef struct Job:
     const Trees* trees
     Rows rows
-    const int32_t* features  # those that the trees use, by slot
+    const int32_t* features  # those that the trees use; a feature's index here is its slot
     const int32_t* slots  # by node
     const double* means  # by node
     const double* rules  # (points, 2): t and weight
     const int32_t* rule_ranges  # (trees, 2)
-    Py_ssize_t n_slots, n_sums, n_levels, pitch, scratch_size
+    Py_ssize_t n_slots, n_sums, n_frames, pitch, scratch_size
     bint pairs, approximate
     char* scratch
     float* result
@@ -72,14 +73,14 @@ cdef struct Job:
 
 cdef struct Tile:
     Py_ssize_t width  # rows, rounded up to whole vectors
-    Level* levels
+    Frame* frames
     double* sums  # (n_sums, pitch): each slot, then each pair of slots
     float* x  # (slots, pitch)
-    int32_t* latest  # by slot: the level of its last split on the path, or -1
+    int32_t* latest  # by slot: the frame of its last split on the path, or -1
 
 
 def node_means(Forest forest):
-    """The cover-weighted mean of the leaves below each node."""
+    """Return the cover-weighted mean of the leaves below each node."""
     cdef double[::1] means = np.empty(len(forest.nodes))
     cdef const Trees* trees = &forest.trees
     cdef Py_ssize_t place, left
@@ -113,10 +114,10 @@ def explain(Forest forest, block, features, slots, means, rules, rule_ranges, re
     job.rule_ranges = <const int32_t*>address(rule_ranges)
     job.result, job.pairs = <float*>address(result), result.ndim == 4
     job.n_sums = job.n_slots * (job.n_slots + 1) // 2 if job.pairs else job.n_slots
-    job.n_levels = forest.depths.max(initial=0)
+    job.n_frames = forest.depths.max(initial=0)
     job.pitch = min(<Py_ssize_t>TILE, (job.rows.count + 7) & -8)
     job.scratch_size = 64 + (
-        job.n_levels * sizeof(Level) + (8 * job.n_sums + 4 * job.n_slots) * job.pitch
+        job.n_frames * sizeof(Frame) + (8 * job.n_sums + 4 * job.n_slots) * job.pitch
         + 4 * job.n_slots
     ) & -64
     cdef Py_ssize_t n_tasks = (job.rows.count + TILE - 1) // TILE * job.trees.n_outputs
@@ -129,7 +130,7 @@ def explain(Forest forest, block, features, slots, means, rules, rule_ranges, re
 
 
 cdef void explain_tile(void* context, Py_ssize_t task, int thread) noexcept nogil:
-    """One output of one tile."""
+    """Explain one output for one tile of rows."""
     cdef const Job* job = <Job*>context
     cdef const Trees* trees = job.trees
     cdef Py_ssize_t first = task // trees.n_outputs * TILE, output = task % trees.n_outputs
@@ -137,8 +138,8 @@ cdef void explain_tile(void* context, Py_ssize_t task, int thread) noexcept nogi
     cdef Py_ssize_t slot, row, tree, point, end
     cdef Tile tile
     tile.width = (n_rows + 7) & -8
-    tile.levels = <Level*>(job.scratch + thread * job.scratch_size)
-    tile.sums = <double*>(tile.levels + job.n_levels)
+    tile.frames = <Frame*>(job.scratch + thread * job.scratch_size)
+    tile.sums = <double*>(tile.frames + job.n_frames)
     tile.x = <float*>(tile.sums + job.n_sums * job.pitch)
     tile.latest = <int32_t*>(tile.x + job.n_slots * job.pitch)
     memset(tile.sums, 0, <char*>tile.latest - <char*>tile.sums)
@@ -194,31 +195,31 @@ cdef void credit_own_paths(const Job* job, Tile tile, Py_ssize_t tree,
 
 cdef void visit_tree(const Job* job, Tile tile, Py_ssize_t tree, const double* rule,
                      Py_ssize_t n_points) noexcept nogil:
-    """Depth first without recursion, since a tree may be deeper than the stack allows."""
+    """Credit a tree's splits depth first. A tree may be too deep for recursion, so this loops."""
     cdef Py_ssize_t depth = 0, q, child
-    cdef Level* level = tile.levels
+    cdef Frame* frame = tile.frames
     cdef Effect* effect
     for q in range(n_points):
-        fill(level.above[q], rule[2 * q + 1], tile.width)
+        fill(frame.above[q], rule[2 * q + 1], tile.width)
     enter(job, tile, 0, job.trees.roots[tree], rule, n_points)
     while depth >= 0:
-        level = tile.levels + depth
-        level.branch += 1
-        if level.branch == 2:
+        frame = tile.frames + depth
+        frame.branch += 1
+        if frame.branch == 2:
             leave(job, tile, depth, n_points)
             depth -= 1
             continue
-        child = job.trees.nodes[level.place].left + level.branch
+        child = job.trees.nodes[frame.place].left + frame.branch
         if job.trees.nodes[child].left == 0:
             for q in range(n_points):
-                fill(level.below[level.branch][q], job.trees.nodes[child].value, tile.width)
+                fill(frame.below[frame.branch][q], job.trees.nodes[child].value, tile.width)
             continue
         for q in range(n_points):
-            effect = &level.effects[level.branch][q]
-            pass_down(effect[0], level.agrees[level.branch], level.agrees[1 - level.branch],
-                      level.above[q], level[1].above[q], tile.width)
+            effect = &frame.effects[frame.branch][q]
+            pass_down(effect[0], frame.agrees[frame.branch], frame.agrees[1 - frame.branch],
+                      frame.above[q], frame[1].above[q], tile.width)
             if job.pairs:
-                choose(level.agrees[level.branch], effect.g_agreeing, effect.g_turning, level.g[q],
+                choose(frame.agrees[frame.branch], effect.g_agreeing, effect.g_turning, frame.g[q],
                        tile.width)
         depth += 1
         enter(job, tile, depth, child, rule, n_points)
@@ -227,32 +228,32 @@ cdef void visit_tree(const Job* job, Tile tile, Py_ssize_t tree, const double* r
 cdef void enter(const Job* job, Tile tile, Py_ssize_t depth, Py_ssize_t place, const double* rule,
                 Py_ssize_t n_points) noexcept nogil:
     """Find which rows agree with each branch of a split, and what the branches do to f and g."""
-    cdef Level* level = tile.levels + depth
+    cdef Frame* frame = tile.frames + depth
     cdef Node node = job.trees.nodes[place]
     cdef const float* x = tile.x + job.slots[place] * job.pitch
     cdef Py_ssize_t row, q, branch
     cdef double z_before = 1, z, fraction, t, inverse, g_before, missing = node.missing_right
-    cdef Level* earlier = NULL
+    cdef Frame* earlier = NULL
     cdef Effect* effect
-    level.place, level.slot, level.branch = place, job.slots[place], -1
-    level.earlier, tile.latest[level.slot] = tile.latest[level.slot], depth
+    frame.place, frame.slot, frame.branch = place, job.slots[place], -1
+    frame.earlier, tile.latest[frame.slot] = tile.latest[frame.slot], depth
     if node.set_start:
         for row in range(tile.width):
-            level.agrees[1][row] = goes_right(job.trees, &node, x[row])
+            frame.agrees[1][row] = goes_right(job.trees, &node, x[row])
     else:
-        compare(x, node.value, missing, level.agrees[1], tile.width)
-    if level.earlier < 0:
+        compare(x, node.value, missing, frame.agrees[1], tile.width)
+    if frame.earlier < 0:
         for row in range(tile.width & -8):
-            level.agrees[0][row] = 1 - level.agrees[1][row]
+            frame.agrees[0][row] = 1 - frame.agrees[1][row]
     else:
-        earlier = tile.levels + level.earlier
+        earlier = tile.frames + frame.earlier
         z_before = earlier.z[earlier.branch]
-        narrow(earlier.agrees[earlier.branch], level.agrees[0], level.agrees[1], tile.width)
+        narrow(earlier.agrees[earlier.branch], frame.agrees[0], frame.agrees[1], tile.width)
     for branch in range(2):
         fraction = share(job.trees, node.left, branch)
-        z = level.z[branch] = z_before * fraction
+        z = frame.z[branch] = z_before * fraction
         for q in range(n_points):
-            t, effect = rule[2 * q], &level.effects[branch][q]
+            t, effect = rule[2 * q], &frame.effects[branch][q]
             inverse = 1 / (z_before * (1 - t) + t)
             g_before = (1 - z_before) * inverse
             effect.share = fraction
@@ -265,25 +266,25 @@ cdef void enter(const Job* job, Tile tile, Py_ssize_t depth, Py_ssize_t place, c
 
 cdef void leave(const Job* job, Tile tile, Py_ssize_t depth, Py_ssize_t n_points) noexcept nogil:
     """Credit a split whose two subtrees are summed, and hand their total to its parent."""
-    cdef Level* level = tile.levels + depth
-    cdef Level* parent = level - min(depth, 1)
-    cdef Level* other
+    cdef Frame* frame = tile.frames + depth
+    cdef Frame* parent = frame - min(depth, 1)
+    cdef Frame* other
     cdef double unused[TILE]
     cdef double* sums
     cdef Py_ssize_t q, ancestor
     for q in range(n_points):
         # `above` is not needed again, and becomes the credit.
-        pass_up(level.effects[0][q], level.effects[1][q], level.agrees[0], level.agrees[1],
-                level.below[0][q], level.below[1][q], level.above[q],
+        pass_up(frame.effects[0][q], frame.effects[1][q], frame.agrees[0], frame.agrees[1],
+                frame.below[0][q], frame.below[1][q], frame.above[q],
                 &parent.below[parent.branch][q][0] if depth else &unused[0],
-                tile.sums + level.slot * job.pitch, tile.width)
+                tile.sums + frame.slot * job.pitch, tile.width)
     for ancestor in range(depth if job.pairs else 0):
-        other = tile.levels + ancestor
+        other = tile.frames + ancestor
         if tile.latest[other.slot] == ancestor:
-            sums = tile.sums + pair_index(job, level.slot, other.slot) * job.pitch
+            sums = tile.sums + pair_index(job, frame.slot, other.slot) * job.pitch
             for q in range(n_points):
-                add_product(level.above[q], other.g[q], sums, tile.width)
-    tile.latest[level.slot] = level.earlier
+                add_product(frame.above[q], other.g[q], sums, tile.width)
+    tile.latest[frame.slot] = frame.earlier
 
 
 cdef inline void fill(Lanes target, double value, Py_ssize_t width) noexcept nogil:

@@ -30,7 +30,7 @@ cdef extern from "lanes.h" nogil:
     Indices load_bytes(const uint8_t* source)
     void store_indices(int32_t* target, Indices i)
     Floats pick(const float* table, int size, Indices i)  # table[i], for i < size <= 256
-    Indices next_level(Indices i, Floats x, Floats threshold)  # 2 * i + (x >= threshold)
+    Indices next_depth(Indices i, Floats x, Floats threshold)  # 2 * i + (x >= threshold)
     enum: BYTES
     ctypedef int Bytes
     Bytes spread(int8_t byte)
@@ -44,7 +44,7 @@ cdef extern from "lanes.h" nogil:
 
 cdef enum:
     TILE = 512  # rows
-    VECTORS = 8  # of labels, which stay in registers for a whole tree
+    VECTORS = 8  # vectors of labels, which stay in registers for a whole tree
     STRIP = 8  # neighbouring features that are read from a row-major tile together
     # Wide rows are read this many at a time, so that they stay in cache from strip to strip.
     BAND = 64
@@ -62,7 +62,7 @@ cdef struct Step:
 
 
 cdef struct Source:
-    int32_t feature, levels, table, n_entries
+    int32_t feature, depth, table, n_entries
     int32_t columns[2]
 
 
@@ -79,7 +79,7 @@ cdef struct Job:
     const int32_t* first_source
     const float* thresholds
     const uint8_t* bit_tables
-    Py_ssize_t n_sources, n_mapped, n_columns, most_levels
+    Py_ssize_t n_sources, n_mapped, n_columns, most_depth
     int8_t* scratch
     Py_ssize_t scratch_size  # of each thread
     float* margins
@@ -98,7 +98,7 @@ cdef inline int8_t* column_at(Tile tile, Py_ssize_t index) noexcept nogil:
 
 
 def sweep(Forest forest, plan, block, margins, leaves, bint check, int n_threads):
-    """The same as `forest.walk`.
+    """Add each tree to `margins`, or if that is None fill `leaves`, as `Forest.walk` does.
 
     With `check`, the block is in C order, and the result is false if it holds an infinity. Looking
     for one while the rows are in cache saves a pass over memory.
@@ -115,7 +115,7 @@ def sweep(Forest forest, plan, block, margins, leaves, bint check, int n_threads
     job.sources, job.n_sources = <const Source*>address(plan.sources), len(plan.sources)
     job.first_source = <const int32_t*>address(plan.first_source)
     job.n_mapped, job.n_columns = len(plan.first_source), plan.n_columns
-    job.most_levels = plan.most_levels
+    job.most_depth = plan.most_depth
     job.thresholds = <const float*>address(plan.thresholds)
     job.bit_tables = <const uint8_t*>address(plan.bit_tables)
     job.margins = NULL if margins is None else <float*>address(margins)
@@ -217,7 +217,7 @@ cdef void add_leaves(const float* values, int n_values, const uint8_t* labels, f
 
 cdef void add_deep_leaves(const Job* job, Tile tile, Py_ssize_t tree, const uint8_t* labels,
                           float* sums) noexcept nogil:
-    """Walk on with the rows that the steps left above a leaf."""
+    """Walk the rows whose exit is not a leaf down the rest of the tree, and add their values."""
     cdef const int32_t* exits = job.exits + job.step_starts[tree] + tree
     cdef const uint8_t* is_open = job.open_exits + job.step_starts[tree] + tree
     cdef Walker walkers[TILE]
@@ -264,7 +264,7 @@ cdef void read_dense(Job* job, Tile tile) noexcept nogil:
 
 cdef void read_band(const Job* job, Tile tile, Py_ssize_t first, Py_ssize_t n_rows,
                     Py_ssize_t ahead) noexcept nogil:
-    """`ahead` is the distance to the values worth prefetching."""
+    """Convert `n_rows` dense rows to byte columns, prefetching the values `ahead` floats on."""
     cdef float buffer[STRIP * STRIP_PITCH + 16]
     cdef float* strip = <float*>aligned(&buffer[0])
     cdef const float* values = job.rows.values + (tile.first + first) * job.rows.row_step
@@ -314,26 +314,26 @@ cdef inline uint16_t table_entry(float x, int32_t length) noexcept nogil:
 
 cdef inline void convert(const Job* job, Tile tile, const Source* source, const float* x,
                          Py_ssize_t first, Py_ssize_t width) noexcept nogil:
-    """Fill rows of a source's columns. They descend its search tree together, level by level."""
+    """Fill a source's columns from `x`. The rows descend its search tree side by side."""
     cdef int32_t ranks[TILE]
     cdef const float* table
     cdef int8_t* column = column_at(tile, source.columns[0])
     cdef Py_ssize_t row, vector
-    cdef int level
+    cdef int depth
     cdef Indices i
     width &= -64
-    if source.levels == 0:
+    if source.depth == 0:
         for row in range(width):
             (<uint16_t*>column)[first + row] = table_entry(x[row], source.n_entries)
         return
     table = job.thresholds + source.table
     for row in range(width):
         ranks[row] = x[row] >= table[1]
-    for level in range(1, source.levels):
+    for depth in range(1, source.depth):
         for vector in range(width // LANES):
             row = vector * LANES
             i = load_indices(ranks + row)
-            i = next_level(i, load_floats(x + row), pick(table + (1 << level), 1 << level, i))
+            i = next_depth(i, load_floats(x + row), pick(table + (1 << depth), 1 << depth, i))
             store_indices(ranks + row, i)
     if source.columns[0] >= 0:
         for row in range(width):
@@ -358,7 +358,7 @@ cdef void read_sparse(const Job* job, Tile tile) noexcept nogil:
     cdef size_t last = job.n_mapped - 1
     for index in range(job.n_sources):
         source = job.sources + index
-        if source.levels == 0:
+        if source.depth == 0:
             memset(column_at(tile, source.columns[0]), 0, 2 * tile.width)
             continue
         for side in range(2):
@@ -376,28 +376,28 @@ cdef void read_sparse(const Job* job, Tile tile) noexcept nogil:
 
 cdef Py_ssize_t convert_entries(const Job* job, Tile tile, Entry* entries,
                                 Py_ssize_t count) noexcept nogil:
-    """Keep, and count, the entries whose feature has a further source."""
+    """Write entries to their sources' columns. Keep and count those with a further source."""
     cdef const Source* source
     cdef Entry entry
-    cdef Py_ssize_t i, side, _level, kept = 0
+    cdef Py_ssize_t i, side, _depth, kept = 0
     cdef int32_t step
-    for _level in range(job.most_levels):
+    for _depth in range(job.most_depth):
         for i in range(count):
             entry = entries[i]
             source = job.sources + entry.source
             step = entry.place + (entry.x >= job.thresholds[source.table + entry.place])
-            entries[i].place += step & -<int32_t>(entry.place >> source.levels == 0)
+            entries[i].place += step & -<int32_t>(entry.place >> source.depth == 0)
     for i in range(count):
         entry = entries[i]
         source = job.sources + entry.source
-        if source.levels == 0:
+        if source.depth == 0:
             (<uint16_t*>column_at(tile, source.columns[0]))[entry.row] = (
                 table_entry(entry.x, source.n_entries)
             )
         else:
             for side in range(2):
                 column_at(tile, source.columns[side])[entry.row] = (
-                    entry.place - (1 << source.levels) - 128
+                    entry.place - (1 << source.depth) - 128
                 )
         if entry.source + 1 < job.n_sources and source[1].feature == source.feature:
             entries[kept] = Entry(entry.source + 1, entry.row, 1, entry.x)
