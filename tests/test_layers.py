@@ -31,6 +31,13 @@ def import_graph():
     return {module: imported - {module} for module, imported in graph.items()}
 
 
+def layers():
+    """The names on each line of the library's layers, from the top."""
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    (lines,) = (c["layers"] for c in contracts["contracts"] if c.get("containers") == ["fastimpl"])
+    return [line.split(" : ") for line in lines]
+
+
 def test_no_module_is_in_an_import_cycle():
     graph = import_graph()
     assert "fastimpl.runtime.threads" in graph["fastimpl.data.scan"]
@@ -38,9 +45,7 @@ def test_no_module_is_in_an_import_cycle():
 
 
 def test_no_module_imports_from_a_higher_layer():
-    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
-    (layers,) = (c["layers"] for c in contracts["contracts"] if c.get("containers") == ["fastimpl"])
-    depths = {name: at for at, line in enumerate(layers) for name in line.split(" : ")}
+    depths = {name: at for at, line in enumerate(layers()) for name in line}
     upward = [
         (module, other)
         for module, imported in import_graph().items()
@@ -53,3 +58,11 @@ def test_no_module_imports_from_a_higher_layer():
 
 def test_few_modules_lie_outside_the_subpackages():
     assert len(list((ROOT / "fastimpl").glob("*.py*"))) <= 12
+
+
+def test_the_manual_draws_the_declared_layers():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    picture = page.partition("```text\n")[2].partition("```")[0].splitlines()
+    drawn = [re.split(r" {3,}", line)[0].split() for line in picture]
+    folders = {path.name for path in (ROOT / "fastimpl").iterdir() if path.is_dir()}
+    assert drawn == [[name + "/" * (name in folders) for name in line] for line in layers()]
