@@ -10,6 +10,7 @@ from fastimpl.data.schema import Categories, Schema
 from fastimpl.engine.learner import Evals, Evaluation, Learner
 from fastimpl.formats import configuration, model_file
 from fastimpl.formats.model_file import ModelSource
+from fastimpl.formats.state import RESERVED_ATTRIBUTES
 from fastimpl.matrix.protocol import Matrix, require_matrix
 from fastimpl.model import summaries
 from fastimpl.model.dump import dump_trees, join_dumps
@@ -237,6 +238,8 @@ class Booster(BestRound):
 
     def set_attr(self, **kwargs: Any) -> None:
         """Keep values as text with the model and its files. None deletes an attribute."""
+        for key in kwargs.keys() & RESERVED_ATTRIBUTES:
+            raise ValueError(f"Model files reserve the attribute {key!r}; pick another name.")
         with self._learner.lock:
             for key, value in kwargs.items():
                 if value is None:

@@ -12,6 +12,7 @@ from fastimpl.engine.observer import current_observer
 from fastimpl.engine.prediction import Scorer
 from fastimpl.engine.updaters import make_updater
 from fastimpl.engine.updaters.base import Round, largest_gradients
+from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
@@ -58,7 +59,7 @@ class TrainingRun:
             base_score = self.objective.estimate_base_score(self._rows.part, dtrain.info)
         self._intercept = self.objective.link(base_score)
         self._rows.start_margins(self._intercept, model.trees)
-        model.schema, model.base_score = schema, base_score
+        model.schema, model.base_score, model.arithmetic = schema, base_score, ARITHMETIC_VERSION
 
         # This maps each evaluation set to the version of its meta information and to its rows.
         self._evaluated: WeakKeyDictionary[Matrix, tuple[int, RowSet]] = WeakKeyDictionary()

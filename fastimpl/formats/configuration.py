@@ -17,7 +17,7 @@ _RANKING = [row.name for row in LEARNING if row.name.startswith(("lambdarank_", 
 # XGBoost requires these sections. Each lists the prefixes of its objectives, then its parameters.
 _OBJECTIVE_SECTIONS = {
     "reg_loss_param": (
-        ("reg:squarederror", "reg:logistic", "reg:gamma", "binary:logi"),
+        ("reg:squared", "reg:logistic", "reg:gamma", "binary:logi"),
         ["scale_pos_weight"],
     ),
     "pseudo_huber_param": (("reg:pseudohubererror",), ["huber_slope"]),
@@ -50,10 +50,15 @@ def read_objective(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: text for name, text in raw.items() if text != _UNSET_PAIRS}
 
 
-def write_shape(model: Model, params: Params) -> dict[str, str]:
-    """Return XGBoost's `learner_model_param`: the intercept, and the feature and output counts."""
+def write_shape(model: Model, params: Params, for_file: bool = False) -> dict[str, str]:
+    """Return XGBoost's `learner_model_param`: the intercept, and the feature and output counts.
+
+    Before 3.1, XGBoost takes a list of intercepts for 0.5. So a file has a bare number if it can.
+    """
+    scores = [f"{score:.9g}" for score in model.base_score.tolist()]  # Nine digits fix a float32.
+    is_bare = for_file and len(set(scores)) == 1
     return {
-        "base_score": f"[{','.join(map(str, model.base_score))}]",
+        "base_score": scores[0] if is_bare else f"[{','.join(scores)}]",
         "boost_from_average": as_text(params.boost_from_average and not params.base_score),
         "num_class": str(params.num_class),
         "num_feature": str(model.schema.n_features),

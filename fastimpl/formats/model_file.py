@@ -1,4 +1,4 @@
-"""Model files: XGBoost's document, as JSON or UBJSON, with one more entry that XGBoost skips."""
+"""Model files: XGBoost's document, as JSON or UBJSON, with our own state in its attributes."""
 
 import json
 import os
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.schema import Schema
-from fastimpl.formats import configuration, ubjson  # type: ignore[attr-defined]
-from fastimpl.formats.levels import is_storable, read_levels, write_levels
+from fastimpl.formats import configuration, state, ubjson  # type: ignore[attr-defined]
+from fastimpl.formats.levels import read_levels, write_levels
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
 from fastimpl.model.ensemble import Model, initial_score
@@ -22,9 +22,11 @@ from fastimpl.runtime.files import PathLike, write_atomically
 
 type ModelSource = PathLike | bytes | bytearray
 
-FORMAT_VERSION = 1
-
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+# XGBoost spells every float with a capital E, and other writers of JSON do not.
+_WRITTEN_BY_XGBOOST = re.compile(rb'"base_weights":\[-?[\d.]+E')
+# It leaves a backslash before "u" unescaped, and uses that escape for control characters only.
+_BACKSLASH = re.compile(rb"\\(?:\\|(?=u)(?!u00[01][0-9a-f]))")
 
 
 def save(model: Model, params: Params, path: PathLike) -> None:
@@ -80,6 +82,8 @@ def _parse(raw: bytes) -> Any:
         return ubjson.loads(raw, table_key="trees")
     import orjson
 
+    if b"\\u" in raw and _WRITTEN_BY_XGBOOST.search(raw):
+        raw = _BACKSLASH.sub(rb"\\\\", raw)
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError:
@@ -89,8 +93,8 @@ def _parse(raw: bytes) -> Any:
 def _write_document(model: Model, params: Params) -> dict[str, Any]:
     schema, trees = model.schema, model.trees
     biases = {key: np.array(values, np.float32) for key, values in model.objective_state.items()}
+    records = pack(trees, schema.n_features)
     learner = {
-        "attributes": dict(sorted(model.attributes.items())),
         "feature_names": list(schema.names or ()),
         "feature_types": list(schema.types or ()),
         "gradient_booster": {
@@ -99,26 +103,22 @@ def _write_document(model: Model, params: Params) -> dict[str, Any]:
                 "gbtree_model_param": configuration.write_forest(model, params),
                 "iteration_indptr": [0, *accumulate(map(len, model.rounds))],
                 "tree_info": [int(tree.output) for tree in trees],
-                "trees": pack(trees, schema.n_features),
+                "trees": records,
             },
             "name": "gbtree",
         },
-        "learner_model_param": configuration.write_shape(model, params),
+        "learner_model_param": configuration.write_shape(model, params, for_file=True),
         "objective": configuration.write_objective(params) | biases,
     }
-    state = {
-        "estimator": model.estimator,
-        "levels": {f: levels for f, levels in schema.levels.items() if not is_storable(levels)},
-        "params": params.portable(),
+    attributes = state.sealed(learner, model.attributes, state.write_state(model, params, records))
+    return {
+        "learner": {"attributes": attributes, **learner},
+        "version": configuration.XGBOOST_VERSION,
     }
-    # As text, the state keeps its float64 values and its big integers in both formats.
-    ours = {"format_version": FORMAT_VERSION, "state": json.dumps(state, sort_keys=True)}
-    return {"learner": learner, "lockstep": ours, "version": configuration.XGBOOST_VERSION}
 
 
 def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
-    state = _read_state(document)
-    learner = document["learner"]
+    stored, learner = state.read_state(document), document["learner"]
     booster, shape = learner["gradient_booster"], learner["learner_model_param"]
     require(booster["name"] == "gbtree", f"booster={booster['name']!r} is not supported")
     forest = booster["model"]
@@ -126,15 +126,8 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
         not booster.get("weight_drop") and not forest.get("weight_drop"), "dart is not supported"
     )
 
-    raw = configuration.read_objective(learner["objective"])
-    raw |= {"num_class": shape["num_class"]}
-    if state:
-        raw |= {name: value for name, value in state["params"].items() if name in PORTABLE}
-    else:
-        raw["num_parallel_tree"] = forest["gbtree_model_param"].get("num_parallel_tree")
-        if shape.get("boost_from_average") == "0" and not forest["trees"]:
-            raw["base_score"] = shape["base_score"]
-    params = parse_params(raw)
+    records = Records.of(forest["trees"])
+    params = _read_params(learner, stored, records.count)
     n_outputs = params.num_class or int(shape.get("num_target", 1))
     require(1 <= n_outputs <= MAX_OUTPUTS, f"it has {n_outputs} outputs, not 1 to {MAX_OUTPUTS}")
 
@@ -143,37 +136,39 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
         "n_features": int(shape["num_feature"]),
         "names": learner.get("feature_names"),
         "types": learner.get("feature_types"),
-        "levels": levels | state.get("levels", {}),
+        "levels": levels | stored.state.get("levels", {}),
         "level_dtypes": level_dtypes,
     }
     schema = Schema.from_plain(plain_schema)
-    attributes = dict(learner.get("attributes", {}))
-    require(all(type(value) is str for value in attributes.values()), "an attribute is not text")
 
     objective = make_objective(params)
     biases = {k: list(v) for k, v in learner["objective"].items() if k in ("ti+", "tj-")}
     objective.load_state(biases)
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
-    rounds = _read_rounds(forest, schema.n_features, n_outputs)
-    estimator = dict(state.get("estimator", {}))
-    return Model(schema, base_score, rounds, attributes, objective.state(), estimator), params
+    rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
+    of_trees = state.about_trees(stored, learner, records)
+    model = Model(schema, base_score, rounds, stored.attributes, objective.state())
+    model.estimator = dict(stored.state.get("estimator", {}))
+    model.arithmetic = of_trees.get("arithmetic")
+    return model, params
 
 
-def _read_state(document: dict[str, Any]) -> dict[str, Any]:
-    """Return Lockstep's own entry in the file, or an empty dict if XGBoost wrote the file."""
-    if "lockstep" not in document:
-        return {}
-    version = document["lockstep"]["format_version"]
-    require(
-        version in range(1, FORMAT_VERSION + 1),
-        f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade",
-    )
-    return json.loads(document["lockstep"]["state"])
+def _read_params(learner: dict[str, Any], stored: state.Stored, n_trees: int) -> Params:
+    """Return the training parameters. Those that XGBoost may have edited replace the state's."""
+    shape, forest = learner["learner_model_param"], learner["gradient_booster"]["model"]
+    ours = {k: v for k, v in stored.state.get("params", {}).items() if k in PORTABLE}
+    theirs = configuration.read_objective(learner["objective"]) | {"num_class": shape["num_class"]}
+    if not stored.is_sealed:
+        theirs["num_parallel_tree"] = forest["gbtree_model_param"].get("num_parallel_tree")
+        if shape.get("boost_from_average") == "0" and not n_trees:
+            theirs["base_score"] = shape["base_score"]
+    return parse_params(theirs | ours if stored.is_sealed else ours | theirs)
 
 
-def _read_rounds(forest: dict[str, Any], n_features: int, n_outputs: int) -> list[list[Any]]:
-    records, outputs = Records.of(forest["trees"]), list(forest["tree_info"])
-    declared = forest["gbtree_model_param"]
+def _read_rounds(
+    forest: dict[str, Any], records: Records, n_features: int, n_outputs: int
+) -> list[list[Any]]:
+    outputs, declared = list(forest["tree_info"]), forest["gbtree_model_param"]
     require(records.count == len(outputs) == int(declared["num_trees"]), "trees are missing")
     require(
         all(type(output) is int and 0 <= output < n_outputs for output in outputs),

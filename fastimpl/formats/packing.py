@@ -19,6 +19,13 @@ _FLOAT_FIELDS = {
     "split_conditions": "value",
     "sum_hessian": "cover",
 }
+# These are the arrays of a tree that are read, with the types in which a checksum takes them.
+ARRAY_TYPES = {
+    **dict.fromkeys(("left_children", "right_children", "split_indices"), np.int32),
+    **dict.fromkeys(("default_left", "split_type"), np.uint8),
+    **{f"categories{part}": np.int32 for part in ("", "_nodes", "_segments", "_sizes")},
+    **dict.fromkeys(_FLOAT_FIELDS, np.float32),
+}
 # JSON numbers are parsed as float64 and then rounded to float32. Exactly one float32 has a shortest
 # decimal form that this double rounding gets wrong, so it is replaced by its exact value.
 _DOUBLY_ROUNDED, _SINGLY_ROUNDED = 7.038531e-26, 7.038530691851209e-26
@@ -32,6 +39,7 @@ def pack(trees: Sequence[Tree], n_features: int) -> Records:
     sets = np.flatnonzero(is_set)
     set_starts = sets.searchsorted(starts)
     codes = [tree.categories for tree in trees]
+    n_codes = np.fromiter(map(len, codes), np.int64, len(trees))
 
     def by_node(values: np.ndarray) -> Runs:
         return Runs(np.ascontiguousarray(values), starts)
@@ -41,7 +49,7 @@ def pack(trees: Sequence[Tree], n_features: int) -> Records:
 
     width = str(n_features)
     columns: dict[str, Runs | list[Any]] = {
-        "categories": codes,
+        "categories": Runs(np.concatenate([np.empty(0, np.int32), *codes]), starts_of(n_codes)),
         "categories_nodes": by_set(sets - np.repeat(starts[:-1], np.diff(set_starts)), np.int32),
         "categories_segments": by_set(nodes["categories_begin"][sets], np.int64),
         "categories_sizes": by_set(sizes[sets], np.int64),
@@ -64,7 +72,8 @@ def pack(trees: Sequence[Tree], n_features: int) -> Records:
 def unpack(records: Records, outputs: list[int], n_features: int) -> list[Tree]:
     """Build trees from a file's records, validated so that native code can walk them unchecked.
 
-    A ValueError says what is wrong with a malformed record.
+    A ValueError says what is wrong with a malformed record. Lists of numbers in the records are
+    replaced by `Runs`.
     """
     if not records.count:
         return []
@@ -144,6 +153,8 @@ def _column(records: Records, name: str, sizes: np.ndarray, floats: bool = False
     if values.itemsize > 4:
         with np.errstate(over="ignore", invalid="ignore"):
             values = values.astype(np.float32) if floats else values.clip(-INT32_MAX, INT32_MAX)
+    if not isinstance(column, Runs):
+        records.columns[name] = Runs(values, starts_of(sizes))
     return values if floats else values.astype(np.int32, copy=False)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.schema import Schema
+from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.model.listing import Legend
 from fastimpl.model.tree import Tree
 from fastimpl.params import Params
@@ -30,6 +31,8 @@ class Model:
     attributes: dict[str, str] = field(default_factory=dict)
     objective_state: dict[str, Any] = field(default_factory=dict)  # ranking's position biases
     estimator: dict[str, Any] = field(default_factory=dict)  # class labels, the missing marker
+    # The version of the arithmetic that grew the last round, or None if another library did.
+    arithmetic: int | None = ARITHMETIC_VERSION
 
     @property
     def n_outputs(self) -> int:

@@ -24,13 +24,17 @@ def libraries(request, peer):
     return (xgb, peer) if request.param == "to XGBoost" else (peer, xgb)
 
 
+def users_attributes(model):
+    return {k: v for k, v in model.attributes().items() if not k.startswith("lockstep")}
+
+
 def assert_travels(model, reader, *inputs):
     for form in ("json", "ubj"):
         loaded = reader.Booster(model_file=model.save_raw(form))
         for X in inputs:
             expected = model.inplace_predict(X)
             assert_allclose(loaded.predict(reader.DMatrix(X)), expected, 1e-5, 1e-5, strict=True)
-        assert loaded.attributes() == model.attributes()
+        assert users_attributes(loaded) == users_attributes(model)
         assert loaded.feature_names == model.feature_names
         assert loaded.num_boosted_rounds() == model.num_boosted_rounds()
     return loaded
@@ -53,6 +57,44 @@ def test_several_targets_and_attributes(libraries, numbers):
     model = writer.train({"num_parallel_tree": 2}, writer.DMatrix(X, np.c_[y, -y, y * y]), 2)
     model.set_attr(best_iteration=1, note='a "quoted" café')
     assert_travels(model, reader, X)
+
+
+@pytest.mark.parametrize("form", ["json", "ubj"])
+def test_our_state_outlives_a_save_by_xgboost(peer, numbers, form):
+    X, y = numbers
+    words = np.array(["松", "C:\\users", "a\x01\\u00e9😀"])[np.digitize(y, [-1, 1])]
+    model = xgb.XGBClassifier(n_estimators=2, max_depth=2, missing=0.5).fit(X, words)
+    theirs = peer.Booster(model_file=model.get_booster().save_raw(form))
+    theirs.set_attr(owner="team")
+    loaded = xgb.XGBClassifier()
+    loaded.load_model(theirs.save_raw(form))
+    assert loaded.predict(X).tolist() == model.predict(X).tolist()
+    assert (loaded.max_depth, loaded.missing, loaded.get_booster().model.arithmetic) == (2, 0.5, 2)
+    assert loaded.get_booster().attributes() == {"owner": "team"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "edit", [{"scale_pos_weight": 4}, {"process_type": "update", "updater": "refresh"}, "slice"]
+)
+def test_edits_by_xgboost_are_not_taken_for_damage(peer, numbers, edit):
+    X, y = numbers
+    params = {"objective": "binary:logistic", "scale_pos_weight": 2}
+    theirs = peer.Booster(model_file=xgb.train(params, xgb.DMatrix(X, y > 0), 3).save_raw())
+    if edit == "slice":
+        theirs = theirs[1:]
+    else:
+        theirs = peer.train(edit, peer.DMatrix(X, y > 1), 2, xgb_model=theirs)
+    loaded = assert_travels(theirs, xgb, X)
+    assert loaded.model.arithmetic is None
+    assert loaded.params.scale_pos_weight == (4 if "scale_pos_weight" in edit else 2)
+
+
+def test_backslashes_in_names_keep_their_meaning(libraries, numbers):
+    (writer, reader), (X, y) = libraries, numbers
+    names = ["C:\\users", "\\u00e9", "\\\\u", "é\\"]
+    model = writer.train({}, writer.DMatrix(X, y, feature_names=names), 1)
+    assert reader.Booster(model_file=model.save_raw("json")).feature_names == names
 
 
 @pytest.mark.parametrize("dtype", ["int16", "uint8", "uint16", "int64"])

@@ -59,6 +59,7 @@ def saved_matrix(head, length=None):
 def chain(depth):
     """A booster whose one tree sends large values right, `depth` times."""
     document = json.loads(fit().save_raw("json"))
+    del document["learner"]["attributes"]["lockstep_checksum"]
     tree, size = document["learner"]["gradient_booster"]["model"]["trees"][0], 2 * depth + 1
     tree |= {k: [1] * size for k, v in tree.items() if type(v) is list and v}
     left = [n + 1 if n % 2 == 0 and n < size - 1 else -1 for n in range(size)]

@@ -24,6 +24,15 @@ def load(document):
     return xgb.Booster(model_file=json.dumps(document).encode())
 
 
+def state_of(model):
+    return json.loads(json.loads(model.save_raw("json"))["learner"]["attributes"]["lockstep"])
+
+
+def unsealed(raw):
+    """Without its checksum, a changed file meets the other checks, and may reach native code."""
+    return raw.replace(b"lockstep_checksum", b"lockstep_disabled")
+
+
 def forest_of(document):
     return document["learner"]["gradient_booster"]["model"]
 
@@ -82,9 +91,79 @@ def test_files_of_format_version_1_open(form):
 
 def test_a_file_from_a_later_release_is_refused(model):
     document = json.loads(model.save_raw("json"))
-    document["lockstep"]["format_version"] = 2
-    with pytest.raises(XGBoostError, match=r"format version 2.*upgrade"):
+    document["learner"]["attributes"]["lockstep"] = '{"format_version": 3}'
+    with pytest.raises(XGBoostError, match=r"format version 3.*upgrade"):
         load(document)
+
+
+def test_a_file_has_only_the_keys_of_xgboost_and_our_attributes_stay_hidden(model):
+    model.set_attr(a="1", z="2")
+    document = json.loads(model.save_raw("json"))
+    assert list(document) == ["learner", "version"]
+    assert state_of(model)["format_version"] == 2
+    assert load(document).attributes() == {"a": "1", "z": "2"}
+    with pytest.raises(ValueError, match="another name"):
+        model.set_attr(lockstep="mine")
+
+
+def test_a_file_records_the_arithmetic_of_its_last_round(dtrain, booster):
+    assert state_of(booster)["of_trees"]["arithmetic"] == 2
+    earlier = xgb.Booster(model_file=KEPT / "classifier-v1.ubj")
+    assert state_of(earlier)["of_trees"]["arithmetic"] == 1
+    rows = pd.DataFrame({"depth": [1.0, 9.0], "soil": pd.Categorical(["clay", "sand"])})
+    earlier.update(xgb.DMatrix(rows, [0, 1]), 0)
+    assert state_of(earlier)["of_trees"]["arithmetic"] == 2
+
+
+@pytest.mark.parametrize("value", [0.1, 1234.5677, -1e-45, 3e38, 7.038530691851209e-26])
+def test_a_lone_intercept_is_a_bare_number_under_any_print_options(dtrain, value):
+    model = xgb.train({"base_score": value}, dtrain, 0)
+    with np.printoptions(legacy="1.13", precision=2):
+        raw = model.save_raw("json")
+    assert raw == model.save_raw("json")
+    text = json.loads(raw)["learner"]["learner_model_param"]["base_score"]
+    assert np.float32(float(text)) == np.float32(value)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_flipped_bit_is_refused_or_changes_nothing(frame, form):
+    data = xgb.DMatrix(frame[0], frame[1] > 3, qid=np.arange(400) // 4)
+    params = {"objective": "rank:ndcg", "lambdarank_unbiased": True, "max_depth": 2}
+    model, n_refused = xgb.train(params, data, 1), 0
+    original, rng = model.save_raw(form), np.random.default_rng(0)
+    for place, bit in enumerate(rng.integers(8, size=len(original))):
+        raw = bytearray(original)
+        raw[place] ^= 1 << bit
+        try:
+            loaded = xgb.Booster(model_file=raw)
+        except XGBoostError:
+            n_refused += 1
+            continue
+        loaded.set_attr(**dict.fromkeys(loaded.attributes()))  # The checksum's name may be hit.
+        assert loaded.save_raw(form) == original
+    assert n_refused > len(original) / 2
+
+
+def test_the_checksum_reaches_every_part_of_a_large_model(dtrain):
+    document = json.loads(xgb.train({}, dtrain, 60).save_raw("json"))
+    for tree in forest_of(document)["trees"][::6]:
+        leaves = tree["split_conditions"]
+        leaves[-2:] = leaves[-1], leaves[-2]
+        with pytest.raises(XGBoostError, match="damaged"):
+            load(document)
+        leaves[-2:] = leaves[-1], leaves[-2]
+    assert load(document).num_boosted_rounds() == 60
+
+
+def test_an_edit_is_accepted_once_the_checksum_is_deleted(model):
+    document = json.loads(model.save_raw("json"))
+    forest_of(document)["trees"][0]["split_conditions"][-1] = 7.0
+    with pytest.raises(XGBoostError, match=r"damaged.*lockstep_checksum"):
+        load(document)
+    del document["learner"]["attributes"]["lockstep_checksum"]
+    edited = load(document)
+    assert (edited.model.trees[0].nodes["value"][-1], edited.params.max_depth) == (7, 2)
+    assert edited.model.arithmetic is None
 
 
 def test_saving_keeps_links_and_permissions(model, tmp_path):
@@ -149,7 +228,7 @@ def test_a_cut_file_is_refused(model, form):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("form", FORMS)
 def test_files_with_changed_bytes_load_or_are_refused(model, frame, form):
-    rng, original, outcomes = np.random.default_rng(0), model.save_raw(form), set()
+    rng, original, outcomes = np.random.default_rng(0), unsealed(model.save_raw(form)), set()
     for _ in range(600):
         raw = bytearray(original)
         raw[rng.integers(len(raw))] = rng.choice([rng.integers(256), *b"\0\xff\x7f19-"])
@@ -182,7 +261,8 @@ def test_documents_with_changed_values_load_or_are_refused(model, frame):
         [None],
         True,
     ]
-    rng, document, outcomes = np.random.default_rng(0), json.loads(model.save_raw("json")), set()
+    document = json.loads(unsealed(model.save_raw("json")))
+    rng, outcomes = np.random.default_rng(0), set()
     for parent, key in list(places(document)):
         original = parent[key]
         for choice in rng.integers(len(junk), size=2):

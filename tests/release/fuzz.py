@@ -32,7 +32,9 @@ def model_seeds():
     for params in ({"objective": "multi:softprob", "num_class": 2}, {"objective": "rank:ndcg"}):
         data = xgb.DMatrix(FRAME, LABELS, qid=[0] * 8)
         model = xgb.train(params | {"min_child_weight": 0, "max_depth": 2}, data, 1)
-        yield from (model.save_raw("json"), model.save_raw("ubj"))
+        for raw in (model.save_raw("json"), model.save_raw("ubj")):
+            # Without a checksum, changed files can get as far as prediction.
+            yield from (raw, raw.replace(b"lockstep_checksum", b"lockstep_disabled"))
 
 
 def open_model(raw):
