@@ -15,6 +15,8 @@ from fastimpl.core import (
     __version__,
     build_info,
 )
+from fastimpl.dropin.switch import install, load_ipython_extension
+from fastimpl.dropin.switch import install_if_inherited as _install_if_inherited
 from fastimpl.engine.self_check import check_against_cpu as _check_against_cpu
 from fastimpl.plotting import plot_importance, plot_tree, to_graphviz
 from fastimpl.training import cv, train
@@ -47,7 +49,9 @@ __all__ = [
     "config_context",
     "cv",
     "get_config",
+    "install",
     "interpret",
+    "load_ipython_extension",
     "objective",
     "plot_importance",
     "plot_tree",
@@ -74,3 +78,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+_install_if_inherited()
