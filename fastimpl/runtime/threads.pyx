@@ -2,14 +2,17 @@
 
 A parallel region around each job would end at a barrier, and wait there for any thread that has
 lost its core. A tree is dozens of short jobs, so one busy core would slow training several times.
-Instead a crew of helpers stays inside one OpenMP region and picks up tasks while jobs keep coming.
-The caller works too, and waits only for tasks that a helper has really begun.
+Instead the workers of a thread pool stay awake and pick up tasks while jobs keep coming. The caller
+works too, and waits only for tasks that a worker has really begun. So a pool works with any number
+of the threads that were asked for.
+
+The workers are POSIX threads, because OpenMP ends the process when it cannot start a thread. OpenMP
+only supplies the default thread count, which users limit with OMP_NUM_THREADS or threadpoolctl.
 """
 
 import os
 
 cimport openmp
-from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
@@ -25,6 +28,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_create(pthread_t* thread, pthread_attr_t* attributes,
                        void* (*run)(void*) noexcept nogil, void* argument)
     int pthread_detach(pthread_t thread)
+    int pthread_join(pthread_t thread, void** result)
     int sched_yield()
 
 
@@ -76,25 +80,30 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    MOST_CREWS = 64  # callers beyond this many at once work alone
+    MOST_POOLS = 64  # Callers beyond this many at once work alone.
     # In nanoseconds:
     SHORTEST_SHARED_JOB = 6_000
-    WORTH_A_NEW_CREW = 100_000  # of jobs that follow each other closely
-    PATIENCE = 2_000_000  # how long a crew waits for another job
+    WORTH_A_NEW_POOL = 100_000  # of jobs that follow each other closely
+    IDLE_TIMEOUT = 2_000_000  # how long a pool waits for another job
 
 
-ctypedef struct Crew:
-    int64_t n_threads  # with the caller; 0 once the helpers are gone
-    int64_t hired, leaving, last_job
+ctypedef struct Pool:
+    int64_t n_threads  # as asked for, with the caller; 0 once the workers have ended
+    int64_t in_use, stopping, last_job
     Task task
     void* context
     int64_t count, unclaimed, finished
     cpu_set_t cores  # the caller's
     bint started_elsewhere
-    char padding[128]  # keeps crews off each other's cache lines
+    char padding[128]  # This keeps pools off each other's cache lines.
 
 
-cdef Crew crews[MOST_CREWS]
+ctypedef struct Worker:
+    Pool* pool
+    int number  # from 1, since the caller is thread 0
+
+
+cdef Pool pools[MOST_POOLS]
 cdef int64_t work_done_alone = 0, last_job_alone = 0  # only steer, so races on them do no harm
 cdef int64_t shared_time = 0
 
@@ -105,14 +114,14 @@ cdef inline int64_t now() noexcept nogil:
     return time.tv_sec * 1_000_000_000LL + time.tv_nsec
 
 
-cdef inline void take_tasks(Crew* crew, int thread) noexcept nogil:
+cdef inline void take_tasks(Pool* pool, int thread) noexcept nogil:
     """A claim that succeeds holds the job open, so its fields can be read afterwards."""
     cdef int64_t unclaimed
-    while load(&crew.unclaimed) > 0:
-        unclaimed = fetch_and_add(&crew.unclaimed, -1)
+    while load(&pool.unclaimed) > 0:
+        unclaimed = fetch_and_add(&pool.unclaimed, -1)
         if unclaimed > 0:
-            crew.task(crew.context, crew.count - unclaimed, thread)
-            fetch_and_add(&crew.finished, 1)
+            pool.task(pool.context, pool.count - unclaimed, thread)
+            fetch_and_add(&pool.finished, 1)
 
 
 cdef inline bint idle(int64_t turn) noexcept nogil:
@@ -124,110 +133,124 @@ cdef inline bint idle(int64_t turn) noexcept nogil:
     return True
 
 
-cdef void serve(Crew* crew, int thread) noexcept nogil:
+cdef void serve(Pool* pool, int thread) noexcept nogil:
     cdef int64_t turn = 0
-    while not load(&crew.leaving):
-        take_tasks(crew, thread)
+    while not load(&pool.stopping):
+        take_tasks(pool, thread)
         turn += 1
-        if idle(turn) and not load(&crew.hired) and now() - load(&crew.last_job) > PATIENCE:
-            store(&crew.leaving, True)
+        if idle(turn) and not load(&pool.in_use) and now() - load(&pool.last_job) > IDLE_TIMEOUT:
+            store(&pool.stopping, True)
 
 
-cdef void* host_crew(void* argument) noexcept nogil:
-    cdef Crew* crew = <Crew*>argument
-    cdef int thread, n_threads = crew.n_threads
-    if crew.started_elsewhere:
-        sched_setaffinity(0, sizeof(cpu_set_t), &crew.cores)
-    for thread in prange(1, n_threads, schedule="static", num_threads=n_threads - 1):
-        serve(crew, thread)
-    store(&crew.n_threads, 0)
+cdef void* run_worker(void* argument) noexcept nogil:
+    """Start the next two workers of a binary tree, take tasks, and wait for those two to end."""
+    cdef Worker* worker = <Worker*>argument
+    cdef Worker children[2]
+    cdef pthread_t threads[2]
+    cdef int number, started = 0
+    for number in range(2 * worker.number, min(2 * worker.number + 2, worker.pool.n_threads)):
+        children[started] = Worker(worker.pool, number)
+        if pthread_create(threads + started, NULL, run_worker, children + started) == 0:
+            started += 1
+    serve(worker.pool, worker.number)
+    for number in range(started):
+        pthread_join(threads[number], NULL)
     return NULL
 
 
-cdef bint launch(Crew* crew, bint elsewhere) noexcept nogil:
-    """`elsewhere` begins on a core other than the caller's, and fails if there is none.
+cdef void* run_pool(void* argument) noexcept nogil:
+    cdef Worker first = Worker(<Pool*>argument, 1)
+    if first.pool.started_elsewhere:
+        sched_setaffinity(0, sizeof(cpu_set_t), &first.pool.cores)
+    run_worker(&first)
+    store(&first.pool.n_threads, 0)
+    return NULL
+
+
+cdef bint launch(Pool* pool, bint elsewhere) noexcept nogil:
+    """Start the first worker; with `elsewhere`, only on a core other than the caller's.
 
     In a virtual machine, Linux would queue a new thread behind the caller for milliseconds rather
     than wake a sleeping core.
     """
     cdef pthread_attr_t attributes
-    cdef pthread_t host
+    cdef pthread_t first
     cdef cpu_set_t others
-    if elsewhere and sched_getaffinity(0, sizeof(cpu_set_t), &crew.cores) != 0:
+    if elsewhere and sched_getaffinity(0, sizeof(cpu_set_t), &pool.cores) != 0:
         return False
     pthread_attr_init(&attributes)
-    crew.started_elsewhere = elsewhere
+    pool.started_elsewhere = elsewhere
     if elsewhere:
-        others = crew.cores
+        others = pool.cores
         CPU_CLR(sched_getcpu(), &others)
         pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &others)
-    cdef bint started = pthread_create(&host, &attributes, host_crew, crew) == 0
+    cdef bint started = pthread_create(&first, &attributes, run_pool, pool) == 0
     pthread_attr_destroy(&attributes)
     if started:
-        pthread_detach(host)
+        pthread_detach(first)
     return started
 
 
-cdef Crew* waiting_crew(int n_threads) noexcept nogil:
-    cdef Crew* crew
+cdef Pool* acquire_idle_pool(int n_threads) noexcept nogil:
+    cdef Pool* pool
     cdef int i
-    for i in range(MOST_CREWS):
-        crew = crews + i
-        if load(&crew.n_threads) == n_threads and swap_if(&crew.hired, False, True):
-            if load(&crew.n_threads) == n_threads and not load(&crew.leaving):
-                return crew
-            store(&crew.hired, False)
+    for i in range(MOST_POOLS):
+        pool = pools + i
+        if load(&pool.n_threads) == n_threads and swap_if(&pool.in_use, False, True):
+            if load(&pool.n_threads) == n_threads and not load(&pool.stopping):
+                return pool
+            store(&pool.in_use, False)
     return NULL
 
 
-cdef Crew* new_crew(int n_threads) noexcept nogil:
-    cdef Crew* crew
+cdef Pool* start_pool(int n_threads) noexcept nogil:
+    cdef Pool* pool
     cdef int i
-    for i in range(MOST_CREWS):
-        crew = crews + i
-        if load(&crew.n_threads) == 0 and swap_if(&crew.hired, False, True):
-            if load(&crew.n_threads) == 0:
-                store(&crew.leaving, False)
-                store(&crew.n_threads, n_threads)
-                if launch(crew, True) or launch(crew, False):
-                    return crew
-                store(&crew.n_threads, 0)
-            store(&crew.hired, False)
+    for i in range(MOST_POOLS):
+        pool = pools + i
+        if load(&pool.n_threads) == 0 and swap_if(&pool.in_use, False, True):
+            if load(&pool.n_threads) == 0:
+                store(&pool.stopping, False)
+                store(&pool.n_threads, n_threads)
+                if launch(pool, True) or launch(pool, False):
+                    return pool
+                store(&pool.n_threads, 0)
+            store(&pool.in_use, False)
     return NULL
 
 
-cdef Crew* hire(int n_threads, double work) noexcept nogil:
+cdef Pool* acquire_pool(int n_threads, double work) noexcept nogil:
     global work_done_alone, last_job_alone
-    cdef Crew* crew = waiting_crew(n_threads)
-    if crew != NULL:
-        return crew
-    if now() - last_job_alone > PATIENCE // 8:
+    cdef Pool* pool = acquire_idle_pool(n_threads)
+    if pool != NULL:
+        return pool
+    if now() - last_job_alone > IDLE_TIMEOUT // 8:
         work_done_alone = 0
-    work_done_alone += <int64_t>min(work, <double>WORTH_A_NEW_CREW)
+    work_done_alone += <int64_t>min(work, <double>WORTH_A_NEW_POOL)
     last_job_alone = now()
-    return new_crew(n_threads) if work_done_alone >= WORTH_A_NEW_CREW else NULL
+    return start_pool(n_threads) if work_done_alone >= WORTH_A_NEW_POOL else NULL
 
 
 cdef void run_tasks(Task task, void* context, Py_ssize_t count, int n_threads,
                     double work) noexcept nogil:
-    cdef Crew* crew = NULL
+    cdef Pool* pool = NULL
     cdef Py_ssize_t index, turn = 1
     if n_threads > 1 and count > 1 and work >= SHORTEST_SHARED_JOB:
-        crew = hire(n_threads, work)
-    if crew == NULL:
+        pool = acquire_pool(n_threads, work)
+    if pool == NULL:
         for index in range(count):
             task(context, index, 0)
         return
     cdef int64_t start = now()
-    crew.task, crew.context, crew.count, crew.finished = task, context, count, 0
-    store(&crew.unclaimed, count)
-    take_tasks(crew, 0)
-    while load(&crew.finished) < count:
+    pool.task, pool.context, pool.count, pool.finished = task, context, count, 0
+    store(&pool.unclaimed, count)
+    take_tasks(pool, 0)
+    while load(&pool.finished) < count:
         idle(turn)
         turn += 1
-    store(&crew.last_job, now())
-    fetch_and_add(&shared_time, crew.last_job - start)
-    store(&crew.hired, False)
+    store(&pool.last_job, now())
+    fetch_and_add(&shared_time, pool.last_job - start)
+    store(&pool.in_use, False)
 
 
 def shared_seconds():
@@ -244,9 +267,9 @@ def openmp_default():
     return min(openmp.omp_get_max_threads(), openmp.omp_get_num_procs())
 
 
-def _forget_crews():
-    memset(crews, 0, sizeof(crews))
+def _forget_pools():
+    memset(pools, 0, sizeof(pools))
 
 
-# A child inherits no helpers. No caller's own thread ever owns an OpenMP pool, so none goes stale.
-os.register_at_fork(after_in_child=_forget_crews)
+# A forked child inherits none of the workers.
+os.register_at_fork(after_in_child=_forget_pools)

@@ -1,6 +1,9 @@
 import multiprocessing
 import os
+import resource
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +13,10 @@ import fastimpl
 from fastimpl.runtime import processor
 
 
-def fit():
+def fit(nthread=2, callbacks=None):
     X = np.random.default_rng(0).normal(size=(30_000, 8))
-    return fastimpl.train({"nthread": 2}, fastimpl.DMatrix(X, X.sum(axis=1)), 2).save_raw()
+    data = fastimpl.DMatrix(X, X.sum(axis=1))
+    return fastimpl.train({"nthread": nthread}, data, 2, callbacks=callbacks).save_raw()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -23,8 +27,30 @@ def test_a_child_forked_after_training_trains_too():
         assert pool.apply_async(fit).get(timeout=60) == expected
 
 
+def fit_with_room_for_few_stacks():
+    class Limit(fastimpl.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            while len(os.listdir("/proc/self/task")) > 1:  # The next round needs a new pool.
+                time.sleep(0.01)
+            used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + 30 * 2**20, resource.RLIM_INFINITY))
+
+    with suppress(MemoryError):  # The stacks that do fit may leave no room for an array.
+        assert fit(64, [Limit()]) == fit(1)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_that_cannot_start_do_not_end_the_process():
+    child = multiprocessing.get_context("fork").Process(target=fit_with_room_for_few_stacks)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
 def affinities_of_new_threads(cores):
-    """Seen between the rounds of a fit, while its helpers wait for work."""
+    """Seen between the rounds of a fit, while its pool waits for work."""
     os.sched_setaffinity(0, cores)
     seen = {}
 
@@ -42,7 +68,7 @@ def affinities_of_new_threads(cores):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("n_cores", [1, 2])
-def test_helpers_get_all_of_the_callers_cores_and_no_other(n_cores):
+def test_workers_get_all_of_the_callers_cores_and_no_other(n_cores):
     cores = set(sorted(os.sched_getaffinity(0))[:n_cores])
     with multiprocessing.get_context("fork").Pool(1) as pool:
         seen = pool.apply_async(affinities_of_new_threads, [cores]).get(timeout=60)
