@@ -5,12 +5,14 @@ import pickle
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import dask
 import numpy as np
-from dask.utils import parse_timedelta
-from distributed import Client, Future, LocalCluster, get_client
+from dask.utils import key_split, parse_timedelta
+from distributed import Client, Future, LocalCluster, get_client, get_worker, secede
+from distributed.core import Status
 from distributed.protocol import to_serialize
 from distributed.protocol.pickle import dumps
 
@@ -18,6 +20,7 @@ from fastimpl.booster import Booster
 
 type Call = tuple[str, tuple]  # A method's name and its arguments.
 CHECK_SECONDS = 0.5  # After this long without an answer, the scheduler is asked who is alive.
+_ENDING = (Status.closing, Status.closed, Status.failed)
 
 
 class WorkerLost(Exception):
@@ -65,7 +68,8 @@ def locate(client: Client, futures: Sequence[Future]) -> dict[Any, Sequence[str]
                     "it again; load the data from storage, or replicate them, and resume from "
                     "this error's `booster`."
                 ) from cause
-        if any(client.processing().values()):
+        running = chain.from_iterable(client.processing().values())
+        if any(key_split(key) != keep_busy.__name__ for key in running):
             last_busy = time.monotonic()
         elif time.monotonic() - last_busy > patience:
             raise DataLostError(
@@ -74,6 +78,19 @@ def locate(client: Client, futures: Sequence[Future]) -> dict[Any, Sequence[str]
             )
         time.sleep(pause)
         pause = min(2 * pause, CHECK_SECONDS)
+
+
+def keep_busy() -> None:
+    """Run as a task on a worker until the task's future is released, or its client is gone.
+
+    The scheduler does not see calls to actors. Without a running task it would take the cluster for
+    idle, and shut it down or retire its workers. This task leaves the worker's threads free.
+    """
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()
+    while task.state in ("executing", "long-running") and worker.status not in _ENDING:
+        time.sleep(CHECK_SECONDS)
 
 
 @dataclass
@@ -116,6 +133,7 @@ class ActorGroup:
         self._is_direct = client.direct_to_workers
         if self._is_direct is None:  # A firewall may hide a remote cluster's workers.
             self._is_direct = isinstance(client.cluster, LocalCluster)
+        self._busy = [client.submit(keep_busy, workers=[at], pure=False) for at in arguments]
         self._actors = {
             address: client.submit(actor, *own, actor=True, workers=[address], pure=False)
             for address, own in arguments.items()
@@ -138,7 +156,7 @@ class ActorGroup:
 
     def release(self) -> None:
         """Let Dask drop the actors, and all that they hold."""
-        for future in self._actors.values():
+        for future in (*self._actors.values(), *self._busy):
             future.release()
 
     def tell(self, method: str, arguments: Sequence[tuple]) -> None:

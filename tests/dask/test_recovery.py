@@ -11,7 +11,7 @@ import pytest
 
 import fastimpl as xgb
 import fastimpl.dask as dxgb
-from fastimpl.dask.cluster import ActorGroup, locate
+from fastimpl.dask.cluster import Actor, ActorGroup, locate
 from properties.clusters import placed
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 3, "subsample": 0.8, "eval_metric": "auc"}
@@ -41,8 +41,11 @@ def strike(client, monkeypatch):
 
 
 def assert_actors_are_released(client):
+    def held(dask_worker):
+        return len(dask_worker.state.actors) + len(dask_worker.state.long_running)
+
     for _ in range(200):
-        if not any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()):
+        if not any(client.run(held).values()):
             return
         time.sleep(0.05)
     pytest.fail("a worker still holds a shard")
@@ -96,5 +99,27 @@ def test_data_that_come_back_different_are_refused(client, table, strike):
 def test_data_that_no_worker_will_compute_end_the_wait(client):
     stuck = client.submit(np.ones, 3, resources={"absent": 1})
     patience = {"distributed.comm.timeouts.connect": "200ms"}
+    other_matrix = ActorGroup(client, Actor, {min(client.nthreads()): ()})
     with dask.config.set(patience), pytest.raises(dxgb.DataLostError, match="add workers"):
         locate(client, [stuck])
+    other_matrix.release()
+
+
+def test_the_scheduler_neither_idles_nor_retires_workers_during_a_fit(client, table):
+    """`idle_timeout` acts on `check_idle`, and `adapt` on `workers_to_close`."""
+
+    def view(dask_scheduler):
+        dask_scheduler.check_idle()  # The first call only takes note of recent work.
+        return dask_scheduler.check_idle(), dask_scheduler.workers_to_close(target=0)
+
+    class Watch(xgb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            # Each worker has one thread, which must be free for other tasks.
+            client.gather([client.submit(os.getpid, workers=[at], pure=False) for at in addresses])
+            seen.append(client.run_on_scheduler(view))
+
+    seen, addresses = [], sorted(client.nthreads())
+    dtrain = dxgb.DaskDMatrix(client, *(placed(client, v, [600], [0, 1]) for v in table))
+    dxgb.train(client, PARAMS, dtrain, 2, callbacks=[Watch()])
+    assert seen == [(None, addresses[2:])] * 2
+    assert_actors_are_released(client)
