@@ -1,4 +1,4 @@
-"""Conversion of SciPy sparse matrices and SVMlight files into blocks."""
+"""Conversion of SciPy sparse matrices into blocks."""
 
 from typing import Any
 
@@ -69,22 +69,3 @@ def sparse_block(csr: Any, missing: float, copy: bool = False, n_threads: int = 
     if np.isnan(values.min(initial=0)):  # Most matrices have no NaN, and so need no mask.
         block = keep_entries(block, values == values)
     return block.copy() if copy else block
-
-
-def read_svmlight(path: str) -> tuple[Any, dict[str, Any]]:
-    """Return an SVMlight file's features as a CSR matrix, and a dict of its labels and query ids.
-
-    Each index in the file is a column number, counted from 0.
-    """
-    from sklearn.datasets import load_svmlight_file
-
-    try:
-        matrix, labels, qid = load_svmlight_file(path, zero_based=True, query_id=True)
-    except (ValueError, OverflowError) as error:
-        raise ValueError(
-            f"{path} is neither a saved matrix nor an SVMlight file, whose lines are "
-            f"`label [qid:N] index:value ...` with indices ascending: {error}"
-        ) from error
-    if len(labels) == 0:
-        raise ValueError(f"{path} holds no rows; pass a saved matrix or an SVMlight file.")
-    return matrix, {"label": labels, "qid": qid if len(qid) else None}

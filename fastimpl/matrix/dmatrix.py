@@ -289,9 +289,9 @@ class DMatrix(Accessors):
         return self._cached(backend, cuts, schema) or self._bin(backend, cuts, schema)
 
     def _cached(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins] | None:
-        if backend.device not in self._indexes:
+        if (index := self._indexes.get(backend.device)) is None:
             return None
-        binning, pages = self._indexes[backend.device]
+        binning, pages = index
         return (
             pages if schema.codes_alike(binning.schema) and same_cuts(binning.cuts, cuts) else None
         )

@@ -1,7 +1,9 @@
 """Data that come in batches, and repeatable passes over them."""
 
+import os
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 from fastimpl.data.block import Block, SparseBlock, check_shape, count_entries, to_host
@@ -20,8 +22,8 @@ class DataIter(ABC):
     the same order. A batch's memory may be reused once the next batch is requested.
 
     Args:
-        cache_prefix: The start of the path of the file in which `ExtMemQuantileDMatrix` keeps its
-            bins. By default the file is in the temporary folder. `QuantileDMatrix` requires None.
+        cache_prefix: A folder, or any path in the folder, where `ExtMemQuantileDMatrix` keeps its
+            bins. The default is the temporary folder. `QuantileDMatrix` requires None.
         release_data: Has no effect, since batches are always released.
         on_host: Has no effect, since external-memory bins are always on disk.
         min_cache_page_bytes: The size up to which `ExtMemQuantileDMatrix` joins binned batches into
@@ -84,6 +86,7 @@ class Stream:
         self._enable_categorical = enable_categorical
         self._fingerprints: list[int] = []
         self._schema: Schema | None = None
+        self._locks: dict[int, threading.Lock] = {}
         self.n_entries = 0
 
     def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
@@ -115,18 +118,21 @@ class Stream:
         self._schema = schema
         return schema, join_infos(infos)
 
-    def blocks(self, schema: Schema) -> Iterator[Block]:
+    def blocks(self, schema: Schema) -> Generator[Block, None, None]:
         """Make another pass, and yield each batch as a block in `schema`.
 
         A block is valid only until the next is requested. A batch that has changed is refused.
+        The iterator has one position, so other threads wait until this pass ends or is closed.
         """
         expected = iter(self._fingerprints)
         count = 0
-        for batch in self._batches(first=False, copy=False):
-            if batch.fingerprint() != next(expected, None):
-                raise _changed(f"batch {count} differs from the first pass")
-            count += 1
-            yield match(batch.block, batch.schema, schema, merged=schema is self._schema)
+        # Each process has its own lock, as one that was held during a fork is never released.
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            for batch in self._batches(first=False, copy=False):
+                if batch.fingerprint() != next(expected, None):
+                    raise _changed(f"batch {count} differs from the first pass")
+                count += 1
+                yield match(batch.block, batch.schema, schema, merged=schema is self._schema)
         if count < len(self._fingerprints):
             raise _changed(f"it gave {count} batches after {len(self._fingerprints)} at first")
 

@@ -1,6 +1,7 @@
 """Margins of a whole matrix, for training and prediction alike."""
 
 from collections.abc import Callable, Iterable
+from types import GeneratorType
 
 import numpy as np
 
@@ -32,10 +33,15 @@ def by_block(
 ) -> np.ndarray:
     """Call `compute` with each block and its rows' share of `start`, and join the results."""
     parts, row = [], 0
-    for block in blocks:
-        end = row + block.shape[0]
-        parts.append(compute(block, start if start.ndim == 1 else start[row:end]))
-        row = end
+    try:
+        for block in blocks:
+            end = row + block.shape[0]
+            parts.append(compute(block, start if start.ndim == 1 else start[row:end]))
+            row = end
+    finally:
+        # A traceback would keep an unfinished pass alive, and with it the lock on its iterator.
+        if isinstance(blocks, GeneratorType):
+            blocks.close()
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 

@@ -17,22 +17,26 @@ PAGE_BYTES = 2**27
 ALIGNMENT = 4096
 
 
-def cache_place(cache_prefix: str | None) -> tuple[str, str]:
-    """Return the page file's folder, by default the temporary one, and the start of its name."""
+def cache_folder(cache_prefix: str | None) -> str:
+    """Return the folder for page files, which is by default the temporary one."""
     if not cache_prefix:
-        return tempfile.gettempdir(), "lockstep"
-    folder, name = os.path.split(os.path.expanduser(cache_prefix))
-    if not os.path.isdir(folder or os.curdir):
+        return tempfile.gettempdir()
+    path = os.path.expanduser(cache_prefix)
+    folder = path if os.path.isdir(path) else os.path.dirname(path) or os.curdir
+    if not os.path.isdir(folder):
         raise ValueError(f"cache_prefix={cache_prefix!r} is in no existing folder; create it.")
-    return os.path.abspath(folder), name
+    return os.path.abspath(folder)
 
 
 class PageFile:
-    """A temporary file, which is removed when it is closed or its last page is dropped."""
+    """A temporary file, whose space is freed when it is closed or its last page is dropped.
 
-    def __init__(self, folder: str, name: str, threads: int) -> None:
-        self._threads = threads
-        self.file = tempfile.NamedTemporaryFile(prefix=f"{name}-", suffix=".pages", dir=folder)  # noqa: SIM115
+    The file has no name in its folder, so even a process that is killed leaves nothing behind.
+    """
+
+    def __init__(self, folder: str, threads: int) -> None:
+        self._folder, self._threads = folder, threads
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def store(self, pages: Iterable[HostBins]) -> list[Bins]:
         """Write the pages to the file, and return pages that read their arrays from it.
@@ -59,7 +63,7 @@ class PageFile:
             self.file.flush()
         except OSError as error:
             advice = "free some space, or give the iterator another cache_prefix"
-            raise OSError(error.errno, f"{error.strerror}; {advice}", self.file.name) from error
+            raise OSError(error.errno, f"{error.strerror}; {advice}", self._folder) from error
         return MappedArrays(self, places)
 
 

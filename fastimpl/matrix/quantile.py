@@ -2,7 +2,8 @@
 
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, cast
 
@@ -24,7 +25,7 @@ from fastimpl.matrix.dmatrix import (
     split_arguments,
 )
 from fastimpl.matrix.iterator import DataIter, Stream, refuse_arguments_beside_iterator
-from fastimpl.matrix.page_file import PAGE_BYTES, PageFile, cache_place
+from fastimpl.matrix.page_file import PAGE_BYTES, PageFile, cache_folder
 from fastimpl.matrix.protocol import Matrix
 from fastimpl.matrix.rounding import Questions, Rounding
 from fastimpl.model.tree import Tree
@@ -156,7 +157,7 @@ class BinnedMatrix(DMatrix):
             start += block.shape[0]
         return take_rows(join_rows(parts), np.argsort(order))
 
-    def blocks(self, schema: Schema) -> Iterator[Block]:
+    def blocks(self, schema: Schema) -> Generator[Block, None, None]:
         for page in self._pages:
             for block in page.stripes():
                 yield match(block, self.schema, schema)
@@ -189,8 +190,9 @@ class BinnedMatrix(DMatrix):
         if not (same_cuts(cuts, self._binning.cuts) and schema.codes_alike(self.schema)):
             rows = self._rows_for(Questions.of_cuts(cuts), schema)
             if rows is not self:
-                pages = (backend.bins(block.copy(), cuts) for block in rows.blocks(schema))
-                return self._hold(backend.device, pages)
+                with closing(rows.blocks(schema)) as blocks:
+                    pages = (backend.bins(block.copy(), cuts) for block in blocks)
+                    return self._hold(backend.device, pages)
         return super().evaluation_pages(backend, cuts, schema)
 
     def check_reference(self, dtrain: Matrix) -> None:
@@ -301,11 +303,12 @@ class QuantileDMatrix(BinnedMatrix):
 class ExtMemQuantileDMatrix(BinnedMatrix):
     """A quantile matrix that keeps its bins in a file, for data larger than memory.
 
-    The file is removed with the matrix. Labels, weights, margins and gradients stay in memory. The
-    matrix also keeps the iterator, and reads it again for a model that splits inside these bins.
+    The file has no name, and goes with the matrix or the process. Labels, weights, margins and
+    gradients stay in memory. The matrix also keeps the iterator, and reads it again for a model
+    that splits inside these bins.
 
     Args:
-        data: The `DataIter` that supplies the batches. The file's path starts with its
+        data: The `DataIter` that supplies the batches. The file is in the folder of its
             `cache_prefix`.
         missing: A value that marks missing entries, besides NaN.
         nthread: The number of threads, as for `DMatrix`.
@@ -335,7 +338,7 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
             raise TypeError(f"data is a {type(data).__name__}; external memory needs a DataIter.")
         self._configure(missing, nthread)
         self._set_binning_options(max_bin, ref)
-        self._place = cache_place(data.cache_prefix)
+        self._folder = cache_folder(data.cache_prefix)
         page_bytes = PAGE_BYTES if data.min_cache_page_bytes is None else data.min_cache_page_bytes
         stream = Stream(data, self.missing, enable_categorical)
         self.schema, self.info = stream.survey()
@@ -345,6 +348,6 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
         if device != "cpu":
             return list(pages)
-        return PageFile(*self._place, thread_count(self._threads())).store(
+        return PageFile(self._folder, thread_count(self._threads())).store(
             cast(Iterable[HostBins], pages)
         )

@@ -23,7 +23,8 @@ from fastimpl.data.info import MetaInfo
 from fastimpl.data.matching import check_codes, retype
 from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
-from fastimpl.data.sparse import canonical_csr, check_compressed, read_svmlight, sparse_block
+from fastimpl.data.sparse import canonical_csr, check_compressed, sparse_block
+from fastimpl.data.svmlight import read_svmlight
 from fastimpl.runtime.errors import XGBoostError
 from fastimpl.runtime.files import PathLike, write_atomically
 
@@ -84,22 +85,28 @@ def read_file(
                 "formats with pandas or polars and pass the frame."
             )
     try:
-        with open(path, "rb") as file:
-            contents = parse_matrix(file, path) if file.read(len(MAGIC)) == MAGIC else None
+        with open(path, "rb") as file:  # A pipe can be opened only once, and cannot be rewound.
+            if file.peek(len(MAGIC)).startswith(MAGIC):
+                file.read(len(MAGIC))
+                contents = parse_matrix(file, path)
+            else:
+                contents = _parse_svmlight(file, path, missing)
     except OSError as error:
-        raise XGBoostError(f"data={path!r} cannot be read: {error.strerror}.") from error
-    if contents is None:
-        matrix, fields = read_svmlight(path)
-        block, schema = read_features(matrix, missing=missing)
-        info = MetaInfo(block.shape[0])
-        info.update(**fields)
-        contents = Contents(block, replace(schema, open_width=True), info)
+        raise XGBoostError(f"data={path!r} cannot be read: {error.strerror or error}.") from error
     block, schema = contents.block, contents.schema
     if feature_names is not None:
         schema = schema.with_names(feature_names)
     if feature_types is not None:
         block, schema = retype(block, schema, feature_types)
     return contents._replace(block=block, schema=schema)
+
+
+def _parse_svmlight(file: BinaryIO, path: str, missing: float) -> Contents:
+    matrix, fields = read_svmlight(file, path)
+    block, schema = read_features(matrix, missing=missing)
+    info = MetaInfo(block.shape[0])
+    info.update(**fields)
+    return Contents(block, replace(schema, open_width=True), info)
 
 
 def parse_matrix(file: BinaryIO, path: str) -> Contents:

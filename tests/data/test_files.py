@@ -1,7 +1,10 @@
 """Saved matrices and SVMlight files."""
 
+import bz2
+import gzip
 import io
 import json
+import os
 import struct
 import tracemalloc
 import zlib
@@ -140,13 +143,43 @@ SVMLIGHT = "1 qid:1 0:1.5 2:0 # note\n0 qid:1 1:-2e1\n\n2 qid:7\n"
 
 
 @pytest.mark.parametrize("suffix", ["", "?format=libsvm"])
-@pytest.mark.parametrize("text", [SVMLIGHT, SVMLIGHT.replace("\n", "\r\n").replace(" ", "\t")])
-def test_svmlight(matrix, tmp_path, suffix, text):
-    (tmp_path / "a.txt").write_bytes(text.encode())
-    built = matrix(f"{tmp_path}/a.txt{suffix}")
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain", SVMLIGHT.encode()),
+        ("windows", SVMLIGHT.replace("\n", "\r\n").replace(" ", "\t").encode("utf-8-sig")),
+        ("old mac", SVMLIGHT.replace("\n", "\r").replace("note", "café").encode("mac-roman")),
+        (
+            "two members.gz",
+            gzip.compress(SVMLIGHT[:9].encode()) + gzip.compress(SVMLIGHT[9:].encode()),
+        ),
+        ("A.BZ2", bz2.compress(SVMLIGHT.encode())),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_svmlight(matrix, tmp_path, suffix, name, content):
+    (tmp_path / name).write_bytes(content)
+    built = matrix(f"{tmp_path}/{name}{suffix}")
     assert_array_equal(dense(built), [[1.5, NAN, 0], [NAN, -20, NAN], [NAN] * 3])
     assert_array_equal(built.get_label(), [1, 0, 2])
     assert_array_equal(built.get_group(), [2, 1])
+
+
+@pytest.mark.parametrize(("name", "compress"), [("a.gz", gzip.compress), ("a.bz2", bz2.compress)])
+def test_a_compressed_file_that_is_cut_anywhere_is_refused(tmp_path, name, compress):
+    whole = compress(SVMLIGHT.encode())
+    for size in range(1, len(whole)):
+        (tmp_path / name).write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=f"{name} is cut short or damaged"):
+            xgb.DMatrix(tmp_path / name)
+
+
+def test_a_pipe_loses_no_rows():
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "w") as pipe:
+            pipe.writelines(f"{row:03} 0:1\n" for row in range(1500))
+        assert_array_equal(xgb.DMatrix(f"/dev/fd/{reader}").get_label(), range(1500))
 
 
 @pytest.mark.parametrize("line", ["0 0:2", "0 0:2 9:1"])

@@ -1,6 +1,9 @@
 """Batches, in memory and on disk."""
 
 import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -159,6 +162,12 @@ def _count_passes():
     return source.passes
 
 
+def open_files(folder):
+    """Return a link to each file in the folder that this process has open, named or not."""
+    links = Path("/proc/self/fd").iterdir()
+    return [link for link in links if link.resolve().parent == folder.resolve()]
+
+
 CHANGES = {
     "fewer": PARTS[:2],
     "more": [*PARTS, PARTS[0]],
@@ -181,7 +190,7 @@ def test_other_data_on_any_later_pass_is_refused_and_leaves_no_file(tmp_path, ch
         )
         with pytest.raises(ValueError, match="changed between passes") as caught:
             xgb.ExtMemQuantileDMatrix(source)
-        assert caught.tb is not None and not list(tmp_path.iterdir())
+        assert caught.tb is not None and not open_files(tmp_path)
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
@@ -191,25 +200,25 @@ def test_the_iterators_own_error_comes_through_and_leaves_no_file(tmp_path, erro
     def source(number):
         yield from PARTS
         if number == last:
-            assert list(tmp_path.iterdir())
+            assert open_files(tmp_path)
             raise error("mine")
 
     with pytest.raises(error, match="mine") as caught:
         xgb.ExtMemQuantileDMatrix(Batches(source, cache_prefix=str(tmp_path / "cache")))
-    assert caught.tb is not None and not list(tmp_path.iterdir())
+    assert caught.tb is not None and not open_files(tmp_path)
 
 
 def test_pages_are_private_and_go_with_their_matrix(tmp_path):
     prefix = str(tmp_path / "cache")
     first = xgb.ExtMemQuantileDMatrix(Batches(PARTS, cache_prefix=prefix))
     second = xgb.ExtMemQuantileDMatrix(Batches(PARTS[:1], cache_prefix=prefix))
-    files = list(tmp_path.glob("cache*"))
-    assert [file.stat().st_mode & 0o077 for file in files] == [0, 0]
+    assert [file.stat().st_mode & 0o077 for file in open_files(tmp_path)] == [0, 0]
+    assert not list(tmp_path.iterdir())  # With no name, a file cannot outlive a killed process.
     assert_same_data(first, xgb.QuantileDMatrix(X))
     model = train(first)
     del first, second
     gc.collect()
-    assert not list(tmp_path.iterdir())
+    assert not open_files(tmp_path)
     assert model.num_boosted_rounds() == 4
 
 
@@ -219,3 +228,26 @@ def test_misplaced_cache_is_refused(tmp_path):
         xgb.ExtMemQuantileDMatrix(source)
     with pytest.raises(ValueError, match="remove the cache_prefix"):
         xgb.QuantileDMatrix(source)
+
+
+def test_threads_share_a_matrix_that_must_read_its_iterator_again():
+    def slowly(number):
+        for part in PARTS:
+            time.sleep(0.001)  # This lets another thread run between two batches.
+            yield part
+
+    paged = xgb.ExtMemQuantileDMatrix(Batches(slowly, min_cache_page_bytes=0), max_bin=4)
+    model = train(xgb.DMatrix(X, y))
+    jobs = [lambda: model.predict(paged), lambda: train(paged, max_bin=4).predict(paged)] * 4
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda job: job(), jobs))
+    assert_array_equal(found, [model.inplace_predict(X), jobs[1]()] * 4)
+
+
+def test_an_interrupted_pass_does_not_block_the_next(monkeypatch):
+    paged, model = xgb.ExtMemQuantileDMatrix(Batches(PARTS), max_bin=4), train(xgb.DMatrix(X, y))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError) as caught:
+        patch.setattr("fastimpl.matrix.margins.to_host", lambda margins: 1 / 0)
+        model.predict(paged)
+    assert caught.tb is not None
+    assert_array_equal(model.predict(paged), model.inplace_predict(X))
