@@ -8,6 +8,7 @@ import numpy as np
 
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.engine.learner import Evals, Evaluation, Learner
+from fastimpl.foreign import export, reading
 from fastimpl.formats import configuration, model_file
 from fastimpl.formats.model_file import ModelSource
 from fastimpl.formats.state import RESERVED_ATTRIBUTES
@@ -32,7 +33,8 @@ class Booster(BestRound):
     Args:
         params: Training parameters, as a mapping or as (name, value) pairs.
         cache: Matrices that the booster will see. The first gives an empty booster its columns.
-        model_file: A model to start from: a path, the bytes of a file, or a booster to copy.
+        model_file: A model to start from: a path, the bytes of a file, or a booster to copy,
+            ours or XGBoost's.
     """
 
     def __init__(
@@ -345,11 +347,15 @@ class Booster(BestRound):
 
     def load_model(self, fname: ModelSource) -> None:
         """Take the model and its training parameters from a path or bytes, ours or XGBoost's."""
-        (model, stored), learner = model_file.load(fname), self._learner
+        (model, stored), learner = reading.load(fname), self._learner
         with learner.lock:
             params = self.params.over(stored, keep_training=not self.model.rounds)
             learner.forget()
             learner.model, learner.params = model, params
+
+    def to_xgboost(self) -> Any:
+        """Return this model as an `xgboost.Booster`, or refuse if that would score differently."""
+        return export.booster(*self._learner.snapshot())
 
     def __getstate__(self) -> dict[str, Any]:
         """Hold the model as the bytes of a model file, which later releases can read."""
@@ -360,6 +366,9 @@ class Booster(BestRound):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = dict(state)
+        if "handle" in fields and "model" not in fields:  # The real XGBoost wrote this pickle.
+            self._learner = Learner(*reading.unpickle(fields["handle"]))
+            return
         stored, params = fields.pop("model"), fields.pop("params")
         model = Model(attributes=stored) if isinstance(stored, dict) else model_file.load(stored)[0]
         vars(self).update(fields, _learner=Learner(model, params))
@@ -396,6 +405,8 @@ class Booster(BestRound):
 def booster_of(model: Any) -> Booster:
     """Return `model` if it is a booster, or else the booster of that fitted estimator."""
     booster = model.get_booster() if hasattr(model, "get_booster") else model
+    if reading.is_model(model):
+        return Booster(model_file=model)
     if not isinstance(booster, Booster):
         raise TypeError(f"Expecting a Booster or a fitted estimator, got {type(model).__name__}.")
     return booster

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.booster import Booster, Metric
+from fastimpl.foreign.callbacks import ForeignCallback, adapted
 from fastimpl.matrix.protocol import Matrix
 from fastimpl.metrics import is_maximised
 from fastimpl.runtime.compat import keywords_by_position
@@ -70,7 +71,8 @@ class CallbackContainer:
         output_margin: bool = True,
         is_cv: bool = False,
     ) -> None:
-        if not all(isinstance(callback, TrainingCallback) for callback in callbacks):
+        callbacks = list(map(adapted, callbacks))
+        if not all(isinstance(hooks, TrainingCallback | ForeignCallback) for hooks in callbacks):
             raise TypeError("Each callback must be an instance of `TrainingCallback`.")
         if metric is not None and not callable(metric):
             raise TypeError(

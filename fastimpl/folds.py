@@ -102,7 +102,7 @@ def split_matrix(
         folds = _random_folds(bounds, nfold, shuffle, seed)
     elif hasattr(folds, "split"):
         folds = folds.split(matrix.get_label(), matrix.get_label())
-    pairs = [(_take(matrix, fold[0]), _take(matrix, fold[1])) for fold in folds]
+    pairs = [(take_rows(matrix, fold[0]), take_rows(matrix, fold[1])) for fold in folds]
     if not pairs:
         raise ValueError("folds is empty; pass (train rows, test rows) pairs or a splitter.")
     return pairs
@@ -126,7 +126,7 @@ def _random_folds(
         yield rows(np.concatenate(shares[:held_out] + shares[held_out + 1 :])), rows(share)
 
 
-def _take(matrix: DMatrix, rows: Any) -> DMatrix:
+def take_rows(matrix: DMatrix, rows: Any) -> DMatrix:
     """Return a matrix of the given rows, still grouped by query and with the queries' weights."""
     group_ptr = matrix.info.group_ptr
     if group_ptr is None:

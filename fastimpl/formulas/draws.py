@@ -11,3 +11,4 @@ class Purpose(IntEnum):
     DEPTH_COLUMNS = 2
     NODE_COLUMNS = 3
     RANKING_PAIRS = 4
+    VALIDATION_ROWS = 5

@@ -38,6 +38,17 @@ def random_key(seed, *counters):
     return key
 
 
+def random_bits(uint64_t key, counters):
+    """Return 64 random bits for each uint64 counter. Distinct counters give distinct results."""
+    result = np.array(counters, np.uint64)
+    cdef uint64_t[::1] words = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(words.shape[0]):
+            words[i] = ls_random(key, words[i])
+    return result
+
+
 def uniform(uint64_t key, const int64_t[::1] counters):
     """Return one random float64 in (0, 1) for each counter."""
     result = np.empty(counters.shape[0])

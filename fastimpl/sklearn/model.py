@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from fastimpl import training
@@ -13,6 +13,7 @@ from fastimpl.callback import TrainingCallback
 from fastimpl.config import config_context
 from fastimpl.data.block import to_host
 from fastimpl.data.info import host_numbers
+from fastimpl.foreign import export
 from fastimpl.formats.model_file import ModelSource
 from fastimpl.matrix.dmatrix import DMatrix
 from fastimpl.matrix.quantile import QuantileDMatrix
@@ -20,7 +21,7 @@ from fastimpl.model.summaries import importance
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import XGBoostError, warn
 from fastimpl.runtime.files import PathLike
-from fastimpl.sklearn import custom, features, files, parameters
+from fastimpl.sklearn import custom, features, files, holdout, parameters
 from fastimpl.sklearn.eval_sets import evaluation_fields
 from fastimpl.sklearn.features import MissingRule
 from fastimpl.sklearn.parameters import parameter_names
@@ -39,6 +40,8 @@ class XGBModel(BaseEstimator):
         eval_metric: The name of a metric, a function `f(y_true, y_pred)`, or a list of these.
         early_stopping_rounds: Stop once the last metric of the last `eval_set` has not improved for
             this many rounds. Predictions then use the rounds up to the best one.
+        validation_fraction: Hold out this share of the rows as a last `eval_set`, so that early
+            stopping works inside pipelines and searches. docs/tools.md says which rows.
         callbacks: Instances of `callback.TrainingCallback`.
         n_jobs: The number of threads, which `train` calls `nthread`.
         random_state: A seed, or a NumPy random generator from which each fit draws one.
@@ -98,6 +101,7 @@ class XGBModel(BaseEstimator):
         eval_metric: str | Callable[..., Any] | Sequence[Any] | None = None,
         early_stopping_rounds: int | None = None,
         callbacks: Sequence[TrainingCallback] | None = None,
+        validation_fraction: float | None = None,
         **kwargs: Any,
     ) -> None:
         arguments = locals()
@@ -210,6 +214,9 @@ class XGBModel(BaseEstimator):
             start.set_attr(scikit_learn=None)
             start.model.estimator = notes
             dtrain, *matrices = self._matrices(sets, start, rule, feature_weights)
+            if self.validation_fraction is not None:
+                dtrain, held_out = self._hold_out(dtrain, start.params.seed)
+                matrices.append(held_out)
             history: dict[str, Any] = {}
             booster = self._train(
                 {"eval_metric": params["eval_metric"]},
@@ -251,6 +258,11 @@ class XGBModel(BaseEstimator):
             for fields in sets
         ]
 
+    def _hold_out(self, matrix: Any, seed: int) -> tuple[DMatrix, DMatrix]:
+        can_stop = bool(self.early_stopping_rounds or self.callbacks)
+        holdout.check(matrix, self.validation_fraction, can_stop)
+        return holdout.split(matrix, self.validation_fraction, seed, is_classifier(self))
+
     @staticmethod
     def _weighs_nothing(matrix: Any) -> bool:
         return matrix.info.weights is not None and not matrix.info.weights.any()
@@ -265,7 +277,8 @@ class XGBModel(BaseEstimator):
         fields |= self._matrix_options(rule.missing, start)
         # Raw values are needed by `approx`, which bins anew in each round, and by a resumed model,
         # whose thresholds may lie between the new cuts.
-        if start.params.tree_method == "approx" or start.num_boosted_rounds():
+        is_split = self.validation_fraction is not None  # Held-out rows must not shape the cuts.
+        if start.params.tree_method == "approx" or start.num_boosted_rounds() or is_split:
             return DMatrix(data, **fields)
         return QuantileDMatrix(data, **fields, ref=ref, max_bin=start.params.max_bin)
 
@@ -404,6 +417,17 @@ class XGBModel(BaseEstimator):
         self.missing = self.missing if saved.marker is None else saved.marker
         self.objective = booster.params.objective
         self._store_params(parameters.left_to_a_file(given, booster.params))
+
+    def to_xgboost(self) -> Any:
+        """Return XGBoost's estimator of this model, or refuse if that would score differently."""
+        saved = files.annotated(self.get_booster(), self._get_type(), self._missing_rule)
+        return export.estimator(self, saved.model, saved.params)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in the fields that the pickles of earlier releases and of XGBoost lack."""
+        super().__setstate__(dict.fromkeys(parameter_names(XGBModel)) | state)
+        if "_Booster" in state and "_zeros" not in state:
+            self._adopt(self._Booster, MissingRule(), state.get("evals_result_", {}))
 
     def _get_type(self) -> str | None:
         return self.__sklearn_tags__().estimator_type

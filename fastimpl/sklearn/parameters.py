@@ -20,6 +20,7 @@ _NOT_FOR_THE_BOOSTER = (
     "importance_type",
     "missing",
     "n_estimators",
+    "validation_fraction",
 )
 
 

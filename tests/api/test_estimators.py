@@ -45,7 +45,8 @@ def test_an_estimator_has_the_bytes_that_train_gives(numbers, booster):
 def test_parameters_are_xgboosts(peer):
     for name in ("XGBModel", "XGBClassifier", "XGBRanker"):
         ours, theirs = (getattr(m, name)(max_depth=2, huber_slope=3) for m in (xgb, peer))
-        assert clone(ours).get_params() == pytest.approx(theirs.get_params(), nan_ok=True)
+        expected = theirs.get_params() | {"validation_fraction": None}
+        assert clone(ours).get_params() == pytest.approx(expected, nan_ok=True)
         assert ours.get_xgb_params() == theirs.get_xgb_params()
 
 

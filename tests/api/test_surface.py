@@ -25,6 +25,8 @@ LEFT_OUT = {
     | {"get_model_categories", "ltr_metric_decorator", "pick_ref_categories", "xgboost_model_doc"}
     | {"XGBClassifier.classes_", "XGBRFClassifier.classes_"},  # set by fit
 }
+# Keyword arguments that XGBoost lacks.
+ADDED = {"validation_fraction"}
 
 
 def signature(function):
@@ -32,7 +34,7 @@ def signature(function):
         return "a function" if callable(value) and value is not inspect.Parameter.empty else value
 
     parameters = inspect.signature(function).parameters.values()
-    return [(p.name, p.kind, str(default(p.default))) for p in parameters]
+    return [(p.name, p.kind, str(default(p.default))) for p in parameters if p.name not in ADDED]
 
 
 def public_names(module):

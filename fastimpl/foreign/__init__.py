@@ -1,0 +1,1 @@
+"""Exchanging objects with the real XGBoost: its models, pickles and callbacks."""
