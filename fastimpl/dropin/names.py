@@ -4,6 +4,9 @@ import copyreg
 import pkgutil
 from typing import Any
 
+# This maps each renamed class to where it really is, as "module:name".
+HOMES: dict[type, str] = {}
+
 
 def rename(cls: type, module: str) -> None:
     """Make `cls` report that it comes from `module`. Pickles still name the class's real home.
@@ -11,7 +14,7 @@ def rename(cls: type, module: str) -> None:
     A pickle that named XGBoost's class would reach the real XGBoost in a later program, which
     cannot read our state.
     """
-    home = f"{cls.__module__}:{cls.__qualname__}"
+    home = HOMES[cls] = f"{cls.__module__}:{cls.__qualname__}"
     copyreg.pickle(cls, lambda self: (blank, (home,), self.__getstate__()))
     cls.__module__ = module
 

@@ -8,6 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from fastimpl.booster import Booster
+from fastimpl.dropin import collective
+from fastimpl.dropin.callbacks import accept_xgboosts_pickles
 from fastimpl.dropin.imports import AfterImport, AliasFinder
 from fastimpl.dropin.names import rename
 
@@ -16,7 +18,13 @@ SEARCH_PATH = os.path.join(os.path.dirname(__file__), "search_path")
 # Importing XGBoost imports these too, and tools look them up in `sys.modules`.
 _EAGER_MODULES = ("callback", "config", "core", "interpret", "objective", "plotting", "training")
 # This maps a module of another library to the module in `tools` that adapts it.
-_ADAPTERS: dict[str, str] = {}
+_ADAPTERS = {
+    "dtreeviz.models.xgb_decision_tree": "dtreeviz",
+    "mlflow.xgboost": "mlflow",
+    "onnxmltools": "onnx",
+    "shap": "shap",
+    "treelite.frontend": "treelite",
+}
 
 
 def install() -> None:
@@ -41,7 +49,9 @@ def install() -> None:
     sys.modules["xgboost"] = library
     for name in _EAGER_MODULES:
         sys.modules[f"xgboost.{name}"] = importlib.import_module(f"fastimpl.{name}")
+    sys.modules["xgboost.collective"] = vars(library)["collective"] = collective
     rename(Booster, "xgboost.core")
+    accept_xgboosts_pickles()
     _pass_on_to_workers()
 
     after_import = AfterImport()
