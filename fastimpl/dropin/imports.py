@@ -11,6 +11,26 @@ from typing import Any
 type Hook = Callable[[ModuleType], None]
 
 
+class StandIn(ModuleType):
+    """A package under another name. Tools such as MLflow choose what to do by a module's name."""
+
+    def __init__(self, name: str, package: ModuleType) -> None:
+        super().__init__(name)
+        # Patching libraries read a module's dictionary, so forwarding alone would not do.
+        vars(self).update(vars(package), __name__=name, __package__=name, __path__=[])
+        vars(self).update(__spec__=ModuleSpec(name, None, is_package=True), __wrapped__=package)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Set an attribute of both, so that a patch holds whichever name a program imports."""
+        super().__setattr__(name, value)
+        if not name.startswith("__"):
+            setattr(self.__wrapped__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle by name, as a function that is sent to a worker takes its modules with it."""
+        return importlib.import_module, (self.__name__,)
+
+
 class AliasFinder:
     """Makes each `alias.x` the very same module as `package.x`, so that no class exists twice."""
 

@@ -10,7 +10,7 @@ from typing import Any
 from fastimpl.booster import Booster
 from fastimpl.dropin import collective
 from fastimpl.dropin.callbacks import accept_xgboosts_pickles
-from fastimpl.dropin.imports import AfterImport, AliasFinder
+from fastimpl.dropin.imports import AfterImport, AliasFinder, StandIn
 from fastimpl.dropin.names import rename
 
 SEARCH_PATH = os.path.join(os.path.dirname(__file__), "search_path")
@@ -36,8 +36,8 @@ def install() -> None:
     Raises:
         RuntimeError: If the real XGBoost has already been imported.
     """
-    library, present = sys.modules["fastimpl"], sys.modules.get("xgboost")
-    if present is library:
+    present = sys.modules.get("xgboost")
+    if isinstance(present, StandIn):
         return
     origin = getattr(present, "__file__", None) or ""
     if present is not None and os.path.dirname(origin) != SEARCH_PATH:
@@ -46,7 +46,7 @@ def install() -> None:
             "Call fastimpl.install() before other imports, or run `python -m fastimpl script.py`. "
             "In a notebook, restart the kernel and run `%load_ext fastimpl` first."
         )
-    sys.modules["xgboost"] = library
+    library = sys.modules["xgboost"] = StandIn("xgboost", sys.modules["fastimpl"])
     for name in _EAGER_MODULES:
         sys.modules[f"xgboost.{name}"] = importlib.import_module(f"fastimpl.{name}")
     sys.modules["xgboost.collective"] = vars(library)["collective"] = collective

@@ -9,7 +9,7 @@ def is_real(value: object, *path: str) -> bool:
     """Tell whether `value` is an instance of the real XGBoost's class at this attribute path."""
     # No such instance can exist unless something else has imported the library.
     found: Any = sys.modules.get("xgboost")
-    if getattr(found, "__name__", None) != "xgboost":
+    if found is None or _is_this_library(found):
         return False
     for name in path:
         found = getattr(found, name, ())
@@ -22,9 +22,13 @@ def real_xgboost() -> Any:
         library = importlib.import_module("xgboost")
     except ImportError as error:
         raise ImportError("to_xgboost() needs XGBoost; install it, or use save_model.") from error
-    if library.__name__ != "xgboost":
+    if _is_this_library(library):
         raise RuntimeError(
             "to_xgboost() needs the real XGBoost, but this library is standing in for it. "
             "Pass the model as it is, or use save_model."
         )
     return library
+
+
+def _is_this_library(module: Any) -> bool:
+    return getattr(module, "__wrapped__", module) is sys.modules["fastimpl"]

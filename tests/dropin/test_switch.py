@@ -1,7 +1,6 @@
 """The ways to make `import xgboost` give this library. Each needs a process of its own."""
 
 import pickle
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +29,9 @@ def test_the_workers_of_a_local_dask_cluster_get_this_library(python):
             with Client(n_workers=1, dashboard_address=None) as client:
                 X = da.random.default_rng(0).normal(size=(200, 2), chunks=(100, 2))
                 print(DaskXGBRegressor(n_estimators=9).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.9)
-                print(client.submit(eval, "__import__('xgboost').__name__").result())
+                print(client.submit(eval, "__import__('xgboost').train.__module__").result())
     """
-    assert python("program.py", program=source).split() == ["True", "fastimpl"]
+    assert python("program.py", program=source).split() == ["True", "fastimpl.training"]
 
 
 @pytest.mark.parametrize("program", [["program.py"], ["-m", "program"]], ids=["script", "module"])
@@ -69,7 +68,11 @@ def test_every_module_is_the_same_under_both_names(python):
         fastimpl.install()
         fastimpl.install()
         print("sklearn" in sys.modules)
-        for name in ("", ".core", ".sklearn", ".callback", ".sklearn.ranker"):
+        import xgboost
+
+        xgboost.cv = None
+        assert (xgboost.__name__, xgboost.train, fastimpl.cv) == ("xgboost", fastimpl.train, None)
+        for name in (".core", ".sklearn", ".callback", ".sklearn.ranker"):
             module = importlib.import_module("xgboost" + name)
             assert module is sys.modules["fastimpl" + name]
             assert module.__spec__.name == "fastimpl" + name
@@ -83,7 +86,7 @@ def test_every_module_is_the_same_under_both_names(python):
 
 def test_importing_the_library_leaves_xgboost_alone_and_installing_late_is_refused(python):
     pytest.importorskip("xgboost")
-    source = "import fastimpl, xgboost; assert xgboost.__name__ == 'xgboost'; fastimpl.install()"
+    source = "import fastimpl, xgboost; xgboost.core._LIB; fastimpl.install()"
     assert "RuntimeError: The real XGBoost is already imported" in python("-c", source, status=1)
 
 
@@ -116,4 +119,3 @@ def test_classes_bear_xgboosts_names_in_workers_too_but_pickles_open_anywhere(py
     assert type(model) is xgb.XGBClassifier
     assert model.get_booster().save_raw() == raw
     assert np.array_equal(model.classes_, ["a", "b"])
-    assert sys.modules.get("xgboost") is not xgb

@@ -1,14 +1,24 @@
 """Each tool, run for real with this library standing in for XGBoost: `tox -e tools`."""
 
+import os
+
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastimpl
+from fastimpl.dropin.switch import SEARCH_PATH
 
 fastimpl.install()
 matplotlib.use("agg")
+
+
+@pytest.fixture
+def switched_off():
+    """The environment of a process in which `import xgboost` gives the real library."""
+    folders = [path for path in os.environ["PYTHONPATH"].split(os.pathsep) if path != SEARCH_PATH]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
 
 @pytest.fixture

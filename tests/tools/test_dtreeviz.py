@@ -22,7 +22,7 @@ def test_rows_reach_our_leaves_and_the_tree_is_drawn(numbers, classifies):
 
 
 def test_splits_that_are_not_plain_thresholds_are_refused(frame):
-    table, y = frame
+    table, y = frame[0].drop(columns="f0"), frame[1]
     with pytest.raises(ValueError, match="categorical splits"):
         drawing(xgb.XGBRegressor(n_estimators=3).fit(table, y), table, y)
     table = table.drop(columns="tree")

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import mlflow
 import numpy as np
 import pytest
@@ -35,6 +38,19 @@ def test_autolog_records_train(numbers, autolog):
     assert model.save_raw() == booster.save_raw()
 
 
+def test_the_autolog_of_all_libraries_finds_ours():
+    # It needs a new process, as it skips a library whose own autolog has ever been called.
+    source = """if True:
+        import mlflow, xgboost
+
+        mlflow.set_experiment("tests")
+        mlflow.autolog(log_models=False)
+        xgboost.XGBRegressor(n_estimators=2, max_depth=9).fit([[0], [1]], [0, 1])
+        assert mlflow.last_active_run().data.params["max_depth"] == "9"
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)
+
+
 def test_autolog_records_an_estimator_and_does_not_change_it(frame, autolog):
     table, y = frame[0], np.where(frame[1] > 0, "up", "down")
     options = {"n_estimators": 4, "max_depth": 2, "subsample": 0.7, "random_state": 3}
@@ -43,7 +59,6 @@ def test_autolog_records_an_estimator_and_does_not_change_it(frame, autolog):
     assert (params["max_depth"], history) == ("2", fitted.evals_result()["validation_0"]["logloss"])
     assert_array_equal(model.predict(table), fitted.predict(table))
     same = {"objective": "binary:logistic", "max_depth": 2, "subsample": 0.7, "seed": 3}
-    mlflow.xgboost.autolog(disable=True)
     assert xgb.train(same, xgb.DMatrix(table, y == "up"), 4).get_dump() == (
         fitted.get_booster().get_dump()
     )

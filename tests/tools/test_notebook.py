@@ -1,13 +1,9 @@
-import os
 import subprocess
 import sys
 
-from fastimpl.dropin.switch import SEARCH_PATH
 
-
-def test_load_ext_switches_ipython(tmp_path):
-    folders = [path for path in os.environ["PYTHONPATH"].split(os.pathsep) if path != SEARCH_PATH]
-    plain = os.environ | {"PYTHONPATH": os.pathsep.join(folders), "IPYTHONDIR": str(tmp_path)}
+def test_load_ext_switches_ipython(switched_off, tmp_path):
+    plain = switched_off | {"IPYTHONDIR": str(tmp_path)}
 
     def library(first_line):
         cell = f"{first_line}\nimport sys; print(getattr(sys.modules.get('xgboost'), 'train', 0))"

@@ -1,5 +1,8 @@
 """Optuna and FLAML."""
 
+import subprocess
+import sys
+
 import flaml
 import numpy as np
 import optuna
@@ -33,6 +36,24 @@ def test_optuna_prunes_by_our_metric(numbers, way):
     study.optimize(objective, n_trials=2)
     assert [trial.state.name for trial in study.trials] == ["COMPLETE", "PRUNED"]
     assert list(study.trials[0].intermediate_values.values()) == history(0.5, [])
+
+
+def test_optunas_callback_works_beside_the_real_xgboost_too(switched_off):
+    source = """if True:
+        import fastimpl, numpy as np, optuna, optuna_integration, xgboost
+
+        assert "lockstep" not in xgboost.build_info()
+        data = fastimpl.DMatrix(np.arange(20)[:, None], np.arange(20))
+        study, log, evals = optuna.create_study(), {}, [(data, "test")]
+        first, second = (
+            [optuna_integration.XGBoostPruningCallback(study.ask(), "test-rmse")] for _ in "12"
+        )
+        fastimpl.train({}, data, 3, evals=evals, evals_result=log, callbacks=first)
+        folds = fastimpl.cv({}, data, 3, callbacks=second)
+        reported = [list(trial.intermediate_values.values()) for trial in study.trials]
+        assert reported == [log["test"]["rmse"], list(folds["test-rmse-mean"])]
+    """
+    subprocess.run([sys.executable, "-c", source], env=switched_off, check=True)
 
 
 @pytest.mark.parametrize("learner", ["xgboost", "xgb_limitdepth"])

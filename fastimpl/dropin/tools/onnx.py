@@ -23,6 +23,8 @@ _CLASSIFIERS = {
 }
 # Its regressors apply no link, except for these.
 _EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie")
+# These links leave a single output as it is. The second orders several quantiles.
+_IDENTITIES = ("identity", "sort")
 
 
 def adapt(onnxmltools: ModuleType) -> None:
@@ -44,7 +46,7 @@ def _plain(given: Any) -> XGBModel:
     if classifies:
         is_known = params.objective in _CLASSIFIERS
     else:
-        is_known = params.objective in _EXPONENTIAL or link == "identity"
+        is_known = params.objective in _EXPONENTIAL or link in _IDENTITIES
     differences.refuse(
         "onnxmltools",
         "Score it with this library.",
