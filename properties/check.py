@@ -14,7 +14,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import UnsatisfiedAssumption
 
-from properties.divergence import Divergence, Mismatch, Skip
+from properties.divergence import Divergence, Mismatch, Refused, Skip
 from properties.laws import Law
 from properties.problem import Problem
 from properties.report import Curve, Result
@@ -135,7 +135,8 @@ class Check:
         self.announce(case)
         self.impl.forget()
         try:
-            self.law(self.impl, **case)
+            with contextlib.suppress(Refused):
+                self.law(self.impl, **case)
         except UnsatisfiedAssumption:
             raise
         except Skip as skip:
@@ -195,7 +196,8 @@ def replay(law: Law, target: str, device: str, case: dict[str, Any]) -> None:
     sys.path.append("")  # The target may be in the working folder, and not beside the script.
     impl = load_target(target, device)
     try:
-        law(impl, **case)
+        with contextlib.suppress(Refused):
+            law(impl, **case)
     except Exception as error:
         if divergence := _locate(impl, impl.attempts) or getattr(error, "divergence", None):
             error.add_note(f"First divergence: {divergence}")

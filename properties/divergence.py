@@ -1,4 +1,4 @@
-"""The ways in which the check of a law can end without passing: a mismatch or a skip."""
+"""The ways in which the check of a law can end early: a mismatch, a skip or a refusal."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +37,10 @@ class Mismatch(AssertionError):
 
 class Skip(Exception):
     """Raise `Skip(reason)` in a law that cannot be checked on this target or machine."""
+
+
+class Refused(Exception):
+    """The target rightly refused a problem, as the reference does and for the same cause."""
 
 
 def first_unequal(found: Any, expected: Any) -> tuple[int, ...] | None:

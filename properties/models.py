@@ -115,7 +115,7 @@ def fingerprint(model: Any) -> str:
 def read_model(model: Any) -> Model:
     """Convert a booster, an estimator or a `refimpl` model to a `Model`."""
     if isinstance(model, refimpl.Model):
-        return Model(model.base_score, [_from_reference(tree) for tree in model.trees])
+        return Model(model.base_score, [from_reference(tree) for tree in model.trees])
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if isinstance(booster, fastimpl.Booster):
         own = booster.model
@@ -127,7 +127,8 @@ def read_model(model: Any) -> Model:
     return Model(np.array(base_score, np.float32, ndmin=1), list(trees))
 
 
-def _from_reference(tree: refimpl.Tree) -> Tree:
+def from_reference(tree: refimpl.Tree) -> Tree:
+    """Convert a `refimpl.Tree` to this module's `Tree`."""
     rows = [
         (*(n.children or (-1, -1)), *(getattr(n, name) for name in tuple(NODE.fields or ())[2:]))
         for n in tree.nodes

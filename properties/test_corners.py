@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from properties.divergence import Mismatch
+from properties.divergence import Mismatch, Refused
 from properties.laws import law
 from properties.problem import Problem, Setup
 from properties.strategies import OBJECTIVES, RANKING, ordinary_problem
@@ -27,6 +27,7 @@ def _corners_of_every_objective(objective: str) -> Iterator[tuple[str, Problem]]
     y, shape = problem.y, (N_ROWS, problem.n_outputs)
     n_weights = N_ROWS if problem.qid is None else len(set(problem.qid))
     whole = replace(problem, y=np.ceil(y))
+    usual = problem.with_params(min_child_weight=1, alpha=0.01, gamma=0.01)
 
     yield "only ones", replace(problem, y=np.ones_like(y))
     if OBJECTIVES[objective].domain != "positive":
@@ -40,6 +41,17 @@ def _corners_of_every_objective(objective: str) -> Iterator[tuple[str, Problem]]
     yield "tiny weights", replace(problem, weight=rng.uniform(1e-5, 1e-4, n_weights))
     yield "weights far apart", replace(problem, weight=10.0 ** rng.integers(-12, 3, n_weights))
     yield "no weight", replace(problem, weight=np.zeros(n_weights))
+    yield "weights that sum to 1", replace(usual, weight=np.full(n_weights, 1 / n_weights))
+    domain = OBJECTIVES[objective].domain
+    if domain in ("real", "positive", "count", "share"):
+        for scale in (1e-9, 1e-4) if domain == "share" else (1e-9, 1e-4, 1e3, 1e9):
+            yield f"labels times {scale:g}", replace(usual, y=y * scale)
+    if domain in ("real", "positive", "count"):
+        for offset in (1e4, 3e6):
+            yield f"labels near {offset:g}", replace(usual, y=y + offset)
+        long = usual.take(np.arange(3 * N_ROWS) % N_ROWS)
+        for wild in (1e6, 1e12):
+            yield f"a label of {wild:g}", replace(long, y=np.append(long.y[1:], wild))
     if objective in RANKING:
         yield "one long query", replace(problem, qid=np.zeros(N_ROWS, int))
         yield "no rows", replace(problem, X=problem.X[:0], y=y[:0], qid=None)
@@ -72,6 +84,7 @@ def _other_corners() -> Iterator[tuple[str, Problem]]:
     for loss in ("huber", "cauchy"):
         far = replace(sampled, y=squared.y + 9, custom_loss=loss)
         yield f"a sample without curvature under {loss}", far
+        yield f"a sample with some curvature under {loss}", replace(far, y=squared.y)
     skewed = replace(sampled, weight=rng.lognormal(0, 3, N_ROWS))
     yield "a sample with many certain rows", skewed
     yield "a sample of every row of weight", replace(sampled, weight=1.0 * (squared.y > 1))
@@ -110,6 +123,8 @@ def test_equal_models_in_corners(impl: Target) -> None:
         impl.attempts.clear()  # Only the fit that fails needs to be traced.
         try:
             assert_equals_reference(impl, problem, Setup())
+        except Refused:
+            continue
         except Mismatch as error:
             message = f"{problem.objective}, {name}: {error}"
             raise Mismatch(message, error.divergence, error.size) from None

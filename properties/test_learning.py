@@ -1,15 +1,19 @@
-"""Each objective follows its documented loss."""
+"""Each objective follows its documented loss, and learns at any scale."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from properties.compare import ROUNDING
+from properties.divergence import Refused
 from properties.laws import law
 from properties.problem import Problem
 from properties.strategies import (
+    OBJECTIVES,
     ORDINARY_SETTINGS,
     POINTWISE,
     ordinary_problem,
@@ -19,6 +23,7 @@ from properties.strategies import (
 from properties.targets import Target
 
 ALPHAS = np.array(ORDINARY_SETTINGS["quantile_alpha"])
+HEAVY = 2**20
 STEP = 1e-4  # of the finite differences
 # Finite differences err by about STEP^2 and float32 gradients by 1e-7, but a wrong formula by 1.
 DIFFERENCE_ERROR = 1e-4
@@ -74,9 +79,11 @@ def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int
         # Odd sixteenths keep clear of the hinge's corner.
         m = (2 * rng.integers(-7, 20, (n_rows, width)) + 1) / 16
         weight = rng.integers(1, 8, n_rows) / 4
-        problem = Problem(problem.params, np.zeros((n_rows, 1)), y, 1, weight, base_margin=m)
+        # Heavy rows keep the loss from being scaled up as a light one.
+        heavy = weight * HEAVY
+        problem = Problem(problem.params, np.zeros((n_rows, 1)), y, 1, heavy, base_margin=m)
         # This penalty keeps every step below the limit that count:poisson sets.
-        trees = impl.fit(problem.with_params(**{"lambda": 1e4, "eta": 1})).model.trees
+        trees = impl.fit(problem.with_params(**{"lambda": 1e4 * HEAVY, "eta": 1})).model.trees
         scale = np.average(np.sqrt(np.abs(m - y[:, None])), axis=0, weights=weight) ** 2
         weight = weight * np.where(y == 1, problem.params.get("scale_pos_weight", 1), 1)
         for tree, direction in zip(trees, np.eye(width), strict=True):
@@ -85,7 +92,7 @@ def test_gradients_match_finite_differences(impl: Target, seed: int, n_rows: int
                 for step in (-STEP, 0, STEP)
             )
             slope, bend = (above - below) / (2 * STEP), (above - 2 * at + below) / STEP**2
-            hess = float(tree.nodes[0]["cover"])
+            hess = float(tree.nodes[0]["cover"]) / HEAVY
             grad = -float(tree.nodes[0]["value"]) * (hess + 1e4)
             error = DIFFERENCE_ERROR * (1 + abs(slope) + abs(bend))
             assert abs(grad - slope) < error, f"{name}: gradient {grad}, but the slope is {slope}"
@@ -103,3 +110,78 @@ def test_levels_never_cross(impl: Target, problem: Problem) -> None:
     alphas = {problem.objective[4:].replace("error", "_alpha"): [0.4, 0.5, 0.55]}
     predictions = impl.fit(problem.with_params(**alphas)).predict(problem.unseen_rows())
     assert all((low <= high).all() for low, high in pairwise(predictions.T)), "predictions cross"
+
+
+def _excess_loss(problem: Problem, p: np.ndarray) -> float:
+    """Return the mean loss of (rows, outputs) predictions, where 0 is that of the labels."""
+    name, p, y = problem.objective, p.astype(float), problem.y.astype(float)[:, None]
+    domain, side = (
+        OBJECTIVES[name].domain,
+        np.where(p > y, 1 - ALPHAS, ALPHAS) if "tile" in name else 1,
+    )
+    if domain in ("binary", "class"):
+        if name == "multi:softprob":
+            return np.mean(p.argmax(axis=1) != y[:, 0])
+        return np.mean(np.abs((p > 0 if name == "binary:logitraw" else p.round()) - y) > 0)
+    if name == "reg:squaredlogerror":
+        return np.mean(np.square(np.log1p(p.clip(0)) - np.log1p(y)))
+    if name == "reg:gamma":
+        return np.mean(y / p - 1 - np.log(y / p))
+    if domain == "count":
+        return np.mean(np.square(np.sqrt(p) - np.sqrt(y)))
+    is_linear = name in ("reg:absoluteerror", "reg:pseudohubererror", "reg:quantileerror")
+    return np.mean(side * np.abs(p - y) ** (1 if is_linear else 2))
+
+
+@law(
+    examples=6,
+    needs={"exact"},
+    seed=seeds,
+    label_scale=st.sampled_from([1e-6, 1e9, 1e-3, 1, 1e3, 1e6]),
+    weight_scale=st.sampled_from([1, 1 / 300, 1e-9, 1e6]),
+    offset=st.sampled_from([0, 0, 0, 1e4, 1e7]),
+)
+def test_learning_at_any_scale(
+    impl: Target, seed: int, label_scale: float, weight_scale: float, offset: float
+) -> None:
+    """Every objective halves its intercept's loss at any label or weight scale, or refuses."""
+    rng = np.random.default_rng(seed)
+    for name in POINTWISE:
+        problem, domain = ordinary_problem(name, rng, 300), OBJECTIVES[name].domain
+        y = problem.y.astype(float)
+        if domain == "share":
+            y = y * min(label_scale, 1)
+        elif domain not in ("binary", "class"):
+            y = (y + offset) * label_scale
+        weight = rng.uniform(0.5, 1.5, len(y)) * weight_scale
+        problem = replace(problem, y=y.astype(np.float32), weight=weight.astype(np.float32))
+        problem = problem.with_params(scale_pos_weight=None, max_depth=4, max_bin=32)
+        # Only labels that are far from 0, or too small for stacked expectiles, may be refused.
+        may_refuse = offset or (name == "reg:expectileerror" and label_scale < 1e-5)
+        try:
+            trained = impl.fit(replace(problem, rounds=40))
+        except Refused as refusal:
+            assert may_refuse, f"{name} refused learnable labels: {refusal}"
+            continue
+        constant = impl.fit(replace(problem, X=np.zeros_like(problem.X), rounds=1))
+        found, start = (
+            _excess_loss(problem, fit.predict(problem.X).reshape(len(y), -1))
+            for fit in (trained, constant)
+        )
+        assert found < start / 2, f"{name} has the loss {found:g}, and its intercept {start:g}"
+
+
+@law(
+    examples=10,
+    needs={"exact"},
+    problem=problems(without={"base_score", "custom_loss"}, hard=False),
+)
+def test_no_intercept_beside_base_margins(impl: Target, problem: Problem) -> None:
+    """A model fitted on base margins scores rows without them as if their margins were 0."""
+    shape = len(problem.X), problem.n_outputs
+    fitted = impl.fit(replace(problem, base_margin=np.full(shape, 0.25, np.float32)))
+    expected = np.zeros(shape)
+    for tree in fitted.model.trees:
+        expected[:, tree.output] += tree.leaf_values(problem.X.astype(np.float32))
+    error = np.abs(fitted.margins(problem.X).reshape(shape) - expected).max()
+    assert error < ROUNDING * (1 + np.abs(expected).max()), f"the margins are off by {error:g}"

@@ -18,7 +18,7 @@ from fastimpl.model.tree import Tree
 from properties.differences import first_difference, history_difference, tree_difference
 from properties.divergence import Divergence, first_unequal
 from properties.fitted import Fitted
-from properties.models import from_engine
+from properties.models import from_engine, from_reference
 from properties.problem import Problem
 from refimpl.binning import as_features, bin_features
 
@@ -36,6 +36,8 @@ class ReferenceTrace:
             self.round = facts | {"margins": facts["margins"].copy()}
         elif stage == "tree":
             self.trees[self.round["round"], facts["tree"]] = self.round | facts | {"nodes": []}
+        elif stage == "grown":
+            self.trees[self.round["round"], facts["tree"]] |= facts
         else:
             assert stage == "node", stage
             self.trees[self.round["round"], facts["tree"]]["nodes"].append(facts)
@@ -138,7 +140,7 @@ def in_trees(trace: EngineTrace, wanted: ReferenceTrace, expected: Fitted) -> Di
             reference.trees[at].add_to(margins, facts["data"].X)
             found = (
                 found
-                or tree_difference(from_engine(seen.tree), expected.model.trees[at], at)
+                or tree_difference(from_engine(seen.tree), from_reference(facts["grown"]), at)
                 or _in_values(
                     "leaf",
                     "the margin of row {}",

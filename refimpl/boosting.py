@@ -21,6 +21,7 @@ from refimpl.metrics import evaluate
 from refimpl.objectives import Objective, make_objective
 from refimpl.params import Params, with_defaults
 from refimpl.sampling import Sampler
+from refimpl.scales import check_custom, check_labels, loss_factor, restated
 from refimpl.tree import Tree
 
 
@@ -119,9 +120,12 @@ def train(
     """
     params, data = with_defaults(params), Dataset(X, y, weight, qid, base_margin)
     objective = make_objective(params)
-    model = Model(objective, _base_score(params, objective, data.labels, custom=obj is not None))
+    if obj is None:
+        check_labels(objective, data.labels)
+    model = Model(objective, _base_score(params, objective, data, custom=obj is not None))
     sets = {"train": data, **(evals or {})}
     margins = {name: model.margins(rows.X, rows.base_margin) for name, rows in sets.items()}
+    factor, rules = (1.0, params) if obj else loss_factor(objective, margins["train"], data.labels)
     if feature_weights is not None:
         feature_weights = np.asarray(feature_weights, np.float32)
 
@@ -140,13 +144,15 @@ def train(
             grad, hess = pair.reshape(2, *margins["train"].shape)
         if not (np.isfinite(grad).all() and np.isfinite(hess).all()):
             raise ValueError(f"The gradients of round {round_} are not finite; lower eta.")
+        if obj:
+            check_custom(grad, hess, params, round_)
         if params["tree_method"] == "approx" and (obj or not objective.constant_hessian):
             # Put the cuts where the loss is most curved.
             binned = bin_with(saturate(np.maximum(sum(hess.T), 0)))
         observe("round", round=round_, data=binned, margins=margins["train"], grad=grad, hess=hess)
 
-        for tree in _grow_round(params, round_, binned, grad, hess, feature_weights, observe):
-            model.trees.append(tree)
+        for tree in _grow_round(rules, round_, binned, grad, hess, feature_weights, observe):
+            model.trees.append(restated(tree, factor))
             for name, rows in sets.items():
                 tree.add_to(margins[name], rows.X)
 
@@ -174,15 +180,19 @@ def _grow_round(
             gradients = sampler.sample_rows(grad[:, output], hess[:, output])
             grower = Grower(params, data, gradients, sampler, partial(observe, tree=len(trees)))
             trees.append(Tree(grower.grow(), output))
+            observe("grown", tree=len(trees) - 1, grown=trees[-1])
     return trees
 
 
-def _base_score(params: Params, objective: Objective, labels: Labels, custom: bool) -> np.ndarray:
+def _base_score(params: Params, objective: Objective, data: Dataset, custom: bool) -> np.ndarray:
     """Return the given `base_score`, or else the objective's best constant prediction.
 
-    A custom objective offers no such estimate, so it starts from 0.5.
+    A custom objective offers no such estimate, so it starts from 0.5. Base margins leave no part
+    for an intercept, so it then adds nothing.
     """
-    given = params["base_score"]
+    given, labels = params["base_score"], data.labels
+    if given is None and data.base_margin is not None:
+        return objective.neutral_score(labels)
     if given is None and params["boost_from_average"] and not custom:
         return objective.estimate_base_score(labels)
     return np.full(objective.n_outputs(labels), 0.5 if given is None else given, np.float32)

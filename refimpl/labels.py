@@ -6,6 +6,8 @@ from bisect import bisect_left
 import numpy as np
 from numpy.typing import ArrayLike
 
+from refimpl.arithmetic import saturate
+
 
 class Labels:
     """The labels, weights and queries of a data set.
@@ -50,3 +52,20 @@ def quantile(y: np.ndarray, weights: np.ndarray, alpha: float) -> float:
     """Return the least label that has the share `alpha` of the weight at or below it."""
     values, share = np.unique(y[weights > 0]) + 0.0, alpha * math.fsum(weights)
     return values[bisect_left(values, share, key=lambda value: math.fsum(weights[y <= value]))]
+
+
+def moments(data: Labels) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each column's float32 mean, and the mean distance and square distance from it."""
+    mean = saturate(column_means(data.y, data))
+    distances = np.abs(data.y.astype(np.float64) - mean)
+    return mean, column_means(distances, data), column_means(distances * distances, data)
+
+
+def bulk_widths(data: Labels) -> np.ndarray:
+    """Return the width of the central 95% of each column that has a long tail, or else 0."""
+    _, deviation, variance = moments(data)
+    widths = np.zeros(len(variance))
+    for k in np.flatnonzero(4 * (deviation * deviation) < variance):
+        low, high = (float(quantile(data.y[:, k], data.weights, a)) for a in (0.025, 1 - 0.025))
+        widths[k] = high - low
+    return widths

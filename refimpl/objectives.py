@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refimpl.arithmetic import FLOAT32_MAX, exp, ln, log, saturate, sigmoid
-from refimpl.labels import Labels, column_means, column_sums, quantile
+from refimpl.labels import Labels, bulk_widths, column_means, column_sums, moments, quantile
 from refimpl.params import Params
 from refimpl.ranking import LambdaMart
 
@@ -19,6 +19,10 @@ class Objective:
     default_metric = "rmse"
     constant_hessian = False
     favours_positives = False  # whether scale_pos_weight applies
+    takes_any_size = True  # whether labels may be large
+    is_robust = False  # whether a wild label has a bounded pull on the other rows
+    hessian_has_unit = False  # whether the Hessian grows or shrinks with the labels
+    may_be_counts = False  # whether it does so only if the labels are not whole numbers
 
     def __init__(self, params: Params) -> None:
         self.params = params
@@ -42,6 +46,14 @@ class Objective:
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
         """Return the prediction that training starts from, given the mean label."""
         return mean if self.positive_weight == 1 else self.step_from_zero(data)
+
+    def curvature(self, margins: np.ndarray, data: Labels, mean: float) -> float:
+        """Return a typical row's Hessian, given the mean one."""
+        return mean
+
+    def neutral_score(self, data: Labels) -> np.ndarray:
+        """Return the `base_score` whose margins are 0."""
+        return self.linked(np.zeros((1, self.n_outputs(data))))[0]
 
     def row_gradients(self, margins: np.ndarray, data: Labels) -> Pair:
         """Return `slopes` with `scale_pos_weight` applied, rounded to float32 values."""
@@ -98,7 +110,8 @@ class SquaredError(Objective):
 
 class LogitRaw(Objective):
     default_metric = "logloss"
-    favours_positives = True
+    favours_positives = may_be_counts = True
+    takes_any_size = False
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         p = sigmoid(m)
@@ -120,6 +133,7 @@ class LogisticRegression(Logistic):
 
 class Hinge(Objective):
     default_metric = "error"
+    takes_any_size = False
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         sign = 2 * y - 1
@@ -134,14 +148,16 @@ class Hinge(Objective):
 
 class SquaredLogError(Objective):
     default_metric = "rmsle"
+    is_robust = hessian_has_unit = True
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
-        shifted = np.maximum(m + 1, 1e-6)
+        shifted = np.maximum(m + 1, (y + 1) / 1024)  # Below this, the loss goes on as a parabola.
         error = ln(shifted / (y + 1))
-        return error / shifted, np.maximum((1 - error) / (shifted * shifted), 1e-6)
+        hess = (1 + np.abs(error)) / (shifted * shifted)  # The true one has 1 - error.
+        return error / shifted + hess * (m + 1 - shifted), hess
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
-        return self.step_from_zero(data)
+        return exp(column_means(ln(data.y.astype(np.float64) + 1), data)) - 1
 
 
 class LogLink(Objective):
@@ -158,7 +174,7 @@ class LogLink(Objective):
 
 class Gamma(LogLink):
     default_metric = "gamma-deviance"
-    favours_positives = True
+    favours_positives = is_robust = True
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         return 1 - y * exp(-m), y * exp(-m)
@@ -166,12 +182,15 @@ class Gamma(LogLink):
 
 class Poisson(LogLink):
     default_metric = "poisson-nloglik"
+    may_be_counts = True
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         return exp(m) - y, exp(m) * exp(self.params["max_delta_step"])
 
 
 class Tweedie(LogLink):
+    hessian_has_unit = True
+
     def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.power = params["tweedie_variance_power"]
@@ -192,30 +211,52 @@ def rounded_corner(r: np.ndarray, width: Any) -> Pair:
     return r * curvature, curvature
 
 
+def residual_caps(data: Labels) -> np.ndarray:
+    """Return the most that a residual counts for in a scale, so that wild labels cannot set it."""
+    widths = bulk_widths(data)
+    return np.where(widths > 0, 64 * widths, np.inf)
+
+
 def residual_scale(r: np.ndarray, data: Labels) -> np.ndarray:
     """Return each output's typical residual, mean(sqrt(|r|))^2, which outliers move little."""
-    return np.square(column_means(np.sqrt(np.abs(r)), data))
+    return np.square(column_means(np.sqrt(np.minimum(np.abs(r), residual_caps(data))), data))
+
+
+def medians(data: Labels) -> np.ndarray:
+    return np.array([quantile(y, data.weights, 0.5) for y in data.y.T])
 
 
 class PseudoHuber(Objective):
     default_metric = "mphe"
+    is_robust = hessian_has_unit = True
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
-        grad, c = rounded_corner(m - y, self.params["huber_slope"])
-        return grad, c * np.maximum(c * c, 0.5)  # The true Hessian, c^3, vanishes far out.
+        slope = self.params["huber_slope"]
+        grad, c = rounded_corner(m - y, slope)
+        hess = c * np.maximum(c * c, 0.5)  # The true Hessian, c^3, vanishes far out.
+        if (moments(data)[1] > 1024 * slope).any():  # A fitted row must not hold back its leaf.
+            scale = residual_scale(m - y, data)
+            hess = np.minimum(hess, 16 * slope / np.maximum(scale, 16 * slope))
+        return grad, hess
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
-        return np.array([quantile(y, data.weights, 0.5) for y in data.y.T])
+        return medians(data)
+
+    def curvature(self, margins: np.ndarray, data: Labels, mean: float) -> float:
+        scale = residual_scale(margins.astype(np.float64) - data.y, data).max()
+        return self.params["huber_slope"] / max(2 * scale, self.params["huber_slope"])
 
 
 class AbsoluteError(Objective):
     default_metric = "mae"
+    is_robust = True
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         return rounded_corner(m - y, residual_scale(m - y, data))
 
     def start(self, mean: np.ndarray, data: Labels) -> np.ndarray:
-        return self.newton_step(mean, data)
+        is_wild = moments(data)[2] > np.square(residual_caps(data))
+        return np.where(is_wild, medians(data), self.newton_step(mean, data))
 
 
 class PerAlpha(Objective):
@@ -231,6 +272,7 @@ class PerAlpha(Objective):
 
 class Quantile(PerAlpha):
     default_metric = "quantile"
+    is_robust = True
 
     def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
         scale = residual_scale(m - y, data)
@@ -285,6 +327,7 @@ class Expectile(SeparateExpectiles):
 
 class Softprob(Objective):
     default_metric = "mlogloss"
+    takes_any_size = False
 
     def n_outputs(self, data: Labels) -> int:
         return self.params["num_class"]
@@ -301,6 +344,9 @@ class Softprob(Objective):
         logs = log(column_means(data.y == np.arange(len(mean)), data) + 1e-6)
         return logs - math.fsum(logs) / len(logs)
 
+    def neutral_score(self, data: Labels) -> np.ndarray:
+        return np.zeros(self.n_outputs(data), np.float32)  # Here `base_score` holds margins.
+
 
 class Softmax(Softprob):
     def transform(self, margins: np.ndarray) -> np.ndarray:
@@ -308,6 +354,8 @@ class Softmax(Softprob):
 
 
 class Ranking(Objective):
+    takes_any_size = False
+
     def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.ranker = LambdaMart(params)

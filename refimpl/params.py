@@ -68,8 +68,8 @@ def with_defaults(given: Mapping[str, Any]) -> Params:
     Names without a default, such as `num_class` and `quantile_alpha`, pass through unchanged.
     """
     params = dict(DEFAULTS)
-    if given.get("objective") == "count:poisson":
-        params["max_delta_step"] = 0.7
+    limits = {"count:poisson": 0.7, "reg:gamma": 3.0, "reg:tweedie": 3.0}
+    params["max_delta_step"] = limits.get(given.get("objective", ""), 0.0)
     params |= {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
     for name in ("monotone_constraints", "interaction_constraints"):
         if isinstance(params[name], str):

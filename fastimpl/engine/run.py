@@ -1,6 +1,5 @@
 """A training run: one model growing on one matrix, with the margins that are kept meanwhile."""
 
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from fastimpl.backends.protocol import Scores
 from fastimpl.data.info import MetaInfo
+from fastimpl.engine.lightness import Lightness
 from fastimpl.engine.observer import current_observer
 from fastimpl.engine.prediction import Scorer
 from fastimpl.engine.updaters import make_updater
@@ -16,19 +16,16 @@ from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
-from fastimpl.model.tree import Tree
 from fastimpl.objectives import make_objective
+from fastimpl.objectives.scales import refuse_flat_hessians
 from fastimpl.params import Params
 from fastimpl.params.table import MAX_OUTPUTS, TREES
-from fastimpl.runtime.errors import XGBoostError, warn
+from fastimpl.runtime.errors import XGBoostError
 
 type Gradients = tuple[np.ndarray, np.ndarray]
 
 # The parameters that can change between rounds without ending the run.
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}
-# Below this Hessian per row, a warning blames the objective when no tree can split. Above it, the
-# cause is plainly that there are too few rows.
-TINY_HESSIAN = 1e-3
 
 
 class TrainingRun:
@@ -40,14 +37,11 @@ class TrainingRun:
         self._seen = dtrain.info.version, dtrain.schema
         self.objective = make_objective(params)
         self.objective.load_state(model.objective_state)
-        self._checked, self._first_round = False, len(model.rounds)
-        base_score: np.ndarray | None = model.base_score
+        self._checked = False
         if model.rounds:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
         else:
             schema, n_outputs = dtrain.schema, count_outputs(params, dtrain.info)
-            is_fixed = custom or params.base_score or not params.boost_from_average
-            base_score = initial_score(params, n_outputs) if is_fixed else None
         if not custom:
             self._check_labels(n_outputs)
 
@@ -55,10 +49,18 @@ class TrainingRun:
         setup = RunSetup(params.device, params.nthread, schema, n_outputs, fields)
         self._updater = make_updater(dtrain, setup, params)
         self._rows = self._updater.rows
-        if base_score is None:
-            base_score = self.objective.estimate_base_score(self._rows.part, dtrain.info)
+        base_score = model.base_score
+        if not model.rounds:
+            if not custom:
+                self.objective.check_scale(self._rows.part, dtrain.info)
+            base_score = self._start_score(params, n_outputs, custom)
         self._intercept = self.objective.link(base_score)
-        self._rows.start_margins(self._intercept, model.trees)
+        self._rows.start_margins(self._intercept, [])
+        self._lightness = Lightness()
+        if not custom:
+            self._lightness = Lightness.measure(self.objective, self._rows.part, dtrain.info)
+        if model.rounds:
+            self._rows.start_margins(self._intercept, model.trees)
         model.schema, model.base_score, model.arithmetic = schema, base_score, ARITHMETIC_VERSION
 
         # This maps each evaluation set to the version of its meta information and to its rows.
@@ -74,6 +76,7 @@ class TrainingRun:
         """Add one round to the model, from these gradients or else the objective's."""
         model, part, number = self.model, self._rows.part, len(self.model.rounds)
         if gradients is not None:
+            refuse_flat_hessians(*gradients, params, number)
             part.set_gradients(*gradients)
         else:
             if not self._checked:
@@ -84,12 +87,14 @@ class TrainingRun:
 
         is_constant = gradients is None and self.objective.constant_hessian
         largest = largest_gradients(part, number)
-        trees = self._updater.update(Round(number, params, largest, is_constant))
+        is_light = gradients is None and self._lightness.applies(params)
+        rules = self._lightness.eased(params) if is_light else params
+        trees = self._updater.update(Round(number, rules, largest, is_constant))
         for _, rows in self._evaluated.values() if self._evaluated else ():
             self._updater.apply(trees, rows)
 
-        if number == self._first_round:
-            self._warn_if_too_light(trees, params)
+        if is_light:
+            trees = list(map(self._lightness.restated, trees))
         if not 0 < params.max_depth <= MAX_DEPTH:
             for tree in (tree for tree in trees if len(tree.nodes) > 2 * MAX_DEPTH):
                 check_depth(tree)
@@ -121,23 +126,15 @@ class TrainingRun:
         self._predicted[matrix] = matrix.info.version, matrix.schema, n_rounds, margins
         return margins.copy()
 
-    def _warn_if_too_light(self, trees: Sequence[Tree], params: Params) -> None:
-        """Warn if weights or labels on an unusual scale have ruled out every split."""
-        weights, least = self.dtrain.info.row_weights, params.min_child_weight
-        cover = max(tree.nodes["cover"][0] for tree in trees)
-        if cover >= 2 * least or not self._rows.part.n_rows:
-            return
-        mean = 1.0 if weights is None else float(weights.mean(dtype=np.float64))
-        if cover >= 2 * least * mean > 0:
-            cause, fix = f"the sample weights average {mean:.3g}", "the weights to average 1"
-        elif 0 < cover < TINY_HESSIAN * mean * self._rows.part.n_rows and not self.model.rounds:
-            cause, fix = f"{self.objective.name} is nearly flat here", "real-valued labels"
-        else:
-            return
-        warn(
-            f"No tree can split: {cause}, so the Hessians sum to {cover:.3g}, under twice "
-            f"min_child_weight={least:g}. Scale {fix}, or lower min_child_weight and reg_lambda."
-        )
+    def _start_score(self, params: Params, n_outputs: int, custom: bool) -> np.ndarray:
+        """Return the `base_score` of a new model."""
+        info = self.dtrain.info
+        if info.base_margin is not None and not params.base_score:
+            # No tree sees the intercept, so any other would shift rows that come without margins.
+            return self.objective.neutral_score(n_outputs)
+        if custom or params.base_score or not params.boost_from_average:
+            return initial_score(params, n_outputs)
+        return self.objective.estimate_base_score(self._rows.part, info)
 
     def _check_labels(self, n_outputs: int) -> None:
         self.objective.check(self.dtrain.info)

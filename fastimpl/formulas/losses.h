@@ -37,7 +37,9 @@ typedef struct {
     X(squared) X(squared_log) X(absolute) X(relative) X(huber) X(logloss) X(error) X(poisson) \
     X(gamma) X(gamma_deviance) X(tweedie) X(quantile) X(expectile)
 #define LS_METRICS(X) LS_CELL_METRICS(X) X(mlogloss) X(merror)
-#define LS_CELL_STATISTICS(X) X(label) X(label_is) X(label_at_most) X(root_residual)
+#define LS_CELL_STATISTICS(X) \
+    X(label) X(label_is) X(label_at_most) X(label_distance) X(label_square_distance) \
+    X(label_log) X(label_is_fraction) X(root_residual)
 #define LS_STATISTICS(X) LS_CELL_STATISTICS(X) X(grad) X(hess)
 
 #define LS_LINK_KIND(name) LS_LINK_##name,
@@ -177,16 +179,21 @@ LS_LOSS(tweedie) {
     return ls_slope(rising - falling, (2.0 - a) * rising + (a - 1.0) * falling);
 }
 
+/* The true Hessian, (1 - error) / shifted^2, vanishes above the label, and its steps leave the
+ * domain. With this one, a row's own step stops short of its label. Far below the label, and so
+ * outside the domain too, the loss goes on as a parabola. */
 LS_LOSS(squared_log) {
-    double shifted = ls_at_least(m + 1.0, 1e-6), error = ls_ln(shifted / (y + 1.0));
-    return ls_slope(error / shifted, ls_at_least((1.0 - error) / (shifted * shifted), 1e-6));
+    double shifted = ls_at_least(m + 1.0, (y + 1.0) * (1.0 / 1024));
+    double error = ls_ln(shifted / (y + 1.0)), hess = (1.0 + fabs(error)) / (shifted * shifted);
+    return ls_slope(error / shifted + hess * (m + 1.0 - shifted), hess);
 }
 
 /* a = the slope. The true Hessian vanishes far from the label, where Newton's steps diverge. Half
- * that of the parabola that touches the loss from above is the least that cannot raise the loss. */
+ * that of the parabola that touches the loss from above is the least that cannot raise the loss.
+ * b = the largest Hessian. */
 LS_LOSS(huber) {
     double r = m - y, c = a / sqrt(a * a + r * r);
-    return ls_slope(r * c, c * ls_at_least(c * c, 0.5));
+    return ls_slope(r * c, ls_clip(c * ls_at_least(c * c, 0.5), 0.0, b));
 }
 
 LS_LOSS(hinge) {
@@ -333,7 +340,12 @@ LS_FN void ls_metric_merror(Tile t, double *terms) {
 LS_STATISTIC(label) { return y; }
 LS_STATISTIC(label_is) { return y == a ? 1.0 : 0.0; }
 LS_STATISTIC(label_at_most) { return y <= a ? 1.0 : 0.0; }
-LS_STATISTIC(root_residual) { return sqrt(fabs(m - y)); }
+LS_STATISTIC(label_distance) { return fabs(y - a); }
+LS_STATISTIC(label_square_distance) { return (y - a) * (y - a); }
+LS_STATISTIC(label_log) { return ls_ln(y + 1.0); }
+LS_STATISTIC(label_is_fraction) { return y == rint(y) ? 0.0 : 1.0; }
+/* a = the most that a residual counts for */
+LS_STATISTIC(root_residual) { return sqrt(ls_clip(fabs(m - y), 0.0, a)); }
 
 #define LS_METRIC_CASE(name) \
     case LS_METRIC_##name: \

@@ -19,6 +19,7 @@ from fastimpl.objectives.pointwise import (
     Smoothed,
     Softmax,
     Softprob,
+    SquaredLog,
     Tweedie,
 )
 from fastimpl.params import Params
@@ -36,7 +37,7 @@ OBJECTIVES = {name: Spec(*row) for name, row in {  # type: ignore[arg-type]
     "binary:logitraw":
         (Objective, "logistic", "identity", "logloss", PROBABILITY, "scale_pos_weight"),
     "binary:hinge": (FromZero, "hinge", "step", "error", BINARY),
-    "reg:squaredlogerror": (FromZero, "squared_log", "identity", "rmsle", ABOVE_MINUS_ONE),
+    "reg:squaredlogerror": (SquaredLog, "squared_log", "identity", "rmsle", ABOVE_MINUS_ONE),
     "reg:gamma": (Objective, "gamma", "exp", "gamma-deviance", POSITIVE, "scale_pos_weight"),
     "reg:tweedie":
         (Tweedie, "tweedie", "exp", "tweedie-nloglik", NON_NEGATIVE, "tweedie_variance_power"),

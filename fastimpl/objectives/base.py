@@ -15,12 +15,19 @@ from fastimpl.data.info import MetaInfo
 from fastimpl.formulas import losses
 from fastimpl.formulas.formula import Formula
 from fastimpl.formulas.functions import log
+from fastimpl.objectives import scales
 from fastimpl.objectives.domains import REAL, Domain
+from fastimpl.objectives.labels import LabelSummary
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
 NO_DATA_SCORE = 0.5
 EPSILON = 1e-6
+
+# Under these losses a wild label has a bounded pull on the other rows.
+_ROBUST = {"gamma", "huber", "squared_log", "absolute", "quantile"}
+# These take labels of any size.
+_UNBOUNDED = {*_ROBUST, "squared", "poisson", "tweedie", "expectile"}
 
 
 class Spec(NamedTuple):
@@ -79,20 +86,63 @@ class Objective:
             )
         self.spec.labels.check(info.labels, self.name)
 
+    def labels(self, scores: Scores, info: MetaInfo) -> LabelSummary:
+        """Return the summary of the labels of the rows that `scores` holds."""
+        n_outputs = self.n_outputs(info)
+        return self.prepared(info, "labels", lambda: LabelSummary(scores, info, n_outputs))
+
+    def check_scale(self, scores: Scores, info: MetaInfo) -> None:
+        """Refuse labels that a new model could not learn. This may overwrite the margins."""
+        if self.spec.loss in _UNBOUNDED:
+            labels = self.labels(scores, info)
+            scales.refuse_far_labels(labels, self.params, self._logs)
+            if self.spec.loss not in _ROBUST:
+                scales.refuse_wild_labels(labels, self.name)
+        elif self._has_fractions(scores, info):
+            scales.refuse_tiny_shares(self.labels(scores, info), self.name)
+
+    def curvature(self, scores: Scores, info: MetaInfo) -> float | None:
+        """Return a typical row's unweighted Hessian, or None if the labels' unit has no part in it.
+
+        `scores` holds the margins before any tree. Classes and counts have no unit: if they are
+        rare, small Hessians rightly say that there is little to learn.
+        """
+        if self.spec.loss in ("squared_log", "tweedie") or self._has_fractions(scores, info):
+            return self.total_hessian(scores, info) / (self.labels(scores, info).weight or 1)
+        return None
+
+    def _has_fractions(self, scores: Scores, info: MetaInfo) -> bool:
+        """Tell whether a loss for classes or counts has labels that are not whole."""
+
+        def find() -> bool:
+            formula = losses.terms("label_is_fraction", self.n_outputs(info))
+            return any(scores.totals(formula)[:-1])
+
+        return self.spec.loss in ("logistic", "poisson") and self.prepared(info, "fractions", find)
+
+    def total_hessian(self, scores: Scores, info: MetaInfo) -> float:
+        """Return the least sum of Hessians among the outputs, at the margins in `scores`."""
+        self.compute_gradients(scores, info, 0)
+        return min(totals(scores, losses.terms("hess", self.n_outputs(info)))[:-1])
+
+    def neutral_score(self, n_outputs: int) -> np.ndarray:
+        """Return the `base_score` whose margins are 0."""
+        score = {"sigmoid": 0.5, "exp": 1.0}.get(self.spec.link, 0.0)
+        return np.full(n_outputs, score, np.float32)
+
     def estimate_base_score(self, scores: Scores, info: MetaInfo) -> np.ndarray:
         """Return each output's starting prediction. This may overwrite margins and gradients."""
-        n_outputs = self.n_outputs(info)
-        *sums, weight = totals(scores, losses.terms("label", n_outputs))
-        if weight == 0:
-            return np.full(n_outputs, NO_DATA_SCORE, np.float32)
-        estimate = saturate(self._estimate(scores, info, saturate(np.divide(sums, weight))))
+        labels = self.labels(scores, info)
+        if labels.weight == 0:
+            return np.full(labels.n_outputs, NO_DATA_SCORE, np.float32)
+        estimate = saturate(self._estimate(scores, info, labels))
         return np.where(estimate > 0, estimate, np.float32(EPSILON)) if self._logs else estimate
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        """Return the starting predictions, given the weighted mean label of each output."""
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        """Return the starting predictions for rows that have some weight."""
         if self.spec.parameter == "scale_pos_weight" and self.params.scale_pos_weight != 1:
-            return self._step_from_zero(scores, len(mean))
-        return mean
+            return self._step_from_zero(scores, labels.n_outputs)
+        return labels.mean
 
     def _step_from_zero(self, scores: Scores, n_outputs: int) -> np.ndarray:
         margins = newton_step(scores, np.zeros(n_outputs, np.float32), self._loss)

@@ -9,8 +9,8 @@ from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
 from fastimpl.formulas import exact_sum, losses
 from fastimpl.formulas.formula import Formula
-from fastimpl.formulas.functions import INFINITY_KEY, exp, floats_of_keys, log
-from fastimpl.objectives import domains
+from fastimpl.formulas.functions import exp, log
+from fastimpl.objectives import domains, scales
 from fastimpl.objectives.base import (
     EPSILON,
     Objective,
@@ -19,6 +19,7 @@ from fastimpl.objectives.base import (
     newton_step,
     totals,
 )
+from fastimpl.objectives.labels import LabelSummary
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
@@ -26,8 +27,8 @@ from fastimpl.runtime.errors import XGBoostError
 class FromZero(Objective):
     """An objective whose intercept is one Newton step from a margin of 0."""
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        return self._step_from_zero(scores, len(mean))
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        return self._step_from_zero(scores, labels.n_outputs)
 
 
 class Poisson(Objective):
@@ -48,23 +49,47 @@ class Tweedie(Objective):
 class Huber(Objective):
     """The pseudo-Huber loss, whose intercept is the median label."""
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        return label_quantiles(scores, np.full(len(mean), 0.5))
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        return labels.quantiles(0.5)
+
+    def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
+        labels, slope = self.labels(scores, info), self.params.huber_slope
+        largest = np.ones(labels.n_outputs)
+        if (labels.deviation > 1024 * slope).any():
+            # The loss is all but a corner, so one row that is fitted would hold back a whole leaf.
+            scale = residual_scale(scores, labels.residual_caps)
+            largest = 16 * slope / np.maximum(scale, 16 * slope)
+        scores.compute_gradients(losses.loss("huber", labels.n_outputs, slope, largest))
+
+    def curvature(self, scores: Scores, info: MetaInfo) -> float:
+        # The mean Hessian would be that of the few rows that happen to lie on the intercept.
+        scale = max(residual_scale(scores, self.labels(scores, info).residual_caps))
+        return self.params.huber_slope / max(2 * scale, self.params.huber_slope)
+
+
+class SquaredLog(Objective):
+    """The squared error of `log(1 + y)`, whose intercept is the best constant."""
+
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        return exp(labels.mean_of("label_log")) - 1
 
 
 class Smoothed(Objective):
     """A loss with a corner, rounded off each round on the scale of the residuals."""
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        return newton_step(scores, mean, self._loss)
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        caps = labels.residual_caps
+        stepped = newton_step(scores, labels.mean, lambda *_: self._rounded(scores, caps))
+        # Labels past the cap drag the mean too far for one step to come back.
+        is_wild = labels.variance > caps * caps
+        return np.where(is_wild, labels.quantiles(0.5), stepped) if is_wild.any() else stepped
 
     def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
-        scores.compute_gradients(self._loss(scores, self.n_outputs(info)))
+        scores.compute_gradients(self._rounded(scores, self.labels(scores, info).residual_caps))
 
-    def _loss(self, scores: Scores, n_outputs: int) -> Formula:
-        *roots, weight = totals(scores, losses.terms("root_residual", n_outputs))
-        means = [root / weight if weight else 0.0 for root in roots]
-        return losses.loss(self.spec.loss, n_outputs, [m * m for m in means], self._argument())
+    def _rounded(self, scores: Scores, caps: np.ndarray) -> Formula:
+        scale = residual_scale(scores, caps)
+        return losses.loss(self.spec.loss, len(caps), scale, self._argument())
 
 
 class PerAlpha(Objective):
@@ -84,16 +109,23 @@ class PerAlpha(Objective):
 class Quantile(PerAlpha, Smoothed):
     """Quantile regression, whose intercepts are the quantiles of the labels."""
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        return label_quantiles(scores, np.array(self.alphas))
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        return labels.quantiles(self.alphas)
 
 
 class Expectile(PerAlpha):
     """Expectile regression. Each later output adds a positive gap, so the outputs cannot cross."""
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        separately = losses.loss("asymmetric", len(mean), self.alphas)
-        return np.maximum.accumulate(newton_step(scores, mean, lambda *_: separately))
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        separately = losses.loss("asymmetric", labels.n_outputs, self.alphas)
+        return np.maximum.accumulate(newton_step(scores, labels.mean, lambda *_: separately))
+
+    def check_scale(self, scores: Scores, info: MetaInfo) -> None:
+        scales.refuse_close_expectiles(self.labels(scores, info))
+        super().check_scale(scores, info)
+
+    def neutral_score(self, n_outputs: int) -> np.ndarray:
+        return self.transform(np.zeros((1, n_outputs), np.float32))[0]
 
     def link(self, base_score: np.ndarray) -> np.ndarray:
         score = np.array(base_score, np.float64)
@@ -114,9 +146,8 @@ class Softprob(Objective):
         check_one_target(info, self.name)
         domains.classes(self.n_outputs(info)).check(info.labels, self.name)
 
-    def _estimate(self, scores: Scores, info: MetaInfo, mean: np.ndarray) -> np.ndarray:
-        *counts, weight = totals(scores, losses.terms("label_is", len(mean), np.arange(len(mean))))
-        logs = log(np.divide(counts, weight) + EPSILON)
+    def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
+        logs = log(labels.mean_of("label_is", np.arange(labels.n_outputs)) + EPSILON)
         return logs - exact_sum.total(logs) / len(logs)
 
 
@@ -127,27 +158,19 @@ class Softmax(Softprob):
         return margins.argmax(axis=1, keepdims=True).astype(np.float32)
 
 
+def residual_scale(scores: Scores, caps: np.ndarray) -> list[float]:
+    """Return each output's typical residual, which outliers move little: mean(sqrt(|r|)) ** 2."""
+    *roots, weight = totals(scores, losses.terms("root_residual", len(caps), caps))
+    means = [root / weight if weight else 0.0 for root in roots]
+    return [mean * mean for mean in means]
+
+
 def ascending_alphas(params: Params, name: str) -> tuple[float, ...]:
     """Return the values of the parameter `name`, which must be one or more in ascending order."""
     alphas = getattr(params, name)
     if not alphas or list(alphas) != sorted(alphas):
         raise XGBoostError(
-            f"{name}={list(alphas)} must hold one or more levels in ascending order, "
+            f"{name}={list(alphas)} must hold one or more values in ascending order, "
             "such as [0.1, 0.5, 0.9]."
         )
     return alphas
-
-
-def label_quantiles(scores: Scores, alphas: np.ndarray) -> np.ndarray:
-    """Return, for each alpha, the least label with that share of the weight at or below it.
-
-    Bisecting the float32 values needs only sums, so the rows may lie on any device or worker.
-    """
-    below, above = np.full(len(alphas), 2**32 - INFINITY_KEY), np.full(len(alphas), INFINITY_KEY)
-    while (above - below > 1).any():
-        middle = (below + above) // 2
-        at_most = losses.terms("label_at_most", len(alphas), floats_of_keys(middle))
-        *sums, weight = totals(scores, at_most)
-        enough = (np.array(sums) >= alphas * weight) & (np.array(sums) > 0)
-        below, above = np.where(enough, below, middle), np.where(enough, middle, above)
-    return floats_of_keys(above)

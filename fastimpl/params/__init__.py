@@ -11,6 +11,7 @@ from fastimpl.params.table import (
     BY_ANY_NAME,
     PARAMETERS,
     PORTABLE,
+    STEP_LIMITS,
     TREES,
     WITHOUT_EFFECT,
     Parameter,
@@ -35,8 +36,8 @@ class Params:
         self.__dict__.update(given)
         self.given = given
         self.nthread: int = max(given.get("nthread", 0), 0) or max(get_config()["nthread"], 0)
-        if self.objective == "count:poisson":
-            self.max_delta_step: float = given.get("max_delta_step", 0.7)
+        if self.objective in STEP_LIMITS:
+            self.max_delta_step: float = given.get("max_delta_step", STEP_LIMITS[self.objective])
 
     if TYPE_CHECKING:
 

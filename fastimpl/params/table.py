@@ -6,6 +6,9 @@ from fastimpl.params.kinds import Directions, Flag, Groups, Kind, Only, Real, Se
 
 MAX_OUTPUTS = 2**16
 MAX_FOREST = 2**20
+# These are the defaults of `max_delta_step` under a log link, where Newton's steps can overshoot.
+LOG_STEP_LIMIT = 3.0
+STEP_LIMITS = {"count:poisson": 0.7, "reg:gamma": LOG_STEP_LIMIT, "reg:tweedie": LOG_STEP_LIMIT}
 
 
 class Parameter(NamedTuple):
@@ -30,7 +33,8 @@ TREES = (
     _P("reg_alpha", 0.0, _SIZE, "L1 penalty on leaf weights.", ("alpha",)),
     _P("min_child_weight", 1.0, _SIZE, "The least sum of Hessians in a child."),
     _P("max_delta_step", 0.0, _SIZE,
-       "Bound on a leaf's weight; 0 is none. The default is 0.7 for `count:poisson`."),
+       "Bound on a leaf's weight; 0 is none. The default is 0.7 for `count:poisson`, and 3 for "
+       "`reg:gamma` and `reg:tweedie`."),
     _P("max_depth", 6, _COUNT, "The most splits from root to leaf; 0 is no limit."),
     _P("max_leaves", 0, _COUNT, "The most leaves in a tree; 0 is no limit."),
     _P("max_bin", 256, Whole(2, 65536), "The most bins of a numeric feature."),

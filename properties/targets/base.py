@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from properties.divergence import Divergence, Skip
+import refimpl
+from properties.divergence import Divergence, Refused, Skip
 from properties.fitted import Fitted
 from properties.problem import Problem, Setup
 
@@ -95,9 +96,17 @@ class Target:
         self.grew_tree, self.difference = False, 0.0
 
     def fit(self, problem: Problem, setup: Setup = Setup()) -> Fitted:  # noqa: B008
-        """Train on `problem` with `setup`, record the fit for the report and return the model."""
+        """Train on `problem` with `setup`, record the fit for the report and return the model.
+
+        Raise `Refused`, which ends the example, if the problem is one that must be refused.
+        """
         self.attempts.append((problem, setup))
-        fitted = self.build(problem, setup)
+        try:
+            fitted = self.build(problem, setup)
+        except ValueError as error:
+            if self.exact and (cause := _cause_for_refusal(problem)) and cause in str(error):
+                raise Refused(str(error)) from error
+            raise
         self.grew_tree |= fitted.model.has_split
         return fitted
 
@@ -112,3 +121,20 @@ class Target:
         booster = self.library.train(params, data, rounds, **{"verbose_eval": False, **options})
         self.grew_tree = self.grew_tree or any("yes=" in tree for tree in booster.get_dump())
         return booster
+
+
+def _cause_for_refusal(problem: Problem) -> str | None:
+    """Return the words with which the reference refuses the problem as unlearnable, if it does."""
+    try:
+        train_reference(problem)
+    except refimpl.Unlearnable as error:
+        return str(error)
+    return None
+
+
+def train_reference(problem: Problem, **options: Any) -> refimpl.Model:
+    """Call `refimpl.train` on the problem, with these further arguments."""
+    names = ("weight", "qid", "base_margin", "feature_types", "feature_weights")
+    options |= {name: getattr(problem, name) for name in names}
+    obj = problem.custom_gradients if problem.custom_loss else None
+    return refimpl.train(problem.params, problem.X, problem.y, problem.rounds, obj=obj, **options)

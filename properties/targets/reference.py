@@ -5,7 +5,7 @@ from typing import Any
 import refimpl
 from properties.models import read_model
 from properties.problem import Problem, Setup
-from properties.targets.base import Fitted, Target
+from properties.targets.base import Fitted, Target, train_reference
 
 
 class Reference(Target):
@@ -20,17 +20,7 @@ def fit_reference(problem: Problem, setup: Setup, **options: Any) -> Fitted:
     rows = {name: getattr(problem, name) for name in ("weight", "qid", "base_margin")}
     if setup.held_out:
         options["evals"] = {"test": refimpl.Dataset(problem.unseen_rows(), problem.y, **rows)}
-    model = refimpl.train(
-        problem.params,
-        problem.X,
-        problem.y,
-        problem.rounds,
-        feature_types=problem.feature_types,
-        feature_weights=problem.feature_weights,
-        obj=problem.custom_gradients if problem.custom_loss else None,
-        **rows,
-        **options,
-    )
+    model = train_reference(problem, **options)
     history = {
         f"{name}-{metric}": list(map(float, values))
         for name, metrics in model.history.items()

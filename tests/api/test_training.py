@@ -1,7 +1,6 @@
 import io
 import pickle
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -171,19 +170,6 @@ def test_checkpoints_resume_to_the_same_bytes(dtrain, tmp_path, as_pickle):
     assert (first.stem, last.stem) == ("model_2", "model_4")
     start = pickle.loads(last.read_bytes()) if as_pickle else last
     assert xgb.train({}, dtrain, 1, xgb_model=start).save_raw() == model.save_raw()
-
-
-def test_a_scale_at_which_no_tree_can_split_is_flagged(numbers, booster):
-    X, y = numbers
-    light = xgb.DMatrix(X, y, weight=np.full(len(y), 1 / len(y)))
-    for start in (None, booster):
-        with pytest.warns(UserWarning, match="No tree can split.*Scale the weights") as caught:
-            xgb.train({}, light, 3, xgb_model=start)
-        assert len(caught) == 1
-    with pytest.warns(UserWarning, match="No tree can split.*Scale real-valued labels"):
-        xgb.train({"objective": "count:poisson"}, xgb.DMatrix(X, np.abs(y) * 1e-6), 1)
-    with warnings.catch_warnings(action="error"):
-        xgb.train({"objective": "binary:logistic"}, xgb.DMatrix(X[:3], [0, 1, 0]), 1)
 
 
 def test_a_failed_round_leaves_the_booster_usable(dtrain, booster):

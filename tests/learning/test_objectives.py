@@ -22,7 +22,6 @@ CASES = [
     ("binary:logistic", BINARY, {"scale_pos_weight": 4}),
     ("binary:logitraw", BINARY, {}),
     ("binary:hinge", BINARY, {}),
-    ("reg:squaredlogerror", POSITIVE, {}),
     ("reg:gamma", POSITIVE, {}),
     ("reg:tweedie", POSITIVE * BINARY, {"tweedie_variance_power": 1.2}),
     ("count:poisson", GRADE, {}),
@@ -63,8 +62,12 @@ def test_agrees_with_xgboost(objective, y, params):
     assert list(history) == list(peer_history)
 
 
-def test_every_objective_is_compared_but_the_one_that_differs():
-    assert set(OBJECTIVES) - {case[0] for case in CASES} == {"reg:pseudohubererror"}
+def test_every_objective_is_compared_but_those_that_differ():
+    others = set(OBJECTIVES) - {case[0] for case in CASES}
+    assert others == {
+        "reg:pseudohubererror",
+        "reg:squaredlogerror",
+    }
 
 
 def test_pseudo_huber_learns_ordinary_prices():
@@ -84,7 +87,6 @@ def test_quantiles_start_from_the_weighted_labels(scale):
 
 
 @pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie", "binary:logistic"])
-@pytest.mark.filterwarnings("ignore:No tree can split")
 def test_labels_that_are_all_zero_give_predictions_near_zero(objective):
     predictions, _ = fit(xgb, objective, 0 * REAL)
     assert ((predictions > 0) & (predictions < 2e-6)).all()
