@@ -20,7 +20,7 @@ from fastimpl.runtime.files import PathLike, write_atomically
 
 # `log[data set][metric]` has a value for each round: a float, or in `cv` the mean and the standard
 # deviation over the folds.
-type EvalsLog = dict[str, dict[str, list[Any]]]
+type EvalsLog = TrainingCallback.EvalsLog
 
 _RISING = ("auc", "pre", "map", "ndcg")
 _print_line = partial(print, end="", flush=True)
@@ -34,7 +34,7 @@ class TrainingCallback:
     `evals_log[data set][metric]` lists the metric's value after each round so far.
     """
 
-    EvalsLog = EvalsLog
+    type EvalsLog = dict[str, dict[str, list[Any]]]
 
     def before_training(self, model: Any) -> Any:
         """Run before the first round, and return the model to train."""

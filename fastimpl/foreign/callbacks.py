@@ -42,7 +42,7 @@ class _Disguise:
         vars(self)["_booster"] = booster
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return real_xgboost().Booster
 
     def __getattr__(self, name: str) -> Any:

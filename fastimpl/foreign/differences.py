@@ -27,7 +27,7 @@ def markers_of(model: Model) -> list[float]:
     """Return the values besides NaN that are missing to the estimator that fitted the model."""
     notes = model.estimator
     zeros = [0.0] if notes.get("zeros") == "missing" else []
-    return sorted({*zeros, notes.get("missing")} - {None})
+    return sorted({value for value in (*zeros, notes.get("missing")) if value is not None})
 
 
 def markers(model: Model, allowed: int = 0) -> str | None:

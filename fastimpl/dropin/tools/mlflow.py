@@ -14,7 +14,7 @@ from fastimpl.foreign import differences
 def adapt(flavor: ModuleType) -> None:
     """Let autologging see the estimators' fits, and keep XGBoost from loading what it misreads."""
     vars(sklearn)["train"] = training.train
-    sklearn.XGBModel._train = staticmethod(_train)  # type: ignore[assignment]
+    sklearn.XGBModel._train = staticmethod(_train)  # type: ignore[arg-type]
     wrap(flavor, "_get_fully_qualified_class_name", _class_name)
 
 
