@@ -2,8 +2,8 @@
 
 from properties.check import Check, replay
 from properties.divergence import Divergence, Skip
+from properties.fingerprinting import fingerprint
 from properties.laws import law
-from properties.models import fingerprint
 from properties.problem import Problem, Setup
 from properties.report import Report, Result
 from properties.targets import load_target

@@ -1,10 +1,13 @@
 """Check one law on one target: search for a counterexample, shrink it and locate its cause."""
 
 import contextlib
+import functools
+import inspect
 import itertools
 import math
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +18,12 @@ from hypothesis import strategies as st
 from hypothesis.errors import UnsatisfiedAssumption
 
 from properties.divergence import Divergence, Mismatch, Refused, Skip
-from properties.laws import Law
 from properties.problem import Problem
 from properties.report import Curve, Result
-from properties.script import replay_script
 from properties.targets import Target, load_target
 
 MAX_CURVES = 6
+SETTINGS_FIXTURE = "lockstep_settings"
 
 # After ten examples, Hypothesis spends five in six on small variations of earlier ones. Many short
 # searches cover more ground than one long one.
@@ -49,6 +51,69 @@ class Profile:
 PROFILES = {"quick": Profile(1, 2, 60), "thorough": Profile(130, 60, 300)}
 
 
+@dataclass(eq=False)
+class Law:
+    """A function of a target and drawn values that raises where the target breaks the law.
+
+    To pytest, a law looks like a test function, so any suite runs its laws without a plugin.
+    """
+
+    function: Callable[..., None]
+    strategies: dict[str, st.SearchStrategy]
+    examples: int
+    needs: frozenset[str]
+    trains: bool
+    applies_to: Callable[[Problem], bool] | None
+    slow: bool
+
+    def __post_init__(self) -> None:
+        functools.update_wrapper(self, self.function)
+        request = inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY)
+        self.__signature__, self.__test__ = inspect.Signature([request]), True
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.removeprefix("test_")
+
+    @property
+    def statement(self) -> str:
+        """The first line of the function's docstring, which reports show."""
+        return (inspect.getdoc(self.function) or "").partition("\n")[0].replace("`", "")
+
+    def __call__(self, impl: Target | None = None, **case: Any) -> None:
+        """Check one case on `impl`. Without a target, search for a counterexample as a test."""
+        if impl is None:
+            _run_as_test(self, **_suite_settings(**case))
+        else:
+            self.function(impl, **case)
+
+
+def _suite_settings(request: Any = None) -> dict[str, Any]:
+    """Return the value of the suite's settings fixture, which it need not define."""
+    import pytest  # The command and its workers are spared this import.
+
+    try:
+        return {} if request is None else request.getfixturevalue(SETTINGS_FIXTURE)
+    except pytest.FixtureLookupError as error:
+        if error.argname != SETTINGS_FIXTURE:
+            raise
+        return {}
+
+
+def _run_as_test(
+    law: Law, target: str = "fastimpl", device: str = "cpu", profile: str = "quick", seed: int = 0
+) -> None:
+    import pytest
+
+    impl = load_target(target, device)
+    impl.check_device()
+    result = Check(law, impl, PROFILES[profile], seed).run()
+    if result.outcome == "skipped":
+        pytest.skip(str(result.reason))
+    if result.outcome == "failed":
+        pytest.fail(result.explain(), pytrace=False)
+
+
 class _Stop(BaseException):
     """Ends a search early. It is no `Exception`, which Hypothesis would take for a failure."""
 
@@ -71,6 +136,8 @@ class Check:
         Called with each example before it runs.
     announce_failure
         Called with a failed result before the search for its first divergence, which may crash.
+    include_data
+        Whether a failure's counterexample and script may hold the values of `problem`.
     """
 
     law: Law
@@ -80,6 +147,7 @@ class Check:
     problem: Problem | None = None
     announce: Callable[[dict[str, Any]], None] = lambda case: None
     announce_failure: Callable[[Result], None] = lambda result: None
+    include_data: bool = False
 
     def run(self) -> Result:
         """Check the law, and return whether it passed, failed or was skipped."""
@@ -171,13 +239,24 @@ class Check:
             result.outcome, result.reason = "failed", f"{kind}{error}".strip() or "it does not hold"
             if isinstance(error, Mismatch):
                 result.divergence, result.difference = error.divergence, error.size
-            script = replay_script(self.law.function, self.impl.name, self.impl.device, case)
-            result.record_case(case, script)
+            if not isinstance(error, AssertionError) or not str(error):
+                result.traceback = _traceback(error)
+            is_private = self.problem is not None and not self.include_data
+            result.record_case(self.law.function, self.impl.name, case, is_private)
             self.announce_failure(result)
             result.divergence = _locate(self.impl, attempts) or result.divergence
         elif self.law.trains and not result.examples_with_trees:
             result.outcome = "failed" if self.problem is None else "skipped"
             result.reason = "no example grew a tree with a split, so nothing was checked"
+
+
+def _traceback(error: Exception) -> str:
+    """Format an error's traceback from the law's own frame down."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code is not Law.__call__.__code__:
+        frames = frames.tb_next
+    frames = frames and frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
 def _locate(impl: Target, attempts: list) -> Divergence | None:

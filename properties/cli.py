@@ -1,151 +1,39 @@
 """The `lockstep` command."""
 
 import argparse
-import re
-import shlex
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
-from fastimpl.backends.registry import list_devices
-from properties.check import PROFILES
-from properties.laws import all_laws
-from properties.report import Report, Result
-from properties.runner import Plan, run
-
-_COLOURS = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
+from properties.commands import models, verify
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv`, by default the process's arguments, and return its status."""
     parser = _parser()
     options = parser.parse_args(argv)
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         return options.command(options, console)
     except (ValueError, OSError) as error:
-        parser.error(str(error))
+        parser.exit(2, f"lockstep: {' '.join(str(error).split())}\n")
+    except Exception:
+        traceback.print_exc()
+        return 2  # Python's own status would be 1, which is a verdict here.
     except KeyboardInterrupt:
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "lockstep", description="Check the laws of a boosting library."
-    )
+    description = "Check the laws of a boosting library, and where a model came from."
+    parser = argparse.ArgumentParser("lockstep", description=description)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("devices", help="list this machine's devices").set_defaults(
-        command=_devices
-    )
-    verify = commands.add_parser("verify", help="check the laws; the exit status is 1 if one fails")
-    verify.set_defaults(command=_verify)
-    add = verify.add_argument
-    add(
-        "--device",
-        action="append",
-        help="cpu, cuda[:N] or sycl[...]; may be repeated (default: all)",
-    )
-    add(
-        "--target",
-        default="fastimpl",
-        help="fastimpl (the default), refimpl, xgboost, lightgbm, any module with XGBoost's API, "
-        "or an adapter as module:Class",
-    )
-    add("--profile", choices=PROFILES, default="quick", help="how long to search (default: quick)")
-    add("--seed", type=int, default=0, help="chooses the examples (default: 0)")
-    add("--json", type=Path, metavar="FILE", help="write the report as JSON")
-    add("--html", type=Path, metavar="FILE", help="write the report as one web page")
-    add("--law", action="append", metavar="NAME", help="check only this law; may be repeated")
-    add("--effort", type=_positive, metavar="N", help="try N times the quick profile's examples")
-    add("--timeout", type=_positive, metavar="SECONDS", help="an example that takes longer hangs")
-    add("--jobs", type=_count, metavar="N", help="worker processes (default: one a core, up to 8)")
-    add(
-        "--failures",
-        type=Path,
-        default=Path("lockstep-failures"),
-        metavar="FOLDER",
-        help="where to write the scripts that replay failures (default: %(default)s)",
-    )
+    verify.register(commands)
+    models.register(commands)
     return parser
-
-
-def _positive(text: str) -> float:
-    if not 0 < float(text) <= 1e6:
-        raise argparse.ArgumentTypeError(f"{text} is out of range; pass a number in (0, 1e6]")
-    return float(text)
-
-
-def _count(text: str) -> int:
-    return int(_positive(str(int(text))))
-
-
-def _devices(options: argparse.Namespace, console: Console) -> int:
-    table = Table("Device", "Description", "Status")
-    for device in list_devices():
-        table.add_row(device.device, device.description, device.problem or "ready")
-    console.print(table)
-    return 0
-
-
-def _verify(options: argparse.Namespace, console: Console) -> int:
-    sys.path.append("")  # The working folder comes last, so that it hides no installed package.
-    laws = all_laws()
-    if unknown := set(options.law or ()) - set(laws):
-        raise ValueError(f"--law {min(unknown)!r} is unknown; pass one of {', '.join(laws)}.")
-    for path in filter(None, (options.json, options.html)):
-        if not path.parent.is_dir():
-            raise ValueError(f"cannot write {str(path)!r}; create its folder first.")
-    plan = Plan(options.target, options.profile, options.seed, options.timeout, options.effort)
-    plan = replace(plan, skips_slow_laws=options.profile == "quick" and not options.law)
-    chosen, devices = [laws[name] for name in options.law or laws], plan.devices(options.device)
-
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True) as progress:
-        task = progress.add_task("Checking laws", total=len(chosen) * len(devices))
-        report = run(plan, chosen, devices, options.jobs, lambda _: progress.advance(task))
-
-    if options.json:
-        options.json.write_text(report.to_json(), encoding="utf-8")
-    if options.html:
-        options.html.write_text(report.to_html(), encoding="utf-8")
-    console.print(_table(report))
-    for reason, names in report.skips().items():
-        console.print(f"Skipped ({reason}): {', '.join(names)}", style="dim")
-    for result in report.failures:
-        _show_failure(result, options, console)
-    console.print(f"\n{report.totals()}", style=_COLOURS["passed" if report.passed else "failed"])
-    return int(not report.passed)
-
-
-def _table(report: Report) -> Table:
-    title = f"{report.target} {report.environment['version']}: {report.profile}, seed {report.seed}"
-    table = Table(title=title, caption="in brackets: examples that grew a tree / all examples")
-    table.add_column("Law", no_wrap=True)
-    for device in report.devices:
-        table.add_column(device, overflow="fold")
-    for name, results in report.by_law().items():
-        cells = (Text.assemble((r.outcome, _COLOURS[r.outcome]), " ", r.figures()) for r in results)
-        table.add_row(name, *cells)
-    return table
-
-
-def _show_failure(result: Result, options: argparse.Namespace, console: Console) -> None:
-    console.print()
-    console.rule(Text(result.property), style="red")
-    console.print(result.explain(), soft_wrap=True)
-    command = ["lockstep", "verify", "--law", result.property, "--device", result.device]
-    for name in ("target", "profile", "seed", "effort", "timeout"):
-        if (value := getattr(options, name)) is not None:
-            command += [f"--{name}", str(value)]
-    console.print(f"Search again: {shlex.join(command)}", soft_wrap=True)
-    if result.script:
-        path = options.failures / (re.sub(r"\W", "_", f"{result.property}_{result.device}") + ".py")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(result.script, encoding="utf-8")
-        console.print(f"Replay: {shlex.join(['python', str(path)])}", soft_wrap=True)

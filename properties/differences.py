@@ -1,14 +1,26 @@
 """Find the first place where two models, or two metric histories, differ."""
 
+import json
+from dataclasses import asdict, replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from properties.divergence import Divergence, first_unequal
+from properties.fingerprinting import fingerprint
 from properties.models import Model, Tree
 
 _NUMBER_FIELDS = {"gain": "split", "cover": "leaf", "weight": "leaf", "value": "leaf"}
+_MEANINGS = {
+    "objective": "the objective",
+    "names": "the list of feature names",
+    "levels": "the list of categories",
+    "exact_spelling": "whether categories must match in case",
+    "markers": "the list of missing markers",
+    "classes": "the list of class labels",
+    "best_trees": "the tree count at the best round",
+}
 
 
 def relative_difference(found: Any, expected: Any) -> float:
@@ -44,6 +56,25 @@ def first_difference(found: Model, expected: Model, *, tolerance: float = 0) -> 
         return Divergence(
             "split", "the tree count", str(len(found.trees)), str(len(expected.trees))
         )
+    return None
+
+
+def model_difference(found: Model, expected: Model) -> Divergence | None:
+    """Return the first difference that a fingerprint would show, or None."""
+    if divergence := first_difference(found, expected):
+        names, feature = expected.usage.names, divergence.feature
+        is_named = feature is not None and feature < len(names)
+        return replace(divergence, feature_name=names[feature or 0] if is_named else None)
+    ours, theirs = ({"objective": m.objective} | asdict(m.usage) for m in (found, expected))
+    for name in theirs:
+        a, b = (json.dumps(facts[name], sort_keys=True) for facts in (ours, theirs))
+        if a != b:
+            shared = next((at for at, (x, y) in enumerate(zip_longest(a, b)) if x != y), 0)
+            start = max(shared - 60, 0)
+            a, b = ("..." * bool(start) + text[start : start + 160] for text in (a, b))
+            return Divergence("prediction", _MEANINGS.get(name, name), a, b)
+    if fingerprint(found) != fingerprint(expected):  # Only nodes that no row reaches are left.
+        return Divergence("split", "the fingerprint", fingerprint(found), fingerprint(expected))
     return None
 
 

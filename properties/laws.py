@@ -1,41 +1,13 @@
 """The decorator that declares a law, and the list of this package's laws."""
 
 import importlib
-import inspect
 import pkgutil
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any
 
 from hypothesis import strategies as st
 
+from properties.check import Law
 from properties.problem import Problem
-from properties.targets import Target
-
-
-@dataclass(frozen=True)
-class Law:
-    """A function of a target and drawn values that raises where the target breaks the law."""
-
-    function: Callable[..., None]
-    strategies: dict[str, st.SearchStrategy]
-    examples: int
-    needs: frozenset[str]
-    trains: bool
-    applies_to: Callable[[Problem], bool] | None
-    slow: bool
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__.removeprefix("test_")
-
-    @property
-    def statement(self) -> str:
-        """The first line of the function's docstring, which reports show."""
-        return (inspect.getdoc(self.function) or "").partition("\n")[0].replace("`", "")
-
-    def __call__(self, impl: Target, **case: Any) -> None:
-        self.function(impl, **case)
 
 
 def law(

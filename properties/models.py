@@ -1,15 +1,15 @@
-"""One form for any library's model, so that models can be compared and fingerprinted."""
+"""One form for any library's model, so that models can be compared."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 import fastimpl
 import refimpl
+from fastimpl.foreign import differences
 
 NODE = np.dtype(
     [
@@ -71,60 +71,80 @@ class Tree:
         return paths
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What a model's predictions depend on besides its trees and its objective."""
+
+    names: tuple[str, ...] = ()
+    levels: Mapping[int, Sequence] = field(default_factory=dict)  # by column: each code's value
+    exact_spelling: bool = False  # Text must match a level in case and spaces too.
+    markers: tuple[float, ...] = ()  # These values are missing, like NaN.
+    classes: tuple[Any, ...] = ()  # It is empty if the classes are 0, 1, 2 and so on.
+    best_trees: int | None = None  # An estimator scores with this many trees, if not with all.
+
+
 @dataclass(eq=False)
 class Model:
     """The intercept and the trees of a model from any library."""
 
     base_score: np.ndarray  # float32 (outputs,)
     trees: list[Tree]
-    levels: Mapping[int, Sequence] = field(default_factory=dict)  # by column: each code's value
+    objective: str | None = None
+    usage: Usage = Usage()
 
     @property
     def has_split(self) -> bool:
         return any(len(tree.nodes) > 1 for tree in self.trees)
 
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.base_score.astype("<f4").tobytes())
-        for tree in self.trees:
-            shape = [tree.output, len(tree.nodes), self._right_values(tree)]
-            digest.update(json.dumps(shape).encode() + tree.nodes.tobytes())
-        return digest.hexdigest()
+    def with_usage(self, usage: Usage) -> "Model":
+        """Return this model of a `Problem` in the terms of the table that the problem came from.
 
-    def _right_values(self, tree: Tree) -> list[tuple[int, list]]:
-        """List the category levels that each categorical split sends right.
-
-        Levels are given by value where the model knows their values, so that a fingerprint does not
-        depend on how they were coded.
+        A problem numbers each column's levels in order of value, and a table in its own order.
         """
-        sets = []
-        for node, codes in sorted(tree.right_levels.items()):
-            levels = self.levels.get(int(tree.nodes["feature"][node]))
-            sets.append((node, sorted(levels[code] for code in codes) if levels else codes))
-        return sets
+        codes = {f: sorted(range(len(v)), key=v.__getitem__) for f, v in usage.levels.items()}
 
+        def recoded(tree: Tree) -> Tree:
+            sets = dict(tree.right_levels)
+            for node, ranks in sets.items():
+                if by_rank := codes.get(int(tree.nodes["feature"][node])):
+                    sets[node] = sorted(by_rank[rank] for rank in ranks)
+            return replace(tree, right_levels=sets)
 
-def fingerprint(model: Any) -> str:
-    """Return the SHA-256, in hex, of a model's intercept, splits, leaves and node statistics.
-
-    `model` is a booster, an estimator or a `refimpl` model. Feature names, parameters and
-    attributes do not count.
-    """
-    return read_model(model).fingerprint()
+        return replace(self, trees=list(map(recoded, self.trees)), usage=usage)
 
 
 def read_model(model: Any) -> Model:
     """Convert a booster, an estimator or a `refimpl` model to a `Model`."""
     if isinstance(model, refimpl.Model):
-        return Model(model.base_score, [from_reference(tree) for tree in model.trees])
+        trees = [from_reference(tree) for tree in model.trees]
+        return Model(model.base_score, trees, model.objective.params["objective"])
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if isinstance(booster, fastimpl.Booster):
         own = booster.model
-        return Model(own.base_score, list(map(from_engine, own.trees)), own.schema.levels)
+        if booster is not model:  # An estimator's marker can be set after its fit.
+            own = replace(own, estimator=own.estimator | model._missing_rule.notes())
+        trees = list(map(from_engine, own.trees))
+        return Model(own.base_score, trees, booster.params.objective, usage_of(own))
     learner = json.loads(booster.save_raw("json"))["learner"]
     forest = learner["gradient_booster"]["model"]
-    base_score = json.loads(learner["learner_model_param"]["base_score"])
-    trees = map(_from_json, forest["trees"], forest["tree_info"])
-    return Model(np.array(base_score, np.float32, ndmin=1), list(trees))
+    base_score = np.array(json.loads(learner["learner_model_param"]["base_score"]), "f4", ndmin=1)
+    trees = list(map(_from_json, forest["trees"], forest["tree_info"]))
+    return Model(base_score, trees, learner["objective"]["name"])
+
+
+def usage_of(model: Any) -> Usage:
+    """Return the `Usage` of a `fastimpl.model.ensemble.Model`."""
+    schema, best = model.schema, model.attributes.get("best_iteration")
+    n_rounds = len(model.rounds) if best is None else int(best) + 1
+    has_text = any(isinstance(v, str) for levels in schema.levels.values() for v in levels[:1])
+    return Usage(
+        schema.names or (),
+        dict(schema.levels),
+        has_text and getattr(schema, "legacy_levels", False),
+        tuple(differences.markers_of(model)),
+        tuple(model.estimator["classes"]) if differences.class_labels(model) else (),
+        sum(map(len, model.rounds[:n_rounds])) if 0 < n_rounds < len(model.rounds) else None,
+    )
 
 
 def from_reference(tree: refimpl.Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""The report as one self-contained web page."""
+"""Reports and records as self-contained web pages."""
 
 import math
 
@@ -7,12 +7,12 @@ import jinja2
 _WIDTH, _HEIGHT = 200, 80  # of a chart's plotting area
 
 
-def render(report: object) -> str:
-    loader = jinja2.PackageLoader("properties", ".")
+def render(template: str, **values: object) -> str:
+    loader = jinja2.PackageLoader("properties", "pages")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    return environment.get_template("page.html").render(report=report, points=_points)
+    return environment.get_template(template).render(**values, points=_points)
 
 
 def _points(values: list[float]) -> list[tuple[float, float]]:

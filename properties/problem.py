@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from properties.models import Usage
+
 
 def _squared_error(margins: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return margins - y, np.ones_like(margins)
@@ -48,8 +50,8 @@ class Problem:
     feature_types: list[str] | None = None  # "q" for a number, "c" for a category
     feature_weights: np.ndarray | None = None
     custom_loss: str | None = None  # a key of CUSTOM_LOSSES, which replaces the objective's
-    feature_names: list[str] | None = None  # used only in reports, like `feature_levels`
-    feature_levels: dict[int, list] | None = None  # by column: the value of each code
+    feature_names: list[str] | None = None  # used only in reports
+    usage: Usage | None = None  # Only a user's own problem has one, for its fingerprint.
 
     @property
     def objective(self) -> str:

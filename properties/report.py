@@ -2,12 +2,16 @@
 
 import json
 import math
+import platform
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from properties.divergence import Divergence
 from properties.page import render
-from properties.script import summary
+from properties.script import replay_script, summary
 
 OWN = "your data"  # the label of the user's own problem
 
@@ -38,9 +42,14 @@ class Result:
     curves: list[Curve] = field(default_factory=list, repr=False)
     fingerprints: dict[str, str] = field(default_factory=dict)
     seconds: float = 0.0
+    traceback: str | None = field(default=None, repr=False)
 
-    def record_case(self, case: dict[str, Any], script: str) -> None:
-        self.counterexample, self.script = summary(case), script
+    def record_case(
+        self, law: Callable[..., None], target: str, case: dict[str, Any], is_private: bool
+    ) -> None:
+        """Keep a failing case. Of a private one, keep only the parameters and the table's shape."""
+        self.counterexample = summary(case, is_private)
+        self.script = None if is_private else replay_script(law, target, self.device, case)
 
     def figures(self) -> str:
         """Format the example counts and the largest difference for a cell of the table of laws."""
@@ -52,6 +61,8 @@ class Result:
     def explain(self) -> str:
         """Describe a failure: the law, the reason, the first divergence and the counterexample."""
         lines = [f"{self.property} on {self.device}: {self.statement}", str(self.reason)]
+        if self.traceback:
+            lines.append(self.traceback)
         if self.divergence:
             lines.append(f"First divergence: {self.divergence}")
         if self.counterexample:
@@ -81,21 +92,23 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether no law failed. Skipped laws do not count as failures."""
-        return not self.failures
+        """Whether some law passed and none failed. Skipped laws count as neither."""
+        return not self.failures and any(result.outcome == "passed" for result in self.results)
 
     @property
     def devices(self) -> list[str]:
         return list(dict.fromkeys(result.device for result in self.results))
 
     def by_law(self) -> dict[str, list[Result]]:
-        """Group the results by law, with the laws that every device skipped last."""
+        """Group the results by law, failures first, without the laws that every device skipped."""
         rows: dict[str, list[Result]] = {}
         for result in self.results:
             rows.setdefault(result.property, []).append(result)
-        return dict(
-            sorted(rows.items(), key=lambda row: all(r.outcome == "skipped" for r in row[1]))
-        )
+        outcomes = {name: {result.outcome for result in row} for name, row in rows.items()}
+        checked = [name for name in rows if outcomes[name] != {"skipped"}]
+        return {
+            name: rows[name] for name in sorted(checked, key=lambda n: "failed" not in outcomes[n])
+        }
 
     def skips(self) -> dict[str, list[str]]:
         """Return the names of the skipped laws, grouped by device and reason."""
@@ -122,4 +135,14 @@ class Report:
 
     def to_html(self) -> str:
         """Return the report as one web page that needs no scripts or other files."""
-        return render(self)
+        return render("report.html", report=self)
+
+
+def environment(version: str) -> dict[str, str]:
+    """Describe this machine for a report. `version` is the target's."""
+    return {
+        "version": version,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "platform": platform.platform(),
+    }

@@ -38,9 +38,16 @@ def replay_script(law: Callable[..., None], target: str, device: str, case: dict
     )
 
 
-def summary(case: dict[str, Any]) -> str:
-    """Format a case for reading, showing only the shape and type of each large array."""
-    return _source(case, None, "")
+def summary(case: dict[str, Any], is_private: bool = False) -> str:
+    """Format a case for reading. Large arrays, or all if it is private, show only their shapes."""
+    return _source(_withheld(case) if is_private else case, None, "")
+
+
+def _withheld(case: dict[str, Any]) -> dict[str, Any]:
+    """Replace the problem by its parameters and the shape of its table."""
+    problem = case["problem"]
+    facts = {"params": problem.params, "rounds": problem.rounds, "shape": problem.X.shape}
+    return case | {"problem": facts}
 
 
 def unpack(text: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fastimpl.runtime.processor import instruction_sets
 from properties.compare import assert_same_model, assert_same_predictions, assert_same_values
 from properties.divergence import Skip
+from properties.fingerprinting import fingerprint
 from properties.laws import any_problem, law
 from properties.problem import Problem, Setup
 from properties.report import OWN
@@ -53,8 +54,8 @@ def test_repeatable(impl: Target, problem: Problem) -> None:
     """Training twice gives the same model."""
     fitted = impl.fit(problem)
     assert_same_model(impl, impl.fit(problem), fitted)
-    if problem.feature_levels is not None:  # Only a user's own problem sets this field.
-        impl.fingerprints[OWN] = replace(fitted.model, levels=problem.feature_levels).fingerprint()
+    if problem.usage is not None:
+        impl.fingerprints[OWN] = fingerprint(fitted.model.with_usage(problem.usage))
         impl.curves |= {f"{OWN} ({name})": values for name, values in fitted.history.items()}
 
 
@@ -182,13 +183,6 @@ def test_quantile_matrix(impl: Target, problem: Problem) -> None:
 def test_matrix_reuse(impl: Target, problem: Problem, before: dict[str, Any]) -> None:
     """What a matrix was used for before does not change the next model trained on it."""
     assert_setups_agree(impl, problem, Setup(), Setup(used_before=before))
-
-
-@law(examples=8, needs={"xgboost_api"}, problem=problems(), single=st.booleans())
-def test_single_precision_histogram(impl: Target, problem: Problem, single: bool) -> None:
-    """`single_precision_histogram` is accepted and has no effect."""
-    found = impl.fit(problem.with_params(single_precision_histogram=single))
-    assert_same_model(impl, found, impl.fit(problem))
 
 
 @law(examples=15, applies_to=any_problem, problem=problems(shape=_USUAL), seed=seeds)

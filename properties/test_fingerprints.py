@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import generators
+from properties.fingerprinting import fingerprint
 from properties.laws import law
 from properties.problem import Problem
 from properties.targets import Target
@@ -45,7 +46,7 @@ def test_fingerprints(impl: Target) -> None:
     """Five fixed problems give the fingerprints that the reference gave on another machine."""
     recorded = json.loads(resources.files("properties").joinpath("fingerprints.json").read_text())
     for name, problem in fixed_problems().items():
-        found = impl.fingerprints[name] = impl.fit(problem).model.fingerprint()
+        found = impl.fingerprints[name] = fingerprint(impl.fit(problem).model)
         assert found == recorded[name], f"{name} has the fingerprint {found}, not {recorded[name]}"
 
 
@@ -53,4 +54,4 @@ if __name__ == "__main__":  # This prints the content of fingerprints.json.
     from properties.targets import load_target
 
     models = {name: load_target("refimpl").fit(p).model for name, p in fixed_problems().items()}
-    print(json.dumps({name: model.fingerprint() for name, model in models.items()}, indent=2))
+    print(json.dumps({name: fingerprint(model) for name, model in models.items()}, indent=2))

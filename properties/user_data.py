@@ -1,6 +1,7 @@
 """Check the laws on the user's own data."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import fastimpl
 from fastimpl.params import Params, parse_params
 from fastimpl.params.table import PORTABLE
 from properties.laws import Law, all_laws
+from properties.models import usage_of
 from properties.problem import Problem
 from properties.report import Report
-from properties.runner import Plan, run
-from properties.targets import load_target
+from properties.runner import run
+from properties.worker import Plan
 from refimpl.params import ALIASES
 
 MAX_CELLS = 2**28  # The laws hold several dense copies of the table.
@@ -21,14 +23,15 @@ MAX_CELLS = 2**28  # The laws hold several dense copies of the table.
 def verify(
     X: Any,
     y: Any,
-    params: Mapping[str, Any] | None = None,
-    num_boost_round: int = 10,
+    params: Any = None,
+    num_boost_round: int | None = None,
     *,
     target: str = "fastimpl",
     devices: Sequence[str] | None = None,
     seed: int = 0,
     timeout: float = 3600,
     jobs: int | None = None,
+    include_data: bool = False,
     **fields: Any,
 ) -> Report:
     """Check every law that applies to your own data and parameters.
@@ -38,7 +41,8 @@ def verify(
     X, y
         Features and labels, in any form that `fastimpl.DMatrix` takes.
     params, num_boost_round
-        The training parameters and the number of rounds, as in `fastimpl.train`.
+        The training parameters and the number of rounds (10 by default), as in `fastimpl.train`.
+        `params` may instead be an estimator. A copy is fitted, and the laws check that fit.
     target
         The library to check, named as for `load_target`.
     devices
@@ -49,32 +53,78 @@ def verify(
         The seconds after which one example counts as hanging.
     jobs
         The number of worker processes. By default, one for each core, up to 8.
+    include_data
+        Let the results of failed laws hold your rows, which their replay scripts need.
     **fields
         More arguments of `DMatrix`, such as `weight`, `qid`, `base_margin` and `feature_types`.
+        With an estimator, they are arguments of its `fit`.
 
     Returns
     -------
     Report
-        The result of each law on each device. The results of failed laws contain your data.
+        The result of each law on each device.
     """
-    if num_boost_round < 1:
-        raise ValueError(f"num_boost_round={num_boost_round} trains nothing; pass 1 or more.")
-    params = dict(params or {})
-    problem = read_problem(fastimpl.DMatrix(X, y, **fields), params, num_boost_round)
-    impl = load_target(target)
-    if lacking := impl.lacks(problem):
-        raise ValueError(f"target={target!r} cannot take {', '.join(lacking)}; leave that out.")
-    plan = Plan(target, seed=seed, timeout=timeout, problem=problem)
+    if hasattr(params, "get_xgb_params"):
+        if num_boost_round is not None:
+            raise ValueError("An estimator has its own n_estimators; leave num_boost_round out.")
+        booster, matrix = _fit_estimator(params, X, y, fields)
+        rounds = booster.num_boosted_rounds()
+    else:
+        matrix = fastimpl.DMatrix(X, y, **fields)
+        booster = fastimpl.Booster(params, [matrix])
+        rounds = 10 if num_boost_round is None else num_boost_round
+    if rounds < 1:
+        raise ValueError(f"num_boost_round={rounds} trains nothing; pass 1 or more.")
+    problem = read_problem(matrix, booster.params.given, rounds)
+    problem = replace(problem, usage=usage_of(booster.model))
+    plan = Plan(target, seed=seed, timeout=timeout, problem=problem, include_data=include_data)
     named = [devices] if isinstance(devices, str) else devices
-    chosen = plan.devices(named or [params.get("device", "cpu")])
-    return run(plan, laws_for(problem), chosen, jobs)
+    return run(plan, laws_for(problem), named or [booster.params.device], jobs)
+
+
+def _fit_estimator(estimator: Any, X: Any, y: Any, fields: dict[str, Any]) -> tuple[Any, Any]:
+    """Fit our counterpart of an estimator, and return its booster and its training rows."""
+    from fastimpl.sklearn import labels  # scikit-learn is slow to import.
+
+    settings = estimator.get_params(deep=False)
+    if callable(settings["objective"]) or settings["callbacks"]:
+        raise ValueError("The laws cannot run a custom objective or callbacks; leave those out.")
+    names = (base.__name__ for base in type(estimator).__mro__)
+    fitted = getattr(fastimpl, next(name for name in names if name in fastimpl.__all__))(**settings)
+    fields = {"weight" if name == "sample_weight" else name: v for name, v in fields.items()}
+    renamed = {"sample_weight" if name == "weight" else name: v for name, v in fields.items()}
+    fitted.fit(X, y, **renamed, verbose=False)
+    if hasattr(fitted, "classes_"):
+        y = labels.encode(labels.read_labels(y), fitted.classes_)
+    if isinstance(fitted, fastimpl.XGBRanker):
+        X, qid = fitted._split_qid(X)
+        fields |= {} if qid is None else {"qid": qid}
+    fields = {name: v for name, v in fields.items() if "eval_" not in name}
+    fields |= {name: settings[name] for name in ("feature_types", "feature_weights")}
+    return fitted.get_booster(), training_matrix(fitted.get_booster(), X, y, **fields)
+
+
+def training_matrix(booster: Any, X: Any, y: Any, **fields: Any) -> Any:
+    """Build the `DMatrix` that trained a model, from all the rows that its fit was given.
+
+    An estimator may have taken some values as missing, and held some rows out.
+    """
+    from fastimpl.sklearn import features, holdout
+
+    notes = booster.model.estimator
+    rule = features.MissingRule.from_notes(notes)
+    matrix = fastimpl.DMatrix(rule.convert(X), y, missing=rule.missing, **fields)
+    if held_out := notes.get("held_out"):
+        fraction, stratified = held_out["fraction"], held_out["stratified"]
+        return holdout.split(matrix, fraction, booster.params.seed, stratified)[0]
+    return matrix
 
 
 def laws_for(problem: Problem) -> list[Law]:
     return [law for law in all_laws().values() if law.applies_to and law.applies_to(problem)]
 
 
-def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
+def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem:
     """Convert a matrix to a `Problem` of plain arrays that trains to the same model.
 
     Category levels are numbered in order of their values.
@@ -105,7 +155,6 @@ def read_problem(matrix: Any, params: dict[str, Any], rounds: int) -> Problem:
         feature_types=types if "c" in types else None,
         feature_weights=info.feature_weights,
         feature_names=matrix.feature_names,
-        feature_levels={column: sorted(levels) for column, levels in schema.levels.items()},
     )
 
 

@@ -217,6 +217,8 @@ class XGBModel(BaseEstimator):
             if self.validation_fraction is not None:
                 dtrain, held_out = self._hold_out(dtrain, start.params.seed)
                 matrices.append(held_out)
+                share = float(self.validation_fraction)  # With this, a file can be trained again.
+                notes["held_out"] = {"fraction": share, "stratified": is_classifier(self)}
             history: dict[str, Any] = {}
             booster = self._train(
                 {"eval_metric": params["eval_metric"]},

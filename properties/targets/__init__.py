@@ -23,9 +23,18 @@ def load_target(name: str = "fastimpl", device: str = "cpu") -> Target:
     path = _ADAPTERS.get(name, name)
     try:
         adapter = pkgutil.resolve_name(path) if ":" in path else XGBoostApi
-        return adapter(name, device)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(
-            f"target={name!r} cannot be loaded ({error}); install it, or pass one of "
-            f"{', '.join(_ADAPTERS)}, a module with XGBoost's API or an adapter as 'module:Class'."
-        ) from error
+        target = adapter(name, device)
+        if not isinstance(target, Target):
+            raise TypeError("it is not a subclass of Target")
+    except (Exception, SystemExit) as error:
+        raise cannot_load(name, f"{type(error).__name__}: {error}") from error
+    return target
+
+
+def cannot_load(name: str, cause: str) -> ValueError:
+    """Return the error, of one line, for a target that does not load."""
+    return ValueError(
+        f"target={name!r} cannot be loaded ({' '.join(cause.split())}); install or mend it, or "
+        f"pass one of {', '.join(_ADAPTERS)}, a module with XGBoost's API or an adapter as "
+        "'module:Class'."
+    )

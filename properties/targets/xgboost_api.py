@@ -35,10 +35,7 @@ class XGBoostApi(Target):
         super().__init__(name, device)
         self.library = importlib.import_module(module or name)
         if not (hasattr(self.library, "train") and hasattr(self.library, "DMatrix")):
-            raise ValueError(
-                f"target={name!r} has no `train` and `DMatrix`; pass a module with XGBoost's API, "
-                "or an adapter as 'module:Class'."
-            )
+            raise AttributeError("it has no `train` and `DMatrix`")
         found = {c for c, names in _NAMES.items() if all(hasattr(self.library, n) for n in names)}
         self.capabilities = {*_ALWAYS, *found, *self.extra_capabilities}
 

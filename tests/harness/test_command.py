@@ -17,6 +17,7 @@ from properties.cli import main
 from properties.targets import load_target
 from properties.user_data import laws_for, read_problem
 
+VERIFY = [sys.executable, "-m", "properties", "verify", "--jobs", "1"]
 UNRELIABLE = """
 import os, signal, time
 import fastimpl
@@ -25,7 +26,7 @@ from fastimpl import DMatrix
 def train(params, *arguments, **options):
     if params["nthread"] > 1:
         os.kill(os.getpid(), signal.SIGKILL)
-    if "single_precision_histogram" in params:
+    if "interaction_constraints" in params:
         time.sleep(600)
     return fastimpl.train(params, *arguments, **options)
 """
@@ -35,7 +36,7 @@ def test_a_crash_or_a_hang_fails_one_law_and_the_run_goes_on(tmp_path, monkeypat
     (tmp_path / "unreliable.py").write_text(UNRELIABLE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    laws = ["thread_count", "single_precision_histogram", "batches", "tree_limits"]
+    laws = ["thread_count", "interaction_constraints", "batches", "training_loss_never_rises"]
     command = (
         "verify --target unreliable --timeout 4 --effort 0.1 --jobs 1 --json r.json --html r.html"
     )
@@ -49,11 +50,56 @@ def test_a_crash_or_a_hang_fails_one_law_and_the_run_goes_on(tmp_path, monkeypat
         ("skipped", "needs input in batches"),
         ("passed", None),
     ]
-    assert "Replay: python lockstep-failures/thread_count_cpu.py" in capsys.readouterr().out
-    assert "'threads': 2" in (tmp_path / "lockstep-failures/thread_count_cpu.py").read_text()
-    replay = subprocess.run([sys.executable, "lockstep-failures/thread_count_cpu.py"])
+    output = capsys.readouterr().out
+    assert output.startswith("thread_count on cpu: failed") and "batches on cpu: skipped" in output
+    assert "Replay: python lockstep-failures/thread_count_unreliable_cpu.py" in output
+    assert (
+        "'threads': 2"
+        in (tmp_path / "lockstep-failures/thread_count_unreliable_cpu.py").read_text()
+    )
+    replay = subprocess.run([sys.executable, "lockstep-failures/thread_count_unreliable_cpu.py"])
     assert replay.returncode == -signal.SIGKILL
-    assert "the target crashed" in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text()
+    assert page.index("the target crashed") < page.index("training_loss") < page.index("batches")
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("raise SystemExit", "SystemExit"),
+        ("import os; os._exit(0)", "exit status 0"),
+        ("raise RuntimeError('no\\nlicence')", "RuntimeError: no licence"),
+        ("def train(:", "SyntaxError"),
+    ],
+)
+def test_a_target_that_cannot_load_gives_status_2_and_one_line(source, text, tmp_path):
+    (tmp_path / "broken.py").write_text(source)
+    run = subprocess.run([*VERIFY, "--target", "broken"], cwd=tmp_path, capture_output=True)
+    (line,) = (run.stdout + run.stderr).decode().splitlines()
+    assert run.returncode == 2 and "cannot be loaded" in line and text in line
+
+
+STUCK = """
+import subprocess, sys
+from fastimpl import DMatrix
+
+def train(*arguments, **options):
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    print("training", file=sys.stderr, flush=True)
+    sum(range(10**14))  # Like native code, this never lets a thread or a signal handler run.
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_terminated_run_leaves_no_process(ending, tmp_path):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    command = [*VERIFY, "--target", "stuck", "--law", "repeatable"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as run:
+        assert run.stderr.readline() == b"training\n"
+        run.send_signal(ending)
+        # The worker and its child share this pipe, which therefore closes when they have ended.
+        run.communicate(timeout=30)
+    assert run.returncode in (128 + ending, -ending)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +110,7 @@ def test_a_crash_or_a_hang_fails_one_law_and_the_run_goes_on(tmp_path, monkeypat
         ("--law gravity", "--law 'gravity' is unknown"),
         ("--device abacus", "abacus"),
         ("--target refimpl --device cuda", "device='cuda' is not available"),
+        ("--target refimpl --law thread_count", "nothing was checked"),
         ("--jobs 0", "out of range"),
         ("--json no/such/folder.json", "create its folder"),
     ],
@@ -71,7 +118,7 @@ def test_a_crash_or_a_hang_fails_one_law_and_the_run_goes_on(tmp_path, monkeypat
 def test_bad_arguments_are_refused_before_any_law_runs(arguments, text, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     with pytest.raises(SystemExit, match="2"):
-        main(["verify", *arguments.split()])
+        main(["verify", "--jobs", "1", *arguments.split()])
     assert text in capsys.readouterr().err
 
 
@@ -89,7 +136,12 @@ def own():
     levels = pd.Categorical(rng.choice(list("abcde"), 120), categories=list("ecadb"))
     frame = pd.DataFrame({HOSTILE: rng.normal(size=120), "kind": levels})
     y = frame[HOSTILE] + levels.codes % 2
-    params = {"learning_rate": 0.5, "max_depth": 2, "monotone_constraints": {HOSTILE: 1}}
+    params = {
+        "learning_rate": 0.5,
+        "max_depth": 2,
+        "device": None,
+        "monotone_constraints": {HOSTILE: 1},
+    }
     booster = fastimpl.train(params, fastimpl.DMatrix(frame, y), 3)
     return booster, properties.verify(frame, y, params, 3, jobs=1)
 
@@ -102,16 +154,28 @@ def test_a_users_own_problem_is_verified_and_has_their_models_fingerprint(own):
     assert report.fingerprint == properties.fingerprint(booster)
 
 
+def test_an_estimator_is_verified_as_it_fits():
+    rng = np.random.default_rng(0)
+    X = rng.integers(-1, 5, (150, 3)).astype(float)
+    y = np.where(X[:, 0] + rng.normal(size=150) > 2, "yes", "no")
+    settings = {"validation_fraction": 0.3, "early_stopping_rounds": 2, "missing": -1}
+    estimator = fastimpl.XGBClassifier(max_depth=2, learning_rate=1, **settings)
+    report = properties.verify(X, y, estimator, weight=X[:, 1] + 2, jobs=1)
+    assert report.passed, report.failures[0].explain()
+    estimator.fit(X, y, sample_weight=X[:, 1] + 2, verbose=False)
+    assert report.fingerprint == properties.fingerprint(estimator)
+
+
 def test_names_stay_text_in_the_page(own):
     result = own[1].results[0]
     place = properties.Divergence("cuts", "cut 0", "1", "2", feature=0, feature_name=HOSTILE)
     failure = properties.Result("law", HOSTILE, "cpu", "failed", HOSTILE, divergence=place)
-    failure.counterexample = failure.script = HOSTILE
+    failure.counterexample = failure.script = failure.traceback = HOSTILE
     tags, text, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), text.append
     parser.feed(properties.Report(HOSTILE, "quick", 0, [result, failure], {}).to_html())
     assert "polyline" in tags and not {"script", "link", "img"} & set(tags)
-    assert "".join(text).count(HOSTILE) == 8
+    assert "".join(text).count(HOSTILE) == 9
 
 
 def test_verify_refuses_what_it_cannot_check():
@@ -128,7 +192,7 @@ def test_verify_refuses_what_it_cannot_check():
     "params",
     [
         {"max_depth": "3", "base_score": "[0.3]", "disable_default_eval_metric": "true"},
-        {"objective": "rank:ndcg", "lambdarank_unbiased": "false"},
+        {"objective": "rank:ndcg", "lambdarank_unbiased": "false", "subsample": None},
         {"objective": "binary:logistic", "eval_metric": "ndcg@5", "boost_from_average": "0"},
     ],
 )

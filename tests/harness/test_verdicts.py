@@ -8,10 +8,8 @@ import pytest
 from hypothesis import find, settings
 from hypothesis import strategies as st
 
-import fastimpl
-import refimpl
 from fastimpl.backends.cpu.growing.part import CpuPart
-from properties import Problem, Setup, Skip, fingerprint, law
+from properties import Problem, Setup, Skip, law
 from properties.check import PROFILES, Check
 from properties.compare import assert_same_values
 from properties.divergence import Mismatch
@@ -150,16 +148,24 @@ def test_the_reference_confirms_the_committed_fingerprints():
     assert len(set(result.fingerprints.values())) == 5
 
 
-def test_a_fingerprint_follows_what_was_learned():
-    X = np.random.default_rng(0).normal(size=(50, 2))
-    booster = fastimpl.train({}, fastimpl.DMatrix(X, X[:, 0]), 3)
-    alike = [
-        fastimpl.Booster(model_file=booster.save_raw()),
-        fastimpl.XGBRegressor(n_estimators=3).fit(X, X[:, 0]),
-        refimpl.train({}, X, X[:, 0], 3),
-    ]
-    assert set(map(fingerprint, alike)) == {fingerprint(booster)}
-    assert fingerprint(refimpl.train({"eta": 0.3000001}, X, X[:, 0], 3)) != fingerprint(booster)
+def test_an_exception_shows_where_the_target_raised_it():
+    def deep_inside():
+        raise KeyError("gone")
+
+    result = Check(law(trains=False)(lambda impl: deep_inside()), load_target()).run()
+    assert result.reason == "KeyError: 'gone'"
+    assert "in deep_inside" in result.explain() and "hypothesis" not in result.traceback
+
+
+def test_a_users_rows_are_kept_out_of_a_result_unless_asked_for():
+    @law(problem=problems())
+    def broken(impl, problem):
+        raise AssertionError("it is broken")
+
+    own = Problem({"eta": 0.25}, np.full((2, 1), 98765.0), np.ones(2))
+    private = Check(broken, load_target(), problem=own).run()
+    assert "98765" not in str(vars(private)) and "0.25" in private.counterexample
+    assert "98765" in Check(broken, load_target(), problem=own, include_data=True).run().script
 
 
 def test_the_strategies_work_outside_a_law():

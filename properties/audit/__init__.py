@@ -1,0 +1,1 @@
+"""Training a stored model again from its table, to check where it came from."""

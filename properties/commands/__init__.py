@@ -1,0 +1,1 @@
+"""The subcommands of `lockstep`. Each module's `register` adds its own to the parser."""
