@@ -133,7 +133,9 @@ class ActorGroup:
         self._is_direct = client.direct_to_workers
         if self._is_direct is None:  # A firewall may hide a remote cluster's workers.
             self._is_direct = isinstance(client.cluster, LocalCluster)
-        self._busy = [client.submit(keep_busy, workers=[at], pure=False) for at in arguments]
+        self._busy: list[Any] = [
+            client.submit(keep_busy, workers=[at], pure=False) for at in arguments
+        ]
         self._actors = {
             address: client.submit(actor, *own, actor=True, workers=[address], pure=False)
             for address, own in arguments.items()
@@ -156,7 +158,7 @@ class ActorGroup:
 
     def release(self) -> None:
         """Let Dask drop the actors, and all that they hold."""
-        for future in (*self._actors.values(), *self._busy):
+        for future in [*self._actors.values(), *self._busy]:
             future.release()
 
     def tell(self, method: str, arguments: Sequence[tuple]) -> None:

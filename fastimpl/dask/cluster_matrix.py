@@ -21,7 +21,7 @@ from fastimpl.data.info import MetaInfo
 from fastimpl.data.schema import Schema
 from fastimpl.matrix.accessors import Accessors
 from fastimpl.matrix.dmatrix import check_max_bin
-from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
+from fastimpl.matrix.protocol import RowSet, RunSetup
 from fastimpl.model.tree import Tree
 from fastimpl.runtime.errors import XGBoostError
 
@@ -256,9 +256,6 @@ class ClusterMatrix(Accessors):
 
     def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> NoReturn:
         raise XGBoostError("These rows are on the workers; score them with fastimpl.dask.predict.")
-
-    def check_reference(self, dtrain: Matrix) -> None:
-        """Accept any training matrix, as the workers keep this matrix's raw values."""
 
     def _rename(self, schema: Any) -> NoReturn:
         raise XGBoostError("The columns cannot change during training; describe them beforehand.")

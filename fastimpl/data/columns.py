@@ -52,7 +52,12 @@ def pandas_column(array: Any, label: str) -> Column:
     import pandas as pd
 
     if isinstance(dtype, pd.CategoricalDtype):
-        return Column(array.codes, CATEGORY, dtype.categories.tolist(), dtype.categories.dtype)
+        levels = dtype.categories.tolist()
+        if isinstance(dtype.categories, pd.IntervalIndex):
+            levels = list(map(str, levels))
+        return Column(array.codes, CATEGORY, levels, dtype.categories.dtype)
+    if isinstance(dtype, pd.IntervalDtype):
+        return pandas_column(pd.Categorical(array), label)
     if isinstance(dtype, pd.ArrowDtype):
         return arrow_column(array.__arrow_array__(), label)
     if isinstance(dtype, pd.SparseDtype):
@@ -65,7 +70,10 @@ def pandas_column(array: Any, label: str) -> Column:
         codes, levels = array.factorize()
         return in_order(codes, levels.tolist(), TEXT)
     if isinstance(array, np.ndarray) and dtype.kind in "OUT":
-        if pd.api.types.infer_dtype(array) != "string":
+        inferred = pd.api.types.infer_dtype(array)
+        if inferred == "interval":
+            return pandas_column(pd.array(array, "interval"), label)
+        if inferred != "string":
             return Column(as_numbers(array, label), "float")
         codes, levels = pd.factorize(array)
         return in_order(codes, list(map(str, levels)), TEXT)
@@ -88,12 +96,24 @@ def arrow_column(chunked: Any, label: str) -> Column:
     if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
         encoded = chunked.cast(pa.large_string()).dictionary_encode()
         return in_order(*_dictionary_codes(encoded)[:2], TEXT)
+    if getattr(getattr(dtype, "value_type", dtype), "extension_name", "") == "pandas.interval":
+        return pandas_column(_pandas_intervals(chunked), label)
     if types.is_dictionary(dtype) and not types.is_nested(dtype.value_type):
         codes, levels, agreed = _dictionary_codes(chunked)
         return in_order(codes, levels, CATEGORY, sort=not agreed)._replace(
             level_dtype=dtype.value_type
         )
     raise _unusable(label, dtype)
+
+
+def _pandas_intervals(chunked: Any) -> Any:
+    """Return intervals that pandas has stored in Arrow, perhaps in a dictionary, as its array."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(chunked.type):
+        chunks = [chunk.dictionary.take(chunk.indices) for chunk in chunked.chunks]
+        chunked = pa.chunked_array(chunks, chunked.type.value_type)
+    return chunked.type.to_pandas_dtype().__from_arrow__(chunked)
 
 
 def _dictionary_codes(chunked: Any) -> tuple[np.ndarray, list[Any], bool]:

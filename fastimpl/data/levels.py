@@ -43,6 +43,10 @@ def checked_levels(levels: Sequence[Any], label: str) -> tuple[Level, ...]:
     return tuple(levels)
 
 
+def is_text(levels: Sequence[Level]) -> bool:
+    return bool(levels) and isinstance(levels[0], str)
+
+
 def check_text(levels: Sequence[Any], label: str) -> None:
     """Refuse text that spells numbers or dates, which as categories would lose their order."""
     sample = levels[:: len(levels) // SAMPLE_LEVELS + 1]

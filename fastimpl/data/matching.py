@@ -16,8 +16,9 @@ from fastimpl.data.block import (
     keep_entries,
     to_csr,
 )
-from fastimpl.data.levels import Level
+from fastimpl.data.levels import Level, is_text
 from fastimpl.data.schema import Categories, Schema
+from fastimpl.data.spelling import Spellings
 
 type Recoder = Callable[[Any], Any]  # Converts the float32 values of one column.
 
@@ -132,22 +133,27 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
     if given is not None and known is not None:
         if given == known:
             return None
-        if given and known and _is_text(given) != _is_text(known):
+        if given and known and is_text(given) != is_text(known):
             return _refusal(
                 f"{label} has categories such as {given[0]!r}, but had ones such as {known[0]!r}; "
                 "give them the same type."
             )
-        return _by_table(_codes_of(given, target.codes[column]))
+        codes = _codes_of(given, target.codes[column])
+        if any(code != code for code in codes) and (spellings := target.spellings(column)):
+            return _by_spelling(given, codes, spellings, label)
+        return _by_table(codes)
     if given is not None:
         if column in target.categorical_columns:
-            if _is_text(given) and position not in source.plain_text:
-                return None  # A model trained on bare codes can only go by the input's own codes.
+            is_declared = is_text(given) and position not in source.plain_text
+            in_use = target.codes_in_use
+            if is_declared and in_use is not None and len(given) >= in_use.get(column, 0):
+                return None
             if not _are_own_codes(given):
                 return _refusal(
-                    f"{label} has categories such as {given[0]!r}, but had bare category codes; "
-                    "pass the codes as plain numbers."
+                    f"{label} has categories such as {given[0]!r}, but had bare category codes, so "
+                    "which code each stands for is unknown; pass the codes as plain numbers."
                 )
-        if _is_text(given):
+        if is_text(given):
             return _refusal(
                 f"{label} has text categories such as {given[0]!r}, but was numeric; "
                 "convert it to a numeric type."
@@ -157,14 +163,14 @@ def _recoder(source: Schema, position: int, target: Schema, column: int) -> Reco
         return None if position in source.categorical_columns else _codes_up_to(MAX_CODE)
     if position in source.categorical_columns or _are_own_codes(known):
         return _codes_up_to(len(known) - 1)
-    if source.types is None and _is_text(known):
+    if source.types is None and is_text(known):
         return _codes_up_to(len(known) - 1)  # An array cannot hold text, so it holds codes.
     if source.types is None:
         return _refusal(
             f"{label} had categories such as {known[0]!r}, so its numbers could be values or "
             "codes; pass a data frame of values, or a DMatrix of codes with feature_types."
         )
-    if _is_text(known) or not _distinct_in_float32(known):
+    if is_text(known) or not _distinct_in_float32(known):
         return _refusal(
             f"{label} is numeric, but had categories such as {known[0]!r}; "
             "convert it to a categorical type with such values."
@@ -186,12 +192,33 @@ def _codes_of(given: tuple[Level, ...], codes: dict[Level, int]) -> list[float]:
     return found
 
 
+def _by_spelling(given: Any, codes: list[float], spellings: Spellings, label: str) -> Recoder:
+    """Return a recoder by `codes`, in which the unseen texts get a second look.
+
+    An unseen interval that overlaps a known one was cut at other edges, so it is refused.
+    """
+    codes = [
+        code if code == code else spellings.code(text)
+        for text, code in zip(given, codes, strict=True)
+    ]
+    unseen = (at for at, code in enumerate(codes) if code != code)
+    overlaps = {at: known for at in unseen if (known := spellings.overlapped_by(given[at]))}
+    by_table = _by_table(codes)
+
+    def recode(values: Any) -> Any:
+        for at, known in overlaps.items():
+            if (values == at).any():
+                raise ValueError(
+                    f"{label} has the interval {given[at]}, which overlaps the known category "
+                    f"{known}; cut all the data at the same edges."
+                )
+        return by_table(values)
+
+    return recode
+
+
 def _is_fraction(level: Level) -> bool:
     return type(level) is float and not level.is_integer()
-
-
-def _is_text(levels: tuple[Level, ...]) -> bool:
-    return bool(levels) and isinstance(levels[0], str)
 
 
 def _are_own_codes(levels: tuple[Level, ...]) -> bool:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastimpl.data.block import MAX_COLUMNS
-from fastimpl.data.levels import Level, check_text, checked_levels
+from fastimpl.data.levels import Level, check_text, checked_levels, is_text
+from fastimpl.data.spelling import Spellings
 from fastimpl.runtime.errors import XGBoostError
 
 CATEGORICAL = "c"
@@ -31,11 +32,16 @@ class Schema:
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict)
     # XGBoost's files need the NumPy type that integer levels came in, so it is kept where known.
     level_dtypes: Mapping[int, str] = field(default_factory=dict, compare=False)
-    # Models and files do not keep the last two fields, which record how the data came.
+    # Models and files do not keep the next two fields, which record how the data came.
     # These columns were plain strings, not declared as categorical.
     plain_text: frozenset[int] = field(default=frozenset(), compare=False)
     # An SVMlight file states no column count, so its data fit a schema of any width.
     open_width: bool = field(default=False, compare=False)
+    # XGBoost's models and those of format version 1 go on reading levels as they did. Their text
+    # must match exactly. A column of bare codes takes declared levels by the input's own codes, if
+    # there are at least as many as `codes_in_use` says that the trees need.
+    legacy_levels: bool = False
+    codes_in_use: Mapping[int, int] | None = field(default=None, compare=False)
 
     @cached_property
     def categorical(self) -> np.ndarray:
@@ -57,6 +63,19 @@ class Schema:
         }
 
     @cached_property
+    def _spellings(self) -> dict[int, Spellings]:
+        return {}
+
+    def spellings(self, column: int) -> Spellings | None:
+        """Return the column's `Spellings`, or None if its levels must match exactly."""
+        levels: Sequence[Any] = self.levels[column]
+        if self.legacy_levels or not is_text(levels):
+            return None
+        if column not in self._spellings:
+            self._spellings[column] = Spellings(levels)
+        return self._spellings[column]
+
+    @cached_property
     def ranks(self) -> dict[int, np.ndarray]:
         """For each column with levels, the rank of each code with the levels sorted by value."""
         return {
@@ -68,6 +87,11 @@ class Schema:
     def unnamed(self) -> "Schema":
         """This schema without its names, so that columns are matched by position."""
         return replace(self, names=None)
+
+    @property
+    def has_real_names(self) -> bool:
+        """Whether the columns have names, other than the positions that pandas gives by default."""
+        return any(name != str(column) for column, name in enumerate(self.names or ()))
 
     def label(self, column: int) -> str:
         """Return the words by which an error message names the column."""
@@ -197,12 +221,21 @@ class Schema:
         return tuple(types)
 
     def extend(self, data: "Schema") -> "Schema":
-        """Return a model's schema after it trains on `data` too. New levels follow known ones."""
+        """Return a model's schema after it trains on `data` too. New levels follow known ones.
+
+        Another spelling of a known level is not new, unless `data` tells the spellings apart.
+        """
         levels = dict(self.levels)
         positions = self.positions_in(data)
         for column, known in self.codes.items():
-            new = [level for level in data.levels.get(positions[column], ()) if level not in known]
+            given: Sequence[Any] = data.levels.get(positions[column], ())
+            new = [level for level in given if level not in known]
             levels[column] = checked_levels([*known, *new], self.label(column))
+            if new and (spellings := self.spellings(column)):
+                fewer = (*known, *(text for text in new if np.isnan(spellings.code(text))))
+                codes = np.array([*map(Spellings(cast(Any, fewer)).code, given)])
+                if len(np.unique(codes[codes == codes])) == len(given):
+                    levels[column] = fewer
         if levels == self.levels:
             return self
         dtypes = {f: t for f, t in self.level_dtypes.items() if levels[f] == self.levels[f]}

@@ -1,6 +1,7 @@
 """Category levels in XGBoost's file layout, so that XGBoost too can match categories by value."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from fastimpl.data.levels import Level
 from fastimpl.data.schema import Schema
 from fastimpl.formats.packing import require
+from fastimpl.model.tree import Tree
 
 _INTEGER_TYPES = dict(enumerate(map(np.dtype, "bBhHiIqQ"), start=9))
 _TYPE_NUMBERS = {dtype.name: number for number, dtype in _INTEGER_TYPES.items()}
@@ -77,3 +79,15 @@ def _read_column(record: Mapping[str, Any]) -> list[Level]:
     spans = list(pairwise(record["offsets"]))
     require(all(0 <= a <= b <= len(text) for a, b in spans), "a category's text is out of place")
     return [text[a:b].decode() for a, b in spans]
+
+
+def with_legacy_levels(schema: Schema, trees: Iterable[Tree]) -> Schema:
+    """Return the schema of a model from XGBoost or of format version 1."""
+    if not schema.types or not schema.categorical_columns:
+        return schema
+    in_use = np.zeros(schema.n_features, np.int64)
+    for tree in trees if len(schema.levels) < len(schema.categorical_columns) else ():
+        sets = tree.nodes[tree.nodes["categories_end"] > 0]
+        np.maximum.at(in_use, sets["feature"], tree.categories[sets["categories_end"] - 1] + 1)
+    counts = {column: int(in_use[column]) for column in schema.categorical_columns}
+    return replace(schema, legacy_levels=True, codes_in_use=counts)

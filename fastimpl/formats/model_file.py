@@ -3,14 +3,14 @@
 import json
 import os
 import re
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from fastimpl.data.schema import Schema
 from fastimpl.formats import configuration, state, ubjson  # type: ignore[attr-defined]
-from fastimpl.formats.levels import read_levels, write_levels
+from fastimpl.formats.levels import read_levels, with_legacy_levels, write_levels
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
 from fastimpl.model.ensemble import Model, initial_score
@@ -147,6 +147,8 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
     rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
     of_trees = state.about_trees(stored, learner, records)
+    if not stored.state or stored.state.get("legacy_levels"):
+        schema = with_legacy_levels(schema, chain.from_iterable(rounds))
     model = Model(schema, base_score, rounds, stored.attributes, objective.state())
     model.estimator = dict(stored.state.get("estimator", {}))
     model.arithmetic = of_trees.get("arithmetic")

@@ -42,6 +42,8 @@ def write_state(model: Model, params: Params, trees: Records) -> str:
         "params": params.portable(),
         "of_trees": {"checksum": checksum.of_trees(trees), "arithmetic": model.arithmetic},
     }
+    if model.schema.legacy_levels:
+        state["legacy_levels"] = True
     return json.dumps(state, sort_keys=True)
 
 
@@ -64,7 +66,7 @@ def read_state(document: dict[str, Any]) -> Stored:
     attributes.pop(CHECKSUM, None)
     if STATE in document:  # Version 1 had a key of its own, which XGBoost drops, and no checksum.
         state = json.loads(document[STATE]["state"])
-        state |= {"format_version": document[STATE]["format_version"]}
+        state |= {"format_version": document[STATE]["format_version"], "legacy_levels": True}
     elif reserved:
         # XGBoost's JSON turns an escaped control character into the character itself.
         state = json.loads(attributes.pop(STATE), strict=False)

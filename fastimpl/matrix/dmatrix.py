@@ -6,7 +6,8 @@ is its list of pages on one device. Only an external-memory matrix has more than
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,8 @@ from fastimpl.data.schema import Categories, Schema
 from fastimpl.matrix.accessors import Accessors
 from fastimpl.matrix.iterator import Batch, DataIter, Stream, refuse_arguments_beside_iterator
 from fastimpl.matrix.local_rows import LocalRows
-from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
+from fastimpl.matrix.protocol import RowSet, RunSetup
+from fastimpl.matrix.rounding import Questions, Rounded, Rounding, retype_rounded
 from fastimpl.matrix.saved import Contents, read_file, save_matrix
 from fastimpl.model.tree import Tree
 from fastimpl.runtime.compat import keywords_by_position
@@ -83,6 +85,10 @@ class DMatrix(Accessors):
         data_split_mode: Must be 0, which means that data are split by rows.
     """
 
+    _rounded: Rounded | None = None  # set for a quantile matrix, and for a copy of one
+    _rounding: Rounding | None = None  # cached for the schema most recently asked for
+    _stream: Stream | None = None  # set only if rounded values can be read again as they came
+
     @keywords_by_position
     def __init__(
         self,
@@ -114,7 +120,7 @@ class DMatrix(Accessors):
             self._block = join_rows(blocks)
         else:
             contents = self._read(data, columns, fields, enable_categorical, copy=True)
-            self._block, self.schema, self.info, _ = contents
+            self._block, self.schema, self.info, _, self._rounded = contents
 
     def _configure(
         self, missing: float | None, nthread: int | None, silent: bool = False, split_mode: int = 0
@@ -165,7 +171,10 @@ class DMatrix(Accessors):
         self.schema, self._indexes, self._binning = schema, {}, None
 
     def _retype(self, feature_types: Sequence[str] | None) -> None:
-        self._block, schema = retype(self._block, self.schema, feature_types)
+        if self._rounded is None:
+            self._block, schema = retype(self._block, self.schema, feature_types)
+        else:
+            schema = retype_rounded(self.schema, feature_types)
         self._rename(schema)
 
     @property
@@ -206,16 +215,19 @@ class DMatrix(Accessors):
         """Save the features and meta information, for `DMatrix(fname)` or `QuantileDMatrix(fname)`.
 
         The file is in Lockstep's own format, and the write is atomic. A quantile matrix saves the
-        values that `get_data` returns. `silent` has no effect.
+        values that `get_data` returns, marked as binned. `silent` has no effect.
         """
         self.schema.refuse_numerals()  # A file would make plain text look like declared categories.
-        save_matrix(fname, self.blocks(self.schema), self.schema, self.info, self._fixed_max_bin())
+        blocks, max_bin = self.blocks(self.schema), self._fixed_max_bin()
+        save_matrix(fname, blocks, self.schema, self.info, max_bin, self._rounded)
 
     def _fixed_max_bin(self) -> int | None:
         return None
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """Return a new `DMatrix` of some rows, with their meta information.
+
+        A slice of a quantile matrix has binned values, and is refused by the same models.
 
         Args:
             rindex: The row numbers, in any order. They may repeat.
@@ -235,6 +247,7 @@ class DMatrix(Accessors):
             self.info.take(rows),
             self._take(rows),
         )
+        sliced._rounded = self._rounded
         return sliced
 
     def _take(self, rows: np.ndarray) -> Block:
@@ -242,15 +255,34 @@ class DMatrix(Accessors):
 
     # What follows is for the booster and the engine.
 
-    def blocks(self, schema: Schema) -> Iterator[Block]:
+    def blocks(self, schema: Schema) -> Generator[Block]:
         """Yield the rows in order, as blocks converted to `schema`."""
         yield match(self._block, self.schema, schema)
 
-    def check_reference(self, dtrain: Matrix) -> None:
-        """Accept any training matrix, as the raw values can be binned by any cuts."""
-
     def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
-        return self.blocks(schema)
+        rows = self._rows_for(Questions.of_trees(trees), schema) if self._rounded else self
+        return rows.blocks(schema)
+
+    def _rows_for(self, questions: Questions, schema: Schema) -> "DMatrix | Stream":
+        """Return a source whose `blocks` answer the questions as the raw values would.
+
+        The source is this matrix if its bins are fine enough, or else its iterator if that can be
+        read again. With neither, an error is raised.
+        """
+        assert self._rounded is not None
+        known = self._rounding
+        if known is None or known.source is not self.schema or known.target != schema:
+            known = self._rounding = Rounding(self._rounded, self.schema, schema)
+        if (column := known.first_unanswered(questions)) is None:
+            return self
+        if self._stream is None:
+            raise XGBoostError(
+                f"The model splits {schema.label(column)} inside a bin of this quantile matrix, or "
+                "copy of one, which has no raw values to tell the sides apart. Pass a DMatrix of "
+                "the raw data, or build the quantile matrix with `ref=` the matrix that the model "
+                "was trained on with tree_method='hist', and with the same `max_bin`."
+            )
+        return self._stream
 
     def training_rows(self, setup: RunSetup, max_bin: int) -> RowSet:
         backend = get_backend(setup.device, setup.nthread)
@@ -286,7 +318,17 @@ class DMatrix(Accessors):
 
     def evaluation_pages(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
         """Return the rows binned by `cuts`, which come from a training matrix."""
-        return self._cached(backend, cuts, schema) or self._bin(backend, cuts, schema)
+        if pages := self._cached(backend, cuts, schema):
+            return pages
+        rows = self._rows_for(Questions.of_cuts(cuts), schema) if self._rounded else self
+        if rows is self:
+            return self._bin(backend, cuts, schema)
+        with closing(rows.blocks(schema)) as blocks:
+            return self._hold(backend.device, (backend.bins(part.copy(), cuts) for part in blocks))
+
+    def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
+        """Keep pages for later use. A subclass may move them out of memory."""
+        return list(pages)
 
     def _cached(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins] | None:
         if (index := self._indexes.get(backend.device)) is None:

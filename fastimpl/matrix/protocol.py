@@ -13,6 +13,10 @@ from fastimpl.data.info import MetaInfo
 from fastimpl.data.schema import Schema
 from fastimpl.model.tree import Tree
 
+# Messages name the side that has something, by whether that is the evaluation set.
+_SIDES = {True: "An evaluation set came with", False: "The training data came with"}
+_OTHER_SIDES = {True: "the training data", False: "an evaluation set"}
+
 
 class RunSetup(NamedTuple):
     """The settings that all the matrices of one training run share."""
@@ -63,9 +67,25 @@ class Matrix(ABC):
         The values need not be the raw ones, but must reach the same leaves as the raw ones would.
         """
 
-    @abstractmethod
     def check_reference(self, dtrain: "Matrix") -> None:
         """Raise an error if evaluating this matrix while training on `dtrain` could be wrong."""
+        if not (self.info.n_rows and dtrain.info.n_rows):
+            return
+        if (named := self._came_with_names()) != dtrain._came_with_names():
+            raise ValueError(
+                f"{_SIDES[named]} column names, but {_OTHER_SIDES[named]} did not contain feature "
+                "names, so the two may not have been prepared alike. Give names to both or to "
+                "neither. A Pipeline does not transform `eval_set`: do so before passing it."
+            )
+        if (given := "base_margin" in self.info.fields) != ("base_margin" in dtrain.info.fields):
+            raise ValueError(
+                f"{_SIDES[given]} a base_margin, but {_OTHER_SIDES[given]} did not, so their "
+                "metrics would describe different models. Give one to both; for an estimator, pass "
+                "`base_margin` and `base_margin_eval_set`."
+            )
+
+    def _came_with_names(self) -> bool:
+        return self.schema.has_real_names
 
 
 def require_matrix(data: object, argument: str) -> None:

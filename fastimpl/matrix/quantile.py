@@ -3,7 +3,6 @@
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ from fastimpl.backends.protocol import Backend, Bins, HostBins
 from fastimpl.backends.registry import host_backend
 from fastimpl.data.block import MAX_CODE, Block, is_sparse, join_rows, take_rows, to_sparse
 from fastimpl.data.cut_search import CutSearch, summarise
-from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights, same_cuts
+from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights
 from fastimpl.data.matching import match
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.matrix.dmatrix import (
@@ -27,8 +26,7 @@ from fastimpl.matrix.dmatrix import (
 from fastimpl.matrix.iterator import DataIter, Stream, refuse_arguments_beside_iterator
 from fastimpl.matrix.page_file import PAGE_BYTES, PageFile, cache_folder
 from fastimpl.matrix.protocol import Matrix
-from fastimpl.matrix.rounding import Questions, Rounding
-from fastimpl.model.tree import Tree
+from fastimpl.matrix.rounding import Questions, Rounded
 from fastimpl.params import parse_params
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import XGBoostError
@@ -42,8 +40,7 @@ class BinnedMatrix(DMatrix):
     """
 
     _binning: Binning
-    _rounding: Rounding | None = None  # cached for the schema most recently asked for
-    _stream: Stream | None = None  # set only if the raw values can be read again
+    _had_names: bool | None = None  # set if the names of `ref` have replaced the data's own
 
     def _set_binning_options(self, max_bin: int | None, ref: DMatrix | None) -> None:
         if ref is not None and not isinstance(ref, DMatrix):
@@ -60,7 +57,9 @@ class BinnedMatrix(DMatrix):
                 f"{own.n_features} and the reference {ref.num_col()}; pass the same columns."
             )
         self._binning = ref.reference_binning(self.max_bin)
-        self.schema = ref.schema
+        if self._rounded is not None:  # The values came from a saved quantile matrix.
+            self._rows_for(Questions.of_cuts(self._binning.cuts), ref.schema)
+        self.schema, self._had_names = ref.schema, own.has_real_names
         self.info.update(feature_weights=self.info.weights_of(ref.schema, own))
         if ref.schema.names is None and own.names and not own.open_width:
             self.schema = replace(ref.schema, names=own.names)
@@ -120,28 +119,19 @@ class BinnedMatrix(DMatrix):
         # bin for each value, unless the cuts came from `ref` or ignored rows of zero weight.
         cuts, weights = self._binning.cuts, self.info.weights
         is_full = cuts.n_bins >= bin_limit(self._binning.max_bin, has_missing=True)
-        self._rounded = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
-        self._rounded |= self.ref is not None or (weights is not None and not weights.all())
-
-    def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
-        """Keep pages for later use. A subclass may move them out of memory."""
-        return list(pages)
+        columns = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
+        columns |= self.ref is not None or (weights is not None and not weights.all())
+        if self._rounded is not None and self.ref is None:  # The values came from a saved matrix.
+            columns |= self._rounded.columns
+        self._rounded, self._rounding = Rounded(cuts, columns), None
 
     def _bin(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
         blocks = (match(page.decode(), self.schema, schema) for page in self._pages)
         return self._hold(backend.device, (backend.bins(block, cuts) for block in blocks))
 
-    def _retype(self, feature_types: Sequence[str] | None) -> None:
-        schema = self.schema.with_types(feature_types)
-        if schema.categorical_columns != self.schema.categorical_columns:
-            raise XGBoostError(
-                "feature_types cannot change which columns of a binned matrix are categorical; "
-                "pass feature_types when you build it."
-            )
-        self._rename(schema)
-
     def _rename(self, schema: Schema) -> None:
         self.schema, self._binning = schema, replace(self._binning, schema=schema)
+        self._had_names = None
         self._stream = None  # The iterator's batches still have the old names and types.
         self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
 
@@ -162,45 +152,16 @@ class BinnedMatrix(DMatrix):
             for block in page.stripes():
                 yield match(block, self.schema, schema)
 
-    def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
-        return self._rows_for(Questions.of_trees(trees), schema).blocks(schema)
-
-    def _rows_for(self, questions: Questions, schema: Schema) -> "BinnedMatrix | Stream":
-        """Return a source whose `blocks` answer the questions as the raw values would.
-
-        The source is this matrix if its bins are fine enough, or else its iterator if that can be
-        read again. With neither, an error is raised.
-        """
-        known = self._rounding
-        if known is None or known.source is not self.schema or known.target != schema:
-            known = Rounding(self._binning.cuts, self._rounded, self.schema, schema)
-            self._rounding = known
-        if (column := known.first_unanswered(questions)) is None:
-            return self
-        if self._stream is None:
-            raise XGBoostError(
-                f"The model splits {schema.label(column)} inside a bin of this "
-                f"{type(self).__name__}, which has no raw values to tell the sides apart. Pass a "
-                "DMatrix, or build this one with `ref=` the matrix that the model was trained on "
-                "with tree_method='hist', and with the same `max_bin`."
-            )
-        return self._stream
-
-    def evaluation_pages(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
-        if not (same_cuts(cuts, self._binning.cuts) and schema.codes_alike(self.schema)):
-            rows = self._rows_for(Questions.of_cuts(cuts), schema)
-            if rows is not self:
-                with closing(rows.blocks(schema)) as blocks:
-                    pages = (backend.bins(block.copy(), cuts) for block in blocks)
-                    return self._hold(backend.device, pages)
-        return super().evaluation_pages(backend, cuts, schema)
-
     def check_reference(self, dtrain: Matrix) -> None:
         if self is not dtrain and (self.ref is None or self.ref() is not dtrain):
             raise ValueError(
                 "Training dataset should be used as a reference when constructing the "
                 f"`{type(self).__name__}` for evaluation; pass `ref=` the training matrix."
             )
+        super().check_reference(dtrain)
+
+    def _came_with_names(self) -> bool:
+        return super()._came_with_names() if self._had_names is None else self._had_names
 
     def training_pages(
         self, backend: Backend, max_bin: int, schema: Schema, hessian: np.ndarray | None = None
@@ -296,7 +257,7 @@ class QuantileDMatrix(BinnedMatrix):
             block = join_rows([to_sparse(part).copy() for part in stream.blocks(self.schema)])
         else:
             contents = self._read(data, columns, fields, enable_categorical, copy=False)
-            block, self.schema, self.info, saved = contents
+            block, self.schema, self.info, saved, self._rounded = contents
         self._bin_block(block, ref, self.max_bin or saved or DEFAULT_MAX_BIN)
 
 

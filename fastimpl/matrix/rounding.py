@@ -6,16 +6,17 @@ their own cuts, or if no value in its column was changed by the rounding.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastimpl.data.block import SparseBlock
 from fastimpl.data.cuts import Cuts
 from fastimpl.data.matching import match
-from fastimpl.data.schema import Schema
+from fastimpl.data.schema import Categories, Schema
 from fastimpl.model.nodes import join_nodes
 from fastimpl.model.tree import Tree
+from fastimpl.runtime.errors import XGBoostError
 
 _LOWEST = np.finfo(np.float32).min  # This threshold only asks whether a value is missing.
 
@@ -58,20 +59,24 @@ class Questions(NamedTuple):
         return self.columns << 32 | (self.values + np.float32(0)).view(np.uint32)
 
 
+class Rounded(NamedTuple):
+    """The cuts by which a matrix's values were rounded. Copies of the matrix inherit this mark."""
+
+    cuts: Cuts
+    columns: np.ndarray  # bool (features,): where a bin may hold unequal values
+
+
 class Rounding:
     """The set of questions that a matrix's bins answer just as its raw values would."""
 
-    def __init__(self, cuts: Cuts, rounded: np.ndarray, source: Schema, target: Schema) -> None:
-        """Translate the matrix's cuts from its schema, `source`, to the model's, `target`.
-
-        `rounded` marks the columns of `source` in which a bin may hold unequal values.
-        """
+    def __init__(self, rounded: Rounded, source: Schema, target: Schema) -> None:
+        """Translate the matrix's cuts from its schema, `source`, to the model's, `target`."""
         self.source, self.target = source, target
         positions = np.asarray(target.positions_in(source), np.int64)
         absent = (0, target.n_features)  # An SVMlight file may lack the model's last columns.
-        self._rounded = np.pad(rounded, absent)[positions]
+        self._rounded = np.pad(rounded.columns, absent)[positions]
         is_alike = np.pad(source.categorical, absent)[positions] == target.categorical
-        columns, values = Questions.of_cuts(cuts)
+        columns, values = Questions.of_cuts(rounded.cuts)
         shape = (len(values), source.n_features)
         one_per_row = SparseBlock(np.arange(len(values) + 1), columns.astype("i4"), values, shape)
         known = cast(SparseBlock, match(one_per_row, source, target))
@@ -84,3 +89,15 @@ class Rounding:
         keys = questions.keys()[self._rounded[questions.columns]]
         unknown = keys[self._known[self._known.searchsorted(keys)] != keys]
         return int(unknown[0] >> 32) if len(unknown) else None
+
+
+def retype_rounded(schema: Schema, feature_types: Any) -> Schema:
+    """Apply `feature_types` to binned values, which cannot change between numbers and codes."""
+    given = feature_types.schema if isinstance(feature_types, Categories) else None
+    changed = given or schema.with_types(feature_types)
+    if not changed.codes_alike(schema):
+        raise XGBoostError(
+            "feature_types cannot change which columns of a binned matrix are categorical, or "
+            "their codes; pass feature_types when you build it."
+        )
+    return changed

@@ -2,7 +2,8 @@
 
 A saved matrix is MAGIC and then records. A record is the length of a JSON head, the head, the raw
 arrays that the head lists, and a CRC-32 of all three. The first record holds the schema and the
-meta information, and each later one a block of rows.
+meta information. If its head says "rounded", the next has the cuts that rounded the values. Each
+later one holds a block of rows.
 """
 
 import json
@@ -19,16 +20,18 @@ import numpy as np
 
 from fastimpl.data.arrays import dense_block
 from fastimpl.data.block import Block, SparseBlock, check_shape, join_rows, to_csr, to_host
+from fastimpl.data.cuts import Cuts
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.matching import check_codes, retype
 from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, check_compressed, sparse_block
 from fastimpl.data.svmlight import read_svmlight
+from fastimpl.matrix.rounding import Rounded, retype_rounded
 from fastimpl.runtime.errors import XGBoostError
 from fastimpl.runtime.files import PathLike, write_atomically
 
-MAGIC = b"\x89Lockstep matrix 1\n"
+MAGIC, FIRST_MAGIC = b"\x89Lockstep matrix 2\n", b"\x89Lockstep matrix 1\n"
 DTYPES = ("<f4", "<i4", "<i8")
 _LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
 
@@ -40,17 +43,25 @@ class Contents(NamedTuple):
     schema: Schema
     info: MetaInfo
     max_bin: int | None = None  # set only for a saved quantile matrix
+    rounded: Rounded | None = None  # set for that, and for a saved copy of one
 
 
 def save_matrix(
-    path: PathLike, blocks: Iterable[Block], schema: Schema, info: MetaInfo, max_bin: int | None
+    path: PathLike,
+    blocks: Iterable[Block],
+    schema: Schema,
+    info: MetaInfo,
+    max_bin: int | None,
+    rounded: Rounded | None,
 ) -> None:
     """Write a saved matrix. A failure leaves any earlier file at `path` as it was."""
     head = {"schema": schema.to_plain(), "n_rows": info.n_rows, "max_bin": max_bin}
 
     def pieces() -> Iterator[Any]:
         yield MAGIC
-        yield from _record(head, info.fields)
+        yield from _record(head | {"rounded": rounded is not None}, info.fields)
+        if rounded is not None:
+            yield from _record({}, _arrays_of(rounded))
         for block in map(to_host, blocks):
             if isinstance(block, SparseBlock):
                 arrays = {"indptr": block.indptr, "indices": block.indices, "values": block.values}
@@ -86,7 +97,7 @@ def read_file(
             )
     try:
         with open(path, "rb") as file:  # A pipe can be opened only once, and cannot be rewound.
-            if file.peek(len(MAGIC)).startswith(MAGIC):
+            if file.peek(len(MAGIC)).startswith((MAGIC, FIRST_MAGIC)):
                 file.read(len(MAGIC))
                 contents = parse_matrix(file, path)
             else:
@@ -97,7 +108,10 @@ def read_file(
     if feature_names is not None:
         schema = schema.with_names(feature_names)
     if feature_types is not None:
-        block, schema = retype(block, schema, feature_types)
+        if contents.rounded is None:
+            block, schema = retype(block, schema, feature_types)
+        else:
+            schema = retype_rounded(schema, feature_types)
     return contents._replace(block=block, schema=schema)
 
 
@@ -119,6 +133,7 @@ def parse_matrix(file: BinaryIO, path: str) -> Contents:
     try:
         head, fields = _read_record(file, end)
         schema, max_bin = Schema.from_plain(head["schema"]), head["max_bin"]
+        rounded = _rounded_of(_read_record(file, end)[1], schema) if head.get("rounded") else None
         blocks = [_block_of(_read_record(file, end)[1], schema)]
         while file.tell() < end:
             blocks.append(_block_of(_read_record(file, end)[1], schema))
@@ -130,7 +145,7 @@ def parse_matrix(file: BinaryIO, path: str) -> Contents:
         info = MetaInfo(block.shape[0])
         for field, values in fields.items():
             info.set(field, values)
-        return Contents(block, schema, info, None if max_bin is None else int(max_bin))
+        return Contents(block, schema, info, None if max_bin is None else int(max_bin), rounded)
     except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
         raise XGBoostError(f"{path} is a damaged saved matrix ({error}); save it again.") from error
 
@@ -168,3 +183,17 @@ def _block_of(arrays: dict[str, np.ndarray], schema: Schema) -> Block:
     check_compressed(indptr, indices, len(values), *shape)
     csr = canonical_csr(to_csr(SparseBlock(indptr, indices, values, shape)))
     return sparse_block(csr, np.nan, copy=True)
+
+
+def _arrays_of(rounded: Rounded) -> dict[str, np.ndarray]:
+    cuts, columns = rounded
+    return {"indptr": cuts.indptr, "values": cuts.values, "columns": columns.astype(np.int32)}
+
+
+def _rounded_of(arrays: dict[str, np.ndarray], schema: Schema) -> Rounded:
+    indptr, values, columns = arrays["indptr"], arrays["values"], arrays["columns"]
+    if columns.shape != (schema.n_features,) or values.shape != (indptr[-1],):
+        raise ValueError("its cuts do not fit its columns")
+    check_compressed(indptr, np.zeros(len(values), np.int8), len(values), schema.n_features, 1)
+    cuts = Cuts(indptr.astype(np.int64), values.astype(np.float32), schema.categorical)
+    return Rounded(cuts, columns != 0)

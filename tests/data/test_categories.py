@@ -180,7 +180,7 @@ def test_fractions_are_the_same_levels_in_either_precision():
     [
         (kinds(VALUES), {"enable_categorical": False}, "'kind'.*enable_categorical"),
         (kinds(["a", 1]), {}, "'kind' has categories of type int and str"),
-        (kinds(pd.cut([1, 2], 2)), {}, "'kind' has categories of type Interval"),
+        (kinds([(1, 2), (3, 4)]), {}, "'kind' has categories of type tuple"),
         (kinds([1.0, np.inf]), {}, "Input data contains `inf`"),
         (kinds([0], range(10**6 + 1)), {}, "limit of 1,000,000"),
         ([[1.5]], {"feature_types": ["c"]}, "Invalid categorical value 1.5 in column 0"),

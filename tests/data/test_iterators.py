@@ -50,8 +50,9 @@ def test_batches_give_the_model_of_their_rows(stream, device):
     params = {"subsample": 0.7, "max_depth": 3, "device": device}
     assert_same_trees(train(built, **params), train(whole, **params))
     assert_same_cuts(built, whole)
-    test = xgb.ExtMemQuantileDMatrix(Batches(PARTS, min_cache_page_bytes=0), ref=built)
-    paged, raw = history(built, [test, xgb.DMatrix(X, y)], **params)
+    pages = Batches(split(3, data=X, label=y, base_margin=y), min_cache_page_bytes=0)
+    sets = [xgb.ExtMemQuantileDMatrix(pages, ref=built), xgb.DMatrix(X, y, base_margin=y)]
+    paged, raw = history(built, sets, **params)
     assert paged == raw
 
 

@@ -82,3 +82,50 @@ def test_levels_that_the_reference_lacks_are_not_taken_for_missing():
     whole = xgb.DMatrix(kinds(TREES, TREES[::-1]))
     found = model.predict(xgb.QuantileDMatrix(frame, ref=whole))
     assert_array_equal(found, model.inplace_predict(frame))
+
+
+def _through_a_file(matrix, path, reader):
+    matrix.save_binary(path)
+    return reader(path)
+
+
+COPIES = {
+    "slice": lambda m, path: m.slice(range(600)),
+    "slice of a slice": lambda m, path: m.slice(range(600)).slice(range(600)),
+    "file": lambda m, path: _through_a_file(m, path, xgb.DMatrix),
+    "file, binned again": lambda m, path: _through_a_file(m, path, xgb.QuantileDMatrix),
+    "file of a slice": lambda m, path: _through_a_file(
+        m.slice(range(600)), path, xgb.QuantileDMatrix
+    ),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES.values(), ids=COPIES)
+@pytest.mark.parametrize("build", [xgb.QuantileDMatrix, paged])
+def test_copies_of_bins_are_checked_like_their_source(tmp_path, build, copy):
+    coarse, raw = build(X, y, max_bin=8), xgb.DMatrix(X, y)
+    copied, own = copy(coarse, tmp_path / "saved"), train(coarse, max_bin=8)
+    assert_array_equal(own.predict(copied), own.inplace_predict(X))
+    fine = train(raw)
+    with refused():
+        fine.predict(copied)
+    with refused():
+        fine.eval(copied)
+    if type(copied) is xgb.DMatrix:
+        with refused():
+            history(raw, [copied])
+        with refused():
+            train(copied, start=fine)
+    with pytest.raises(ValueError, match="binned matrix"):
+        copied.feature_types = ["c"] * 4
+
+
+def test_saved_bins_take_only_a_reference_whose_cuts_they_settle(tmp_path):
+    coarse = xgb.QuantileDMatrix(X, y, max_bin=8)
+    coarse.save_binary(tmp_path / "saved")
+    own, found = history(
+        coarse, [coarse, xgb.QuantileDMatrix(tmp_path / "saved", ref=coarse)], max_bin=8
+    )
+    assert found == own
+    with refused():
+        xgb.QuantileDMatrix(tmp_path / "saved", ref=xgb.DMatrix(X))
