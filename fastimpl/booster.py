@@ -202,12 +202,22 @@ class Booster(BestRound):
 
         `predict_type` is "value" or "margin". `missing` and `base_margin` are as for a `DMatrix`,
         and the other arguments as for `predict`. A CuPy array is answered with a CuPy array.
+        A model from an estimator takes the same values as missing as that estimator did.
         """
         if predict_type not in ("value", "margin"):
             raise ValueError(f"predict_type={predict_type!r} is unknown; pass 'value' or 'margin'.")
         scorer = self._learner.scorer(iteration_range)
-        block = scorer.read(data, missing, validate_features)
-        return scorer.block_values(block, base_margin, predict_type == "margin", strict_shape)
+        raw = predict_type == "margin"
+        if not scorer.has_rule:
+            block = scorer.read(data, missing, validate_features)
+            return scorer.block_values(block, base_margin, raw, strict_shape)
+        rule = scorer.rule.with_marker(missing)
+
+        def score(rows: Any, margins: Any) -> Any:
+            block = scorer.read(rows, rule.missing, validate_features)
+            return scorer.block_values(block, margins, raw, strict_shape)
+
+        return rule.scores(score, data, base_margin)
 
     # Parameters and attributes
 
@@ -228,7 +238,9 @@ class Booster(BestRound):
     def load_config(self, config: str) -> None:
         """Take the parameters from the result of `save_config`, ours or XGBoost's."""
         with self._learner.lock:
+            unchecked = self._learner.unchecked  # What is loaded is never refused.
             self._learner.set_params(self.params.updated(configuration.read_config(config)))
+            self._learner.unchecked = unchecked
 
     def attr(self, key: str) -> str | None:
         """Return the attribute of this name, or None if it is not set."""
@@ -351,7 +363,7 @@ class Booster(BestRound):
         with learner.lock:
             params = self.params.over(stored, keep_training=not self.model.rounds)
             learner.forget()
-            learner.model, learner.params = model, params
+            learner.model, learner.params, learner.unchecked = model, params, frozenset()
 
     def to_xgboost(self) -> Any:
         """Return this model as an `xgboost.Booster`, or refuse if that would score differently."""
@@ -380,6 +392,7 @@ class Booster(BestRound):
     def _with_model(self, model: Model) -> Self:
         other = object.__new__(type(self))
         vars(other).update(self._extra_fields(), _learner=Learner(model, self.params))
+        other._learner.unchecked = self._learner.unchecked
         return other
 
     def copy(self) -> Self:
@@ -410,3 +423,10 @@ def booster_of(model: Any) -> Booster:
     if not isinstance(booster, Booster):
         raise TypeError(f"Expecting a Booster or a fitted estimator, got {type(model).__name__}.")
     return booster
+
+
+def predicting_booster(model: Any) -> Booster:
+    """Like `booster_of`, but without the rounds after an estimator's best one."""
+    booster = booster_of(model)
+    best = booster.attr("best_iteration") if hasattr(model, "get_booster") else None
+    return booster if best is None else booster[: int(best) + 1]

@@ -10,19 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from fastimpl import direction
 from fastimpl.booster import Booster, Metric
 from fastimpl.foreign.callbacks import ForeignCallback, adapted
 from fastimpl.matrix.protocol import Matrix
-from fastimpl.metrics import is_maximised
 from fastimpl.runtime.compat import keywords_by_position
-from fastimpl.runtime.errors import warn
 from fastimpl.runtime.files import PathLike, write_atomically
 
 # `log[data set][metric]` has a value for each round: a float, or in `cv` the mean and the standard
 # deviation over the folds.
 type EvalsLog = TrainingCallback.EvalsLog
 
-_RISING = ("auc", "pre", "map", "ndcg")
 _print_line = partial(print, end="", flush=True)
 
 
@@ -53,6 +51,15 @@ class TrainingCallback:
         return False
 
 
+class _History(OrderedDict[str, dict[str, list[Any]]]):
+    """The log of a training, which can also tell which way each of its metrics improves."""
+
+    rises: Callable[[str, str], bool | None] = staticmethod(lambda _, name: direction.by_name(name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrderedDict, (list(self.items()),)
+
+
 class CallbackContainer:
     """Evaluates the model after each round, keeps the `history` and calls the callbacks.
 
@@ -81,7 +88,7 @@ class CallbackContainer:
             )
         self.callbacks = list(dict.fromkeys(callbacks))
         self.metric, self.output_margin, self.is_cv = metric, output_margin, is_cv
-        self.history: EvalsLog = OrderedDict()
+        self.history = _History()
 
     def before_training(self, model: Any) -> Any:
         """Pass the model through each callback's `before_training`, and return the result."""
@@ -102,7 +109,30 @@ class CallbackContainer:
             # A custom metric replaces a built-in one of its name, so a round has one entry.
             for (data, metric), value in {(a, b): value for a, b, value in results}.items():
                 self.history.setdefault(data, OrderedDict()).setdefault(metric, []).append(value)
-        return any(hooks.after_iteration(model, epoch, self.history) for hooks in self.callbacks)
+        self.history.rises = partial(self._rises, model, evals)
+        try:
+            return any(each.after_iteration(model, epoch, self.history) for each in self.callbacks)
+        finally:
+            del self.history.rises  # The log must not keep the model and the matrices alive.
+
+    def _rises(self, model: Any, evals: Any, data: str, name: str) -> bool | None:
+        """Tell whether higher is better. A custom metric is tried out, unless its name tells."""
+        named, metric = direction.by_name(name), self.metric
+        if self.is_cv:
+            model, evals = model.cvfolds[0].bst, model.cvfolds[0].watchlist
+        matrix = {label: matrix for matrix, label in evals or ()}.get(data)
+        if metric is None or matrix is None or matrix.info.labels is None or not matrix.num_row():
+            return named
+        if named is not None and not getattr(metric, "names_mislead", False):
+            return named
+
+        def score(predictions: np.ndarray) -> float:
+            result = metric(predictions, matrix)
+            return dict(result if isinstance(result, list) else [result])[name]
+
+        labels, like = matrix.get_label(), model.predict(matrix, output_margin=self.output_margin)
+        tried = direction.by_trial(score, labels, like, model.params, self.output_margin)
+        return named if tried is None else tried
 
     def _hand_along(self, model: Any, hook: str) -> Any:
         for callback in self.callbacks:
@@ -144,7 +174,8 @@ class EarlyStopping(TrainingCallback):
         rounds: Stop after this many rounds in a row without an improvement.
         metric_name: The metric to watch. The default is the last one.
         data_name: The evaluation set to watch. The default is the last one.
-        maximize: Whether higher is better. By default, the metric's name decides.
+        maximize: Whether higher is better. By default, a custom metric is tried on made-up
+            predictions to find out, unless its name tells.
         save_best: Drop the rounds after the best one from the model. `cv` does not allow this.
         min_delta: A score is an improvement only if it beats the best by more than this.
     """
@@ -186,13 +217,22 @@ class EarlyStopping(TrainingCallback):
         self.stopping_history.setdefault(data, {}).setdefault(metric, []).append(latest)
         records = self.best_scores.setdefault(data, {}).setdefault(metric, [])
         if not records:
-            self._rises = _should_rise(metric) if self.maximize is None else self.maximize
+            self._rises = self.maximize
+            if self._rises is None:
+                self._rises = _should_rise(evals_log, data, metric)
         if not records or self._improves(_mean(latest), _mean(records[-1])):
             records.append(latest)
             model.set_attr(best_score=_mean(latest), best_iteration=epoch + self.starting_round)
             self.current_rounds = 0
         else:
             self.current_rounds += 1
+        if math.isnan(_mean(records[-1])):  # No round is the best yet, so none may be dropped.
+            model.set_attr(best_iteration=epoch + self.starting_round)
+            if self.current_rounds >= self.rounds:
+                raise ValueError(
+                    f"Early stopping has no best round, as {metric} on {data} was NaN in every "
+                    "one; give that set both classes and some weight, or watch another metric."
+                )
         return self.current_rounds >= self.rounds
 
     def _improves(self, score: float, best: float) -> bool:
@@ -286,16 +326,15 @@ class TrainingCheckPoint(TrainingCallback):
         return False
 
 
-def _should_rise(metric: str) -> bool:
-    """Tell whether higher values of a metric are better.
-
-    XGBoost guesses from the start of a custom metric's name, and programs rely on that.
-    """
-    if is_maximised(metric) or (metric != "mape" and metric.startswith(_RISING)):
-        return True
-    if metric.endswith("_score"):
-        warn(f"Early stopping minimises {metric}; pass `maximize` to EarlyStopping to choose.")
-    return False
+def _should_rise(log: EvalsLog, data: str, metric: str) -> bool:
+    """Tell whether higher values of a metric are better, or ask for `maximize`."""
+    rises = log.rises(data, metric) if isinstance(log, _History) else direction.by_name(metric)
+    if rises is None:
+        raise ValueError(
+            f"Early stopping cannot tell whether a higher {metric} is better; pass `maximize` to "
+            "train or cv, or use callbacks=[EarlyStopping(rounds=..., maximize=...)]."
+        )
+    return rises
 
 
 def _choose(name: str | None, log: dict[str, Any], what: str) -> str:

@@ -5,7 +5,7 @@ import json
 from io import BytesIO
 from typing import Any
 
-from fastimpl.booster import Booster, booster_of
+from fastimpl.booster import Booster, booster_of, predicting_booster
 from fastimpl.model.dump import dump_trees
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
@@ -49,7 +49,7 @@ def plot_importance(
     if not (isinstance(booster, dict | Booster) or hasattr(booster, "get_booster")):
         raise ValueError("tree must be Booster, XGBModel or dict instance")
     is_dict = isinstance(booster, dict)
-    scores = booster if is_dict else booster_of(booster).get_score(fmap, importance_type)
+    scores = booster if is_dict else predicting_booster(booster).get_score(fmap, importance_type)
     if not scores:
         raise ValueError("Booster.get_score() results in empty: no tree has a split.")
     for name, limits in (("xlim", xlim), ("ylim", ylim)):

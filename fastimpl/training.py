@@ -51,8 +51,8 @@ def train(
         num_boost_round: The number of rounds to add.
         evals: (matrix, name) pairs, whose metrics are computed after every round.
         obj: A custom objective `obj(margins, dtrain)`, which returns gradients and Hessians.
-        maximize: Whether early stopping seeks a higher score. By default, the metric's name
-            decides.
+        maximize: Whether early stopping seeks a higher score. By default, a custom metric is
+            tried on made-up predictions to find out, unless its name tells.
         early_stopping_rounds: Stop once the last metric of the last of `evals` has not improved for
             this many rounds. The booster keeps all its rounds, and records `best_iteration`.
         evals_result: A dict to fill, so that `evals_result[name][metric]` lists each round's value.

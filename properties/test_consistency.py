@@ -1,6 +1,5 @@
 """The target agrees with itself, however the work is arranged."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,15 @@ from properties.fingerprinting import fingerprint
 from properties.laws import any_problem, law
 from properties.problem import Problem, Setup
 from properties.report import OWN
-from properties.strategies import POINTWISE, RANKING, ROW_SAMPLING, problems, seeds, setups
+from properties.strategies import (
+    OBJECTIVES,
+    POINTWISE,
+    RANKING,
+    ROW_SAMPLING,
+    problems,
+    seeds,
+    setups,
+)
 from properties.targets import Target
 from properties.targets.containers import CONTAINERS
 
@@ -34,10 +41,9 @@ def _not_approx(problem: Problem) -> bool:
 def _unordered(problem: Problem) -> bool:
     """Tell whether the model should be independent of the order of the rows.
 
-    Even without queries, a ranking objective or metric breaks ties by row order.
+    Even without queries, a ranking objective breaks ties by row order.
     """
-    names = [problem.objective, *problem.params.get("eval_metric", ())]
-    ranks = any(re.match(r"(rank|ndcg|map|pre)\b", name) for name in names)
+    ranks = problem.objective.startswith("rank:")
     return _without_queries(problem) and not ranks and problem.params.get("subsample", 1) == 1
 
 
@@ -112,6 +118,30 @@ def test_row_order(impl: Target, problem: Problem, seed: int) -> None:
     """Without row sampling, shuffling the training rows does not change the model."""
     order = np.random.default_rng(seed).permutation(len(problem.X))
     assert_same_model(impl, impl.fit(problem.take(order)), impl.fit(problem))
+
+
+@law(
+    examples=20,
+    needs={"exact"},
+    trains=False,
+    problem=problems(RANKING) | problems(),
+    seed=seeds,
+)
+def test_metrics_ignore_row_order(impl: Target, problem: Problem, seed: int) -> None:
+    """Shuffling the rows, within their queries, changes no metric, even where predictions tie."""
+    rng, n_rows = np.random.default_rng(seed), len(problem.X)
+    margins = rng.integers(3, size=(n_rows, problem.n_outputs)).astype(np.float32)
+    metrics = list(OBJECTIVES[problem.objective].metrics)
+    problem = replace(problem.with_params(eta=0, eval_metric=metrics), base_margin=margins)
+    order = rng.permutation(n_rows)
+    if problem.qid is None:
+        shuffled = problem.take(order)
+    else:
+        order = order[np.argsort(problem.qid[order], kind="stable")]
+        shuffled = replace(replace(problem, weight=None).take(order), weight=problem.weight)
+    found, expected = impl.fit(shuffled).history, impl.fit(problem).history
+    for name, values in expected.items():
+        assert_same_values(impl, np.array(found[name]), np.array(values), name)
 
 
 @law(

@@ -47,7 +47,7 @@ def _assert_workers_agree(impl: Target, problem: Problem, rng: np.random.Generat
         )
         found = impl.library.dask.train(
             client,
-            problem.params | {"device": impl.device, "verbosity": 0},
+            problem.params | {"device": impl.device, "verbosity": 0, "validate_parameters": False},
             dtrain,
             problem.rounds,
             evals=[(dtrain, "train"), (dtest, "test")],

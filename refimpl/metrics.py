@@ -8,7 +8,7 @@ import numpy as np
 from refimpl.arithmetic import exp, in_order, ln, log, sigmoid, to_fixed_point
 from refimpl.labels import Labels, column_sums
 from refimpl.objectives import LogitRaw, Objective
-from refimpl.ranking import dcg, descending, gains_of
+from refimpl.ranking import dcg, gains_of
 
 
 def log_factorial(y: np.ndarray) -> np.ndarray:
@@ -94,7 +94,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
     gains = gains_of(y[:, 0], objective.params)  # Labels of 0 and 1 are their own gains.
     top = int(argument or (32 if stem == "pre" else len(y)))
     if_none_relevant = 0.0 if name.endswith("-") else 1.0
-    ratios = [found_and_best(stem, gains[q][descending(p[q, 0])], top) for q in data.queries]
+    ratios = [found_and_best(stem, gains[q], p[q, 0], top) for q in data.queries]
     figures = [found / best if best else if_none_relevant for found, best in ratios]
     return float(np.nan_to_num(weighted_mean(figures, data.query_weights)))
 
@@ -105,18 +105,25 @@ def weighted_mean(figures: list[float], weights: np.ndarray) -> float:
     return math.fsum(np.nan_to_num(figures) * weights) / (math.fsum(weights) or math.nan)
 
 
-def found_and_best(metric: str, ranked: np.ndarray, top: int) -> tuple[float, float]:
-    """Return the numerator and the denominator of a ranking metric for one query.
+def found_and_best(metric: str, gains: np.ndarray, p: np.ndarray, top: int) -> tuple[float, float]:
+    """Return the numerator and the denominator of a ranking metric over one query's `top` ranks.
 
-    `ranked` holds the query's gains in predicted order, of which the first `top` are scored.
+    The numerator is the mean over all the orders of tied rows (McSherry and Najork, 2008).
     """
-    shown = ranked[:top]
+    shown: list[float] = []  # The expected gain at each rank.
+    hits: list[float] = []  # The expected count of relevant rows so far, if this one is relevant.
+    for score in np.unique(p)[::-1]:
+        tied = np.sort(gains[p == score])
+        n, before = len(tied), gains[p > score].sum()
+        shown += [tied[0] + in_order(tied - tied[0]) / n] * n
+        hits += list(before + 1 + np.arange(n) * ((tied.sum() - 1) / max(n - 1, 1)))
+    expected = np.array(shown[:top])
     if metric == "ndcg":
-        return dcg(shown), dcg(np.sort(ranked)[::-1][:top])
+        return dcg(expected), dcg(np.sort(gains)[::-1][:top])
     if metric == "map":
-        precisions = np.cumsum(shown) / np.arange(1, len(shown) + 1)
-        return in_order(shown * precisions), min(ranked.sum(), top)
-    return shown.sum(), len(shown)
+        precisions = np.array(hits[:top]) / np.arange(1, len(expected) + 1)
+        return in_order(expected * precisions), min(gains.sum(), top)
+    return in_order(expected), len(expected)
 
 
 def concordance(p: np.ndarray, y: np.ndarray) -> float:

@@ -70,6 +70,8 @@ def with_defaults(given: Mapping[str, Any]) -> Params:
     params = dict(DEFAULTS)
     limits = {"count:poisson": 0.7, "reg:gamma": 3.0, "reg:tweedie": 3.0}
     params["max_delta_step"] = limits.get(given.get("objective", ""), 0.0)
+    if (given.get("num_class") or 0) > 1:
+        params["objective"] = "multi:softmax"
     params |= {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
     for name in ("monotone_constraints", "interaction_constraints"):
         if isinstance(params[name], str):

@@ -145,7 +145,7 @@ class ClusterMatrix(Accessors):
         self, client: Client, source: DaskDMatrix, ref: "ClusterMatrix | None" = None
     ) -> None:
         self._client, self._source, self._ref = client, source, ref
-        self.is_sampled = False
+        self.is_sampled, self.missing = False, source.missing
         self.info = FixedInfo(source.num_row())
         self.info.fields = dict(source.info.fields)
         self._actors: ActorGroup | None = None

@@ -15,6 +15,7 @@ from fastimpl.dask.partitions import Partitions, compute_together, require_table
 from fastimpl.dask.prediction import map_estimator
 from fastimpl.dask.training import ClusterTraining
 from fastimpl.data.info import host_numbers
+from fastimpl.engine.missing import MissingRule
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.sklearn import (
     XGBClassifier,
@@ -73,7 +74,7 @@ class DaskScikitLearnBase(XGBModel):
         return features.meaning_of_zeros(X._meta)
 
     def _create_dmatrix(
-        self, start: Booster, rule: features.MissingRule, ref: Any, data: Any, **fields: Any
+        self, start: Booster, rule: MissingRule, ref: Any, data: Any, **fields: Any
     ) -> DaskDMatrix:
         options = self._matrix_options(rule.missing, start)
         del options["nthread"]

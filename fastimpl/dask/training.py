@@ -156,7 +156,7 @@ class _ClusterLearner(Learner):
 
     def __init__(self, learner: Learner, owner: ClusterTraining) -> None:
         super().__init__(learner.model, learner.params)
-        self._owner = owner
+        self._owner, self.unchecked = owner, learner.unchecked
 
     def boost(self, dtrain: Matrix, gradients: Callable[[], Gradients] | None = None) -> None:
         if self.params.subsample < 1 and not self._owner.dtrain.is_sampled:

@@ -18,6 +18,8 @@ from fastimpl.matrix.protocol import Matrix, require_matrix
 from fastimpl.model.ensemble import NO_FEATURES, Model, initial_score
 from fastimpl.objectives import OBJECTIVES, Objective, make_objective
 from fastimpl.params import Params
+from fastimpl.params.checks import refuse_unread
+from fastimpl.params.table import PARAMETERS
 from fastimpl.runtime.errors import XGBoostError
 
 type Evals = Sequence[tuple[Matrix, str]]
@@ -32,6 +34,8 @@ class Learner:
 
     def __init__(self, model: Model, params: Params) -> None:
         self.model, self.params = model, params
+        # The user has set these parameters since the last round, which checks that they are read.
+        self.unchecked: frozenset[str] = frozenset()
         self.lock = threading.RLock()
         self._run: TrainingRun | None = None
         self._scorers: dict[tuple[int, ...], Scorer] = {}
@@ -79,7 +83,7 @@ class Learner:
             elif "base_score" in changed:
                 model.base_score = initial_score(params, model.n_outputs)
             self.forget()
-        self.params = params
+        self.params, self.unchecked = params, self.unchecked | changed
 
     def describe_columns(self, change: Callable[..., Schema], values: Sequence[str] | None) -> None:
         """Apply `Schema.with_names` or `Schema.with_types` to the model."""
@@ -115,6 +119,8 @@ class Learner:
     def boost(self, dtrain: Matrix, gradients: Callable[[], Gradients] | None = None) -> None:
         """Add one round, from the objective's gradients or from those that a function returns."""
         with self.lock:
+            if self.unchecked:
+                self._refuse_unread(custom=gradients is not None)
             run, given = self.run_for(dtrain, custom=gradients is not None), None
             if gradients is not None:
                 given = gradients()
@@ -123,6 +129,16 @@ class Learner:
             self.forget()
             run.boost(self.params, given)
             self._run = run
+
+    def _refuse_unread(self, custom: bool) -> None:
+        """Refuse newly set parameters that neither the objective nor a metric will read."""
+        names = {name for name in self.unchecked if PARAMETERS[name].readers}
+        if names and self.params.validate_parameters:
+            # Beside a custom objective, a built-in one only links margins and counts the outputs.
+            is_unused = custom and not self.params.objective.endswith("tileerror")
+            objective = "a custom objective" if is_unused else self.params.objective
+            refuse_unread(self.params, names, (objective, *self.metric_names()))
+        self.unchecked = frozenset()
 
     def run_for(self, dtrain: Matrix, custom: bool) -> TrainingRun:
         """Return the training run on this matrix, starting one if need be."""

@@ -12,6 +12,7 @@ from fastimpl.data.block import Block, array_module, on_device, to_host
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Schema
+from fastimpl.engine.missing import MissingRule
 from fastimpl.formulas import losses
 from fastimpl.matrix.margins import block_margins, by_block, start_margins
 from fastimpl.matrix.protocol import Matrix
@@ -37,6 +38,8 @@ class Scorer:
         self.schema, self.n_outputs, self.params = model.schema, model.n_outputs, params
         self.objective = make_objective(params)
         self.intercept = self.objective.link(model.base_score)
+        self.rule = MissingRule.from_notes(model.estimator)
+        self.has_rule = self.rule != MissingRule()
         self._host = host_backend(params.nthread)
 
     @cached_property
@@ -86,11 +89,11 @@ class Scorer:
     ) -> np.ndarray:
         """Return float32 (rows, outputs) margins, with the matrix read as `schema` says."""
         start = start_margins(matrix.info, self.intercept) if start is None else start
-        return block_margins(self.predictor, matrix.blocks_for(self.trees, schema), start)
+        return block_margins(self.predictor, self.rule.blocks(matrix, self.trees, schema), start)
 
     def leaves(self, matrix: Matrix, schema: Schema, strict_shape: bool) -> np.ndarray:
         """Return the leaf that each row reaches in each tree, as float32."""
-        blocks = matrix.blocks_for(self.trees, schema)
+        blocks = self.rule.blocks(matrix, self.trees, schema)
         host = self._host.predictor(self.trees, schema.n_features, self.n_outputs)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), blocks, self.intercept)
         leaves = leaves.astype(np.float32)
@@ -111,7 +114,7 @@ class Scorer:
                 "feature_names mismatch: the columns are not in the model's order, so SHAP values "
                 "could be taken for the wrong ones; pass X[booster.feature_names]."
             )
-        blocks = matrix.blocks_for(self.trees, schema)
+        blocks = self.rule.blocks(matrix, self.trees, schema)
 
         def values_of(block: Block, start: np.ndarray) -> np.ndarray:
             return self.explainer.values(to_host(block), start, bool(pairs), approximate)

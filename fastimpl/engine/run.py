@@ -8,6 +8,7 @@ import numpy as np
 from fastimpl.backends.protocol import Scores
 from fastimpl.data.info import MetaInfo
 from fastimpl.engine.lightness import Lightness
+from fastimpl.engine.missing import MissingRule
 from fastimpl.engine.observer import current_observer
 from fastimpl.engine.prediction import Scorer
 from fastimpl.engine.updaters import make_updater
@@ -45,6 +46,7 @@ class TrainingRun:
         if not custom:
             self._check_labels(n_outputs)
 
+        MissingRule.from_notes(model.estimator).check(dtrain, schema)
         fields = self.objective.spec.fields
         setup = RunSetup(params.device, params.nthread, schema, n_outputs, fields)
         self._updater = make_updater(dtrain, setup, params)
@@ -55,12 +57,11 @@ class TrainingRun:
                 self.objective.check_scale(self._rows.part, dtrain.info)
             base_score = self._start_score(params, n_outputs, custom)
         self._intercept = self.objective.link(base_score)
-        self._rows.start_margins(self._intercept, [])
         self._lightness = Lightness()
-        if not custom:
-            self._lightness = Lightness.measure(self.objective, self._rows.part, dtrain.info)
-        if model.rounds:
+        if custom:
             self._rows.start_margins(self._intercept, model.trees)
+        else:
+            self._weigh_loss()
         model.schema, model.base_score, model.arithmetic = schema, base_score, ARITHMETIC_VERSION
 
         # This maps each evaluation set to the version of its meta information and to its rows.
@@ -81,6 +82,7 @@ class TrainingRun:
         else:
             if not self._checked:
                 self._check_labels(model.n_outputs)
+                self._weigh_loss()
             self.objective.compute_gradients(part, self.dtrain.info, number)
         if observer := current_observer.get():
             observer.gradients_computed(number, part)
@@ -109,6 +111,7 @@ class TrainingRun:
             return self._rows.part
         version, rows = self._evaluated.get(matrix, (None, None))
         if rows is None or version != matrix.info.version:
+            MissingRule.from_notes(self.model.estimator).check(matrix, self.model.schema)
             rows = self._updater.evaluation_rows(matrix)
             rows.start_margins(self._intercept, self.model.trees)
             self._evaluated[matrix] = matrix.info.version, rows
@@ -135,6 +138,13 @@ class TrainingRun:
         if custom or params.base_score or not params.boost_from_average:
             return initial_score(params, n_outputs)
         return self.objective.estimate_base_score(self._rows.part, info)
+
+    def _weigh_loss(self) -> None:
+        """Measure the loss at the margins before any tree, and then set the model's margins."""
+        self._rows.start_margins(self._intercept, [])
+        self._lightness = Lightness.measure(self.objective, self._rows.part, self.dtrain.info)
+        if self.model.rounds:
+            self._rows.start_margins(self._intercept, self.model.trees)
 
     def _check_labels(self, n_outputs: int) -> None:
         self.objective.check(self.dtrain.info)

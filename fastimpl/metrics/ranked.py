@@ -43,10 +43,13 @@ def of_queries(request: Request, metric: Metric) -> Scorer:
         best = np.minimum(queries.measure("sum", queries.labels, gains, queries.longest), top)
     else:
         best = np.minimum(queries.sizes, top)
+    # With each query's rows in order of gain, the gains of tied rows always add up in one order.
+    rows = np.lexsort((gains, np.repeat(np.arange(len(best)), queries.sizes)))
+    gains = gains[rows]
     if_none_relevant = np.full(len(best), 0.0 if request.name.endswith("-") else 1.0)
 
     def score(scores: Scores) -> float:
-        found = queries.measure(metric.formula, linked(scores.margins()).reshape(-1), gains, top)
+        found = queries.measure(metric.formula, linked(scores.margins()).ravel()[rows], gains, top)
         mean = queries.mean(np.divide(found, best, out=if_none_relevant.copy(), where=best > 0))
         return 0.0 if math.isnan(mean) else mean
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastimpl.config import get_config
+from fastimpl.params.checks import check_unknown
 from fastimpl.params.kinds import Unsupported
 from fastimpl.params.table import (
     BY_ANY_NAME,
@@ -16,7 +17,7 @@ from fastimpl.params.table import (
     WITHOUT_EFFECT,
     Parameter,
 )
-from fastimpl.runtime.errors import XGBoostError, warn
+from fastimpl.runtime.errors import XGBoostError
 
 type RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
@@ -49,9 +50,10 @@ class Params:
     def updated(self, raw: RawParams) -> "Params":
         """Return a copy with the parameters in `raw` validated and set. None values are skipped."""
         changes, unknown = _read_all(raw.items() if isinstance(raw, Mapping) else raw)
-        params = Params({**self.given, **changes})
+        implied = {"objective": "multi:softmax"} if changes.get("num_class", 0) > 1 else {}
+        params = Params({**implied, **self.given, **changes})
         if unknown and params.validate_parameters:
-            warn(_unknown_message(unknown), verbosity=params.verbosity)
+            check_unknown(unknown, params.verbosity)
         return params
 
     def portable(self) -> dict[str, Any]:
@@ -157,15 +159,6 @@ def _read(row: Parameter, name: str, raw: Any) -> Any:
         raise XGBoostError(f"{name}={raw!r} is not supported; {fix}.{note}") from None
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise XGBoostError(f"Invalid parameter {name}={raw!r:.200}; pass {row.kind}.") from None
-
-
-def _unknown_message(names: list[str]) -> str:
-    from difflib import get_close_matches
-
-    listed = ", ".join(f'"{name}"' for name in sorted(names))
-    close = [match for name in names for match in get_close_matches(name, BY_ANY_NAME, 1, 0.75)]
-    hint = f" Did you mean {', '.join(close)}?" if close else ""
-    return f"Parameters: {{ {listed} }} are not used.{hint}"
 
 
 def _positions(features: Iterable[Any], names: Sequence[str] | None, argument: str) -> list[int]:

@@ -12,7 +12,12 @@ Generated from the parameter table by `python -m fastimpl.params.manual > docs/p
 
 `train`, `cv`, `Booster.set_param` and the estimators take these under any of their names. Values
 may also be XGBoost's text for them, and `None` means "not given". A bad value is an `XGBoostError`,
-and so are two names for one parameter with different values. An unknown name gives a warning.
+and so are two names for one parameter with different values.
+
+Two more mistakes are refused, unless `validate_parameters` is false: a name within two edits of a
+real one, and a value other than the default that neither the objective nor a metric reads, such as
+`scale_pos_weight` with three classes. Any other unknown name gives a warning. Parameters that come
+from a file, a pickle or `load_config` are not checked.
 """
 
 

@@ -19,10 +19,13 @@ class Parameter(NamedTuple):
     kind: Kind
     meaning: str = ""
     aliases: tuple[str, ...] = ()
+    # If only some objectives and metrics read the parameter, their names start with one of these.
+    readers: tuple[str, ...] = ()
 
 
 _P = Parameter
 _FLAG, _COUNT, _SIZE = Flag(), Whole(), Real(0)
+_RANKERS = ("rank:",)
 _SHARE, _POSITIVE = Real(0, 1, "(]"), Real(0, ends="()")
 
 # fmt: off
@@ -39,7 +42,7 @@ TREES = (
     _P("max_leaves", 0, _COUNT, "The most leaves in a tree; 0 is no limit."),
     _P("max_bin", 256, Whole(2, 65536), "The most bins of a numeric feature."),
     _P("grow_policy", "depthwise", Text(("depthwise", "lossguide")),
-       "Split level by level, or where the gain is highest."),
+       "Split the shallowest node first, or where the gain is highest."),
     _P("tree_method", "hist", Text(("hist", "approx"), ("exact",), {"auto": "hist"}),
        "`approx` weights the cuts by the Hessian. `gpu_hist` means `hist` with `device='cuda'`."),
     _P("num_parallel_tree", 1, Whole(1, MAX_FOREST), "Trees per output and round: a forest."),
@@ -47,8 +50,9 @@ TREES = (
     _P("sampling_method", "uniform", Text(("uniform", "gradient_based")),
        "Draw rows with equal chances, or by the size of their gradients."),
     _P("colsample_bytree", 1.0, _SHARE, "The share of features that a tree may use."),
-    _P("colsample_bylevel", 1.0, _SHARE, "The share of its tree's features that a level may use."),
-    _P("colsample_bynode", 1.0, _SHARE, "The share of its level's features that a node may use."),
+    _P("colsample_bylevel", 1.0, _SHARE,
+       "The share of its tree's features that the nodes at one depth may use."),
+    _P("colsample_bynode", 1.0, _SHARE, "The share of its depth's features that a node may use."),
     _P("seed", 0, Whole(-(2**63), 2**63 - 1), "Keys every random draw.", ("random_state",)),
     _P("max_cat_to_onehot", 4, Whole(1),
        "A feature with fewer categories than this splits one off at a time."),
@@ -69,23 +73,35 @@ LEARNING = (
     _P("base_score", None, Several(Real(-3.4e38, 3.4e38, "[]")),
        "The prediction before any tree, for all outputs or for each; by default, estimated."),
     _P("boost_from_average", True, _FLAG, "If false, `base_score` defaults to 0.5."),
-    _P("num_class", 0, Whole(0, MAX_OUTPUTS), "The number of classes, for `multi:` objectives."),
+    _P("num_class", 0, Whole(0, MAX_OUTPUTS),
+       "The number of classes. Without an `objective`, it means `multi:softmax`."),
     _P("num_target", None, Whole(1, MAX_OUTPUTS),
        "The number of outputs of a custom objective; by default, the columns of the labels."),
-    _P("scale_pos_weight", 1.0, _SIZE, "Multiplies the weight of rows whose label is 1."),
-    _P("huber_slope", 1.0, _POSITIVE, "Where `reg:pseudohubererror` turns from square to linear."),
-    _P("tweedie_variance_power", 1.5, Real(1, 2), "For `reg:tweedie`: 1 is Poisson, 2 is gamma."),
-    _P("quantile_alpha", (), Several(Real(0, 1, "[]")), "The quantiles of `reg:quantileerror`."),
-    _P("expectile_alpha", (), Several(Real(0, 1, "[]")), "The expectiles of `reg:expectileerror`."),
+    _P("scale_pos_weight", 1.0, _SIZE, "Multiplies the weight of rows whose label is 1.",
+       readers=("binary:logistic", "binary:logitraw", "reg:logistic", "reg:squarederror",
+                "reg:gamma")),
+    _P("huber_slope", 1.0, _POSITIVE, "Where `reg:pseudohubererror` turns from square to linear.",
+       readers=("reg:pseudohubererror", "mphe")),
+    _P("tweedie_variance_power", 1.5, Real(1, 2), "For `reg:tweedie`: 1 is Poisson, 2 is gamma.",
+       readers=("reg:tweedie", "tweedie-nloglik")),
+    _P("quantile_alpha", (), Several(Real(0, 1, "[]")), "The quantiles of `reg:quantileerror`.",
+       readers=("reg:quantileerror", "quantile")),
+    _P("expectile_alpha", (), Several(Real(0, 1, "[]")), "The expectiles of `reg:expectileerror`.",
+       readers=("reg:expectileerror", "expectile")),
     _P("lambdarank_pair_method", "topk", Text(("topk", "mean")),
-       "Pair the top documents with all others, or draw pairs at random."),
+       "Pair the top documents with all others, or draw pairs at random.", readers=_RANKERS),
     _P("lambdarank_num_pair_per_sample", None, Whole(1, 2**32 - 1),
-       "The number of top documents (32 by default), or of draws per document (1)."),
-    _P("lambdarank_normalization", True, _FLAG, "Damp each query's gradients by their sum."),
-    _P("lambdarank_score_normalization", True, _FLAG, "Divide a pair's weight by its score gap."),
-    _P("lambdarank_unbiased", False, _FLAG, "Estimate and remove the position bias of clicks."),
-    _P("lambdarank_bias_norm", 1.0, _SIZE, "Regularises the position biases."),
-    _P("ndcg_exp_gain", True, _FLAG, "NDCG's gain is `2^label - 1`, or else the label."),
+       "The number of top documents (32 by default), or of draws per document (1).",
+       readers=_RANKERS),
+    _P("lambdarank_normalization", True, _FLAG, "Damp each query's gradients by their sum.",
+       readers=_RANKERS),
+    _P("lambdarank_score_normalization", True, _FLAG, "Divide a pair's weight by its score gap.",
+       readers=_RANKERS),
+    _P("lambdarank_unbiased", False, _FLAG, "Estimate and remove the position bias of clicks.",
+       readers=_RANKERS),
+    _P("lambdarank_bias_norm", 1.0, _SIZE, "Regularises the position biases.", readers=_RANKERS),
+    _P("ndcg_exp_gain", True, _FLAG, "NDCG's gain is `2^label - 1`, or else the label.",
+       readers=("rank:", "ndcg")),
 )
 
 RUNNING = (
@@ -94,7 +110,7 @@ RUNNING = (
        ("n_jobs",)),
     _P("verbosity", None, Whole(0, 3),
        "0 silences warnings and the progress bar; by default, as set by `set_config`."),
-    _P("validate_parameters", True, _FLAG, "Warn of unknown parameters."),
+    _P("validate_parameters", True, _FLAG, "Check for unknown and unread parameters."),
 )
 
 _DART = "Dropout is not supported."

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fastimpl.booster import Booster
+from fastimpl.engine.missing import MissingRule
 from fastimpl.objectives import make_objective
 from fastimpl.params import parse_params
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
 from fastimpl.sklearn import labels
-from fastimpl.sklearn.features import MissingRule
 from fastimpl.sklearn.model import XGBModel
 
 # These objectives do not predict probabilities. Each maps to one that does, from the same margins.

@@ -45,6 +45,7 @@ def split_metrics(
     def metric(predictions: np.ndarray, matrix: Any) -> list[tuple[str, float]]:
         return [(_name(f), score(f, predictions, matrix)) for f in functions]
 
+    vars(metric)["names_mislead"] = True  # No one chose a function's name to guide early stopping.
     return [item for item in items if isinstance(item, str)] or None, metric if functions else None
 
 

@@ -3,8 +3,8 @@
 import json
 
 from fastimpl.booster import Booster
+from fastimpl.engine.missing import MissingRule
 from fastimpl.runtime.errors import XGBoostError
-from fastimpl.sklearn.features import MissingRule
 
 
 def annotated(booster: Booster, kind: str | None, rule: MissingRule) -> Booster:

@@ -33,6 +33,9 @@ class _Forest(XGBModel):
         """Return the parameters for `train`, with `n_estimators` as `num_parallel_tree`."""
         return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}
 
+    def _size_of_model(self) -> int:
+        return self.get_booster().params.num_parallel_tree
+
     def get_num_boosting_rounds(self) -> int:
         """Return 1, as a forest has one round. Early stopping and callbacks are refused."""
         if self.early_stopping_rounds is not None or self.callbacks is not None:

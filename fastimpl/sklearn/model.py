@@ -8,11 +8,11 @@ from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from fastimpl import training
-from fastimpl.booster import Booster
+from fastimpl.booster import Booster, predicting_booster
 from fastimpl.callback import TrainingCallback
 from fastimpl.config import config_context
 from fastimpl.data.block import to_host
-from fastimpl.data.info import host_numbers
+from fastimpl.engine.missing import MissingRule
 from fastimpl.foreign import export
 from fastimpl.formats.model_file import ModelSource
 from fastimpl.matrix.dmatrix import DMatrix
@@ -23,7 +23,6 @@ from fastimpl.runtime.errors import XGBoostError, warn
 from fastimpl.runtime.files import PathLike
 from fastimpl.sklearn import custom, features, files, holdout, parameters
 from fastimpl.sklearn.eval_sets import evaluation_fields
-from fastimpl.sklearn.features import MissingRule
 from fastimpl.sklearn.parameters import parameter_names
 
 
@@ -203,13 +202,15 @@ class XGBModel(BaseEstimator):
         sets = [fields, *evaluation_fields(fields, eval_set, eval_fields)]
         with config_context(verbosity=self.verbosity):
             start, (zeros, marker) = _open_model(xgb_model)
-            learned = MissingRule(zeros or self._meaning_of_zeros(fields["data"]), marker)
-            rule = learned.with_marker(self.missing)
+            zeros = zeros or self._meaning_of_zeros(fields["data"])
+            rule = MissingRule(zeros, marker).with_marker(self.missing)
             params = self.get_xgb_params()
             params["eval_metric"], metric = custom.split_metrics(
                 self.eval_metric, self._score_custom
             )
             notes = self._prepare(sets, params, start) | rule.notes()
+            if callable(self.objective) and params.get("num_class"):
+                params.setdefault("objective", "reg:squarederror")  # Predictions stay margins.
             start.set_param({k: v for k, v in params.items() if k != "eval_metric"})
             start.set_attr(scikit_learn=None)
             start.model.estimator = notes
@@ -233,7 +234,7 @@ class XGBModel(BaseEstimator):
                 callbacks=self.callbacks,
                 custom_metric=metric,
             )
-        self._adopt(booster, learned, history)
+        self._adopt(booster, rule, history)
         return self
 
     _train = staticmethod(training.train)
@@ -341,20 +342,18 @@ class XGBModel(BaseEstimator):
         iteration_range: Sequence[int] | None,
     ) -> np.ndarray:
         booster, X, rule = self.get_booster(), self._checked(X), self._missing_rule
-        if base_margin is not None:
-            base_margin = host_numbers(base_margin, "base_margin")
-        parts = []
-        for rows, chunk in rule.in_chunks(X):
-            values = booster.inplace_predict(
-                rule.convert(chunk),
+
+        def score(rows: Any, margins: Any) -> Any:
+            return booster.inplace_predict(
+                rows,
                 iteration_range=self._get_iteration_range(iteration_range),
                 predict_type="margin" if output_margin else "value",
                 missing=rule.missing,
                 validate_features=validate_features,
-                base_margin=features.margins_of(rows, base_margin, X),
+                base_margin=margins,
             )
-            parts.append(to_host(values))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return to_host(rule.scores(score, X, base_margin))
 
     def apply(self, X: Any, iteration_range: Sequence[int] | None = None) -> np.ndarray:
         """Return the leaf that each row reaches in each tree, with shape (rows, trees).
@@ -410,15 +409,22 @@ class XGBModel(BaseEstimator):
     def load_model(self, fname: ModelSource) -> None:
         """Load a model from a path or bytes, with its `missing` marker and its objective.
 
-        The file's other training parameters fill in those that this estimator has no value for.
+        The file's other training parameters, and its number of rounds, fill in those that this
+        estimator has no value for.
         """
         given = self.get_params(deep=False)
         booster, saved = _open_model(Booster(parameters.for_running(given), model_file=fname))
         files.check_kind(booster, self._get_type())
-        self._adopt(booster, MissingRule(saved.zeros), {})
+        self._adopt(booster, saved, {})
         self.missing = self.missing if saved.marker is None else saved.marker
         self.objective = booster.params.objective
         self._store_params(parameters.left_to_a_file(given, booster.params))
+        if self.n_estimators is None:
+            self.n_estimators = self._size_of_model() or None
+
+    def _size_of_model(self) -> int:
+        """Return the `n_estimators` that would give the trees that predict."""
+        return self._get_iteration_range(None)[1] or self.get_booster().num_boosted_rounds()
 
     def to_xgboost(self) -> Any:
         """Return XGBoost's estimator of this model, or refuse if that would score differently."""
@@ -467,8 +473,11 @@ class XGBModel(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's float32 share of the `importance_type`, or zeros if no tree splits."""
-        trees, kind = self.get_booster().model.trees, self.importance_type or "gain"
+        """Each feature's float32 share of the `importance_type` in the trees that predict.
+
+        All the shares are 0 if no tree splits.
+        """
+        trees, kind = predicting_booster(self).model.trees, self.importance_type or "gain"
         used, scores = importance(trees, self.n_features_in_, kind)
         shares = np.zeros(self.n_features_in_, np.float32)
         shares[used] = scores / (scores.sum() or 1)

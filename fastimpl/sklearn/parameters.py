@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.params import Params
+from fastimpl.params.checks import is_read
 from fastimpl.params.table import BY_ANY_NAME, RUNNING
 
 DEFAULT_N_ESTIMATORS = 100
@@ -57,8 +58,9 @@ def for_running(given: Mapping[str, Any]) -> dict[str, Any]:
 def left_to_a_file(given: Mapping[str, Any], stored: Params) -> dict[str, Any]:
     """Pick the training parameters of a loaded file that the estimator has no value for."""
     taken = {BY_ANY_NAME[k].name for k, v in given.items() if k in BY_ANY_NAME and v is not None}
+    users = stored.objective, *stored.eval_metric
     return {
         "random_state" if name == "seed" else name: value
         for name, value in stored.portable().items()
-        if name not in taken and name != "num_class"
+        if name not in taken and name != "num_class" and is_read(name, users)
     }

@@ -50,6 +50,7 @@ class XGBoostApi(Target):
 
     def build(self, problem: Problem, setup: Setup) -> Fitted:
         params = problem.params | {"nthread": setup.threads, "verbosity": 0}
+        params["validate_parameters"] = False  # A problem may hold parameters that nothing reads.
         params["device"] = setup.device or self.device
         history: dict[str, list[float]] = {}
         with ExitStack() as cleanup:

@@ -13,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastimpl as xgb
-from fastimpl.sklearn import features
 
 SMALL = {"n_estimators": 5, "max_depth": 3}
 
@@ -130,7 +129,7 @@ def test_every_classifying_objective_gives_probabilities(numbers, objective):
 @pytest.mark.parametrize("missing", [np.nan, 2.0])
 @pytest.mark.parametrize("fitted_on", [np.asarray, sparse.csr_array])
 def test_sparse_and_dense_forms_score_alike(numbers, fitted_on, missing, tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "_CHUNK_CELLS", 500)
+    monkeypatch.setattr("fastimpl.engine.missing._CHUNK_CELLS", 500)
     X, y = np.where(np.abs(numbers[0]) < 1, 0, numbers[0]), numbers[1]
     stored_zeros = sparse.csr_array(np.ones_like(X))
     stored_zeros.data[:] = X.ravel()
@@ -227,3 +226,30 @@ def test_a_forest_is_one_round_of_different_trees(numbers, name):
     assert forest.score(X, y) > 0.8
     with pytest.raises(NotImplementedError, match="early_stopping_rounds"):
         forest.set_params(early_stopping_rounds=2).fit(X, y)
+
+
+def test_importances_and_files_follow_the_rounds_that_predict(numbers, tmp_path):
+    X, y = numbers[0], numbers[1] + 5 * np.random.default_rng(2).normal(size=300)
+    model = xgb.XGBRegressor(n_estimators=99, early_stopping_rounds=20)
+    model.fit(X[:200], y[:200], eval_set=[(X[200:], y[200:])], verbose=False)
+    model.save_model(tmp_path / "model.json")
+    loaded = xgb.XGBRegressor()
+    loaded.load_model(tmp_path / "model.json")
+    assert loaded.n_estimators == model.best_iteration + 1 < 79
+    short = clone(loaded).fit(X[:200], y[:200])
+    assert_array_equal(short.predict(X), model.predict(X))
+    assert_array_equal(short.feature_importances_, model.feature_importances_)
+
+
+@pytest.mark.parametrize(("fitted_on", "missing"), [(np.asarray, 2.0), (sparse.csr_array, np.nan)])
+def test_a_booster_takes_as_missing_what_its_estimator_did(numbers, fitted_on, missing, tmp_path):
+    X, y = numbers[0].round(), numbers[1]
+    y = y + 9 * (X[:, 2] == np.nan_to_num(missing))
+    model = xgb.XGBRegressor(missing=missing, **SMALL).fit(fitted_on(X), y)
+    model.save_model(tmp_path / "model.json")
+    booster = xgb.Booster(model_file=tmp_path / "model.json")
+    assert_array_equal(booster.inplace_predict(X), model.predict(X))
+    assert_array_equal(booster.predict(xgb.DMatrix(X)), model.predict(X))
+    assert_array_equal(booster.predict(xgb.DMatrix(X), pred_leaf=True), model.apply(X))
+    with pytest.raises(ValueError, match="build it with missing="):
+        xgb.train({}, xgb.DMatrix(X, y), 1, xgb_model=booster)

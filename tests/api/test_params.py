@@ -1,4 +1,5 @@
 import json
+import pickle
 import warnings
 from pathlib import Path
 
@@ -92,11 +93,58 @@ def test_two_names_with_two_values_are_refused():
         parse_params({"eta": 0.1, "learning_rate": 0.9})
 
 
-def test_a_mistyped_name_is_flagged_once_with_a_hint(numbers):
-    fit = xgb.XGBRegressor(n_estimators=1, max_dpeth=2).fit
-    for run in (lambda: fit(*numbers), lambda: xgb.cv({"max_dpeth": 2}, xgb.DMatrix(*numbers), 1)):
-        with pytest.warns(UserWarning, match='"max_dpeth" } are not used.*max_depth'):
-            run()
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("max_dpeth", "max_depth"), ("Subsamples", "subsample"), ("n_estimator", "n_estimators")],
+)
+def test_a_mistyped_name_is_refused_with_a_hint(numbers, dtrain, typed, meant):
+    for run in (
+        lambda **params: xgb.XGBRegressor(n_estimators=1, **params).fit(*numbers),
+        lambda **params: xgb.cv(params, dtrain, 1),
+        lambda **params: xgb.Booster().set_param(params),
+    ):
+        with pytest.raises(ValueError, match=f"'{typed}'; did you mean '{meant}'"):
+            run(**{typed: 1})
+        run(**{typed: 1}, validate_parameters=False)
+
+
+def test_other_unknown_names_only_warn(dtrain):
+    with pytest.warns(UserWarning, match='"n_estimators", "silent" } are not used'):
+        xgb.train({"silent": 1, "n_estimators": 5}, dtrain, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "objective"),
+    [
+        ("quantile_alpha", 0.9, "reg:squarederror"),
+        ("scale_pos_weight", 5, "count:poisson"),
+        ("huber_slope", 2, "reg:absoluteerror"),
+        ("lambdarank_unbiased", True, "binary:logistic"),
+    ],
+)
+def test_a_value_that_nothing_reads_is_refused_unless_it_was_loaded(
+    numbers, name, value, objective
+):
+    data, params = xgb.DMatrix(numbers[0], numbers[1] > 0), {name: value, "objective": objective}
+    with pytest.raises(ValueError, match=f"{name}=.* has no effect with {objective}"):
+        xgb.train(params, data, 1)
+    model = xgb.train(params | {"validate_parameters": False}, data, 1)
+    assert model.get_dump() == xgb.train({"objective": objective}, data, 1).get_dump()
+    for stored in (model.save_raw(), pickle.loads(pickle.dumps(model))):
+        xgb.train({"validate_parameters": True}, data, 1, xgb_model=stored)
+
+
+def test_a_default_value_or_one_that_a_metric_reads_is_accepted(dtrain):
+    xgb.train({"objective": "reg:absoluteerror", "scale_pos_weight": 1}, dtrain, 1)
+    xgb.train({"eval_metric": "quantile", "quantile_alpha": 0.9}, dtrain, 1)
+    with pytest.raises(ValueError, match="no effect with a custom objective"):
+        xgb.train({"scale_pos_weight": 2}, dtrain, 1, obj=lambda m, _: (m, m * 0 + 1))
+
+
+def test_num_class_alone_means_softmax(numbers):
+    data = xgb.DMatrix(numbers[0], np.digitize(numbers[1], [-1, 1]))
+    named = xgb.train({"num_class": 3, "objective": "multi:softmax"}, data, 2)
+    assert xgb.train({"num_class": 3}, data, 2).save_raw() == named.save_raw()
 
 
 def test_gpu_hist_means_hist_on_cuda():

@@ -80,7 +80,7 @@ def test_keywords_may_come_by_position_with_a_warning(dtrain):
 def test_settings_hold_inside_their_context_only():
     before = xgb.get_config()
     with xgb.config_context(verbosity=0, nthread=1):
-        assert xgb.Booster({"max_dpeth": 2}).params.nthread == 1
+        assert xgb.Booster({"colour": 2}).params.nthread == 1
         xgb.set_config(verbosity=3)
     assert xgb.get_config() == before
     for bad in ({"verbosity": 7}, {"verbosity": "loud"}, {"colour": 1}):

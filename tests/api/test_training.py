@@ -64,7 +64,7 @@ def test_early_stopping_follows_a_custom_metric_past_nan(dtrain):
     assert (model.best_iteration, model.num_boosted_rounds()) == (2, 5)
 
 
-def test_early_stopping_guesses_a_custom_metrics_direction_as_xgboost_does(dtrain):
+def test_early_stopping_goes_by_a_custom_metrics_name_where_that_tells(dtrain):
     def best(name):
         scores, history = iter([1.0, 3.0, 0.0]), {}
         options = {"evals": [(dtrain, "a")], "early_stopping_rounds": 9, "evals_result": history}
@@ -73,8 +73,6 @@ def test_early_stopping_guesses_a_custom_metrics_direction_as_xgboost_does(dtrai
         return model.best_iteration
 
     assert [best(name) for name in ("precision", "auc_mine", "mape", "rmse")] == [1, 1, 2, 2]
-    with pytest.warns(UserWarning, match="minimises r2_score"):
-        best("r2_score")
 
 
 def test_no_tree_grows_that_a_file_could_not_hold(monkeypatch):
@@ -126,7 +124,7 @@ def test_a_custom_objective_grows_the_built_in_trees(dtrain):
 
 
 def test_a_custom_objective_may_have_several_outputs(dtrain):
-    model = xgb.train({"num_class": 3}, dtrain, 2, obj=lambda m, _: (m - [1, 2, 3], m * 0 + 1))
+    model = xgb.train({"num_target": 3}, dtrain, 2, obj=lambda m, _: (m - [1, 2, 3], m * 0 + 1))
     loaded = xgb.Booster(model_file=model.save_raw())
     assert_allclose(loaded.predict(dtrain)[0], 0.5 + 0.51 * np.array([0.5, 1.5, 2.5]), rtol=0.01)
 

@@ -1,3 +1,5 @@
+from itertools import permutations, product
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -135,6 +137,18 @@ def test_queries_agree_with_scikit_learn(task, metric, judge):
     found, p = score(xgb, task, metric, qid=QID, weight=WEIGHT[:7])
     figures = [judge(TASKS[task][1][rows], p[rows]) for rows in QUERIES]
     assert found == pytest.approx(np.average(figures, weights=WEIGHT[:7]), ROUNDING)
+
+
+@pytest.mark.parametrize("metric", ["ndcg", "ndcg@2", "map", "map@4", "pre@2"])
+def test_tied_scores_give_the_mean_over_all_their_orders(metric):
+    def of(margins):
+        data = xgb.DMatrix(np.zeros((6, 1)), [0, 1, 1, 0, 1, 1], base_margin=margins, qid=[0] * 6)
+        booster = xgb.Booster({"objective": "rank:ndcg", "eval_metric": metric}, [data])
+        return booster.evaluate([(data, "all")])[0][2]
+
+    tied = np.array([9, 9, 9, 5, 5, 1])
+    nudges = product(permutations(range(3)), permutations(range(2)))
+    assert of(tied) == pytest.approx(np.mean([of(np.add(tied, [*a, *b, 0])) for a, b in nudges]))
 
 
 @pytest.mark.parametrize(("metric", "expected"), [("ndcg@3", 1), ("ndcg@3-", 0), ("map", 1)])

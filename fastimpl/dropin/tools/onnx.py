@@ -9,10 +9,10 @@ from typing import Any
 from fastimpl import core
 from fastimpl.booster import Booster, booster_of
 from fastimpl.dropin.tools.common import is_ours, model_of, wrap
+from fastimpl.engine.missing import MissingRule
 from fastimpl.foreign import differences
 from fastimpl.objectives import make_objective
 from fastimpl.sklearn import XGBClassifier, XGBModel, XGBRegressor
-from fastimpl.sklearn.features import MissingRule
 
 # This maps each objective that the converter can express as a classifier to the name it needs.
 _CLASSIFIERS = {

@@ -150,13 +150,25 @@ cdef double _measure_query(Job* job, Py_ssize_t first, Py_ssize_t count,
     if job.kind == PR:
         _fill_masses(gains, NULL, count, <int32_t*>(space + 2 * count))
         return _curve_area(PR, tags, count, <int32_t*>(space + 2 * count))
-    cdef double hits = 0, total = 0, gain
-    cdef Py_ssize_t rank
-    for rank in range(min(count, job.top)):
-        gain = gains[row_of(tags[rank])]
-        hits += gain
-        total += gain * (job.discounts[rank] if job.kind == DCG else hits / (rank + 1))
-    return hits if job.kind == SUM else total
+    # Each run of tied scores adds its mean over all the orders of its rows.
+    cdef double hits = 0, total = 0, gain, excess, run_hits, others
+    cdef Py_ssize_t rank, start, end = 0
+    while end < min(count, job.top):
+        start, gain, excess = end, gains[row_of(tags[end])], 0
+        while end < count and tags[end] >> 32 == tags[start] >> 32:
+            excess += gains[row_of(tags[end])] - gain
+            end += 1
+        run_hits, others = gain * (end - start) + excess, 0
+        if end - start > 1:
+            gain += excess / (end - start)
+            others = (run_hits - 1) / (end - start - 1)  # This is the chance of each further hit.
+        for rank in range(start, min(end, job.top)):
+            if job.kind == PRECISIONS:
+                total += gain * ((hits + 1 + (rank - start) * others) / (rank + 1))
+            else:
+                total += gain * job.discounts[rank] if job.kind == DCG else gain
+        hits += run_hits
+    return total
 
 
 cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept nogil:
