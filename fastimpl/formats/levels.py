@@ -71,6 +71,26 @@ def read_levels(stored: Mapping[str, Any]) -> tuple[dict[str, list[Level]], dict
     return {f: _read_column(record) for f, record in records.items()}, dtypes
 
 
+def drop_garbled(stored: dict[str, Any], version: Sequence[int]) -> list[int]:
+    """Empty the columns of a `cats` record whose text cannot be trusted, and list them.
+
+    XGBoost 3.1 to 3.3 measured pandas' text in characters but stored it in bytes. Beyond ASCII,
+    that moves the borders between levels and cuts off the last ones. A file does not show whether
+    its levels came from pandas.
+    """
+    if not (3, 1) <= tuple(version[:2]) <= (3, 3):
+        return []
+    records = stored["enc"]
+    garbled = [
+        column
+        for column, record in enumerate(records)
+        if "offsets" in record and not all(0 <= byte < 128 for byte in record["values"])
+    ]
+    for column in garbled:
+        records[column] = {"values": []}
+    return garbled
+
+
 def _read_column(record: Mapping[str, Any]) -> list[Level]:
     if "offsets" not in record:
         values = np.array([value % 2**64 for value in record["values"]], np.uint64)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastimpl.data.schema import Schema
 from fastimpl.formats import configuration, state, ubjson  # type: ignore[attr-defined]
-from fastimpl.formats.levels import read_levels, with_legacy_levels, write_levels
+from fastimpl.formats.levels import drop_garbled, read_levels, with_legacy_levels, write_levels
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
 from fastimpl.model.ensemble import Model, initial_score
@@ -131,7 +131,9 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     n_outputs = params.num_class or int(shape.get("num_target", 1))
     require(1 <= n_outputs <= MAX_OUTPUTS, f"it has {n_outputs} outputs, not 1 to {MAX_OUTPUTS}")
 
-    levels, level_dtypes = read_levels(forest.get("cats", {"enc": []}))
+    cats = forest.get("cats", {"enc": []})
+    garbled = [] if stored.state else drop_garbled(cats, document.get("version", ()))
+    levels, level_dtypes = read_levels(cats)
     plain_schema = {
         "n_features": int(shape["num_feature"]),
         "names": learner.get("feature_names"),
@@ -147,7 +149,14 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
     rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
     of_trees = state.about_trees(stored, learner, records)
-    if not stored.state or stored.state.get("legacy_levels"):
+    if (
+        garbled
+    ):  # Without the legacy rules, text is refused and not read by a frame's own codes.
+        warn(
+            f"XGBoost before 3.4 garbled accented categories, so the model knows only the codes of "
+            f"{', '.join(map(schema.label, garbled)):.300}. Pass the codes that training had."
+        )
+    elif not stored.state or stored.state.get("legacy_levels"):
         schema = with_legacy_levels(schema, chain.from_iterable(rounds))
     model = Model(schema, base_score, rounds, stored.attributes, objective.state())
     model.estimator = dict(stored.state.get("estimator", {}))

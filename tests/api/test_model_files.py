@@ -277,3 +277,20 @@ def test_ubjson_reads_the_forms_that_we_do_not_write():
     document = ubjson.loads(raw)
     assert document["a"] == [True, False, None, -2, 65536, 1.5, []]
     assert document["b"].tolist() == [2.5]
+
+
+def test_levels_that_xgboost_garbled_are_refused_as_text_but_scored_as_codes():
+    names = ["Genève", "Málaga", "Oslo", "Århus"]
+    frame = pd.DataFrame({"town": pd.Categorical(names * 30)})
+    model = xgb.train({}, xgb.DMatrix(frame, [3, 0, 8, 5] * 30), 5)
+    document = json.loads(model.save_raw("json"))
+    document["learner"]["attributes"], document["version"] = {}, [3, 3, 0]
+    (record,) = document["learner"]["gradient_booster"]["model"]["cats"]["enc"]
+    record |= {"offsets": [0, 6, 12, 16, 21], "values": record["values"][:21]}
+    with pytest.warns(UserWarning, match="garbled accented categories.*'town'"):
+        loaded = xgb.Booster(model_file=bytearray(json.dumps(document).encode()))
+    codes = pd.DataFrame({"town": frame["town"].cat.codes})
+    for booster in (loaded, xgb.Booster(model_file=loaded.save_raw())):
+        assert_array_equal(booster.inplace_predict(codes), model.inplace_predict(frame))
+        with pytest.raises(ValueError, match="pass the codes"):
+            booster.inplace_predict(frame)
