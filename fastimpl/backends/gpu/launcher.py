@@ -1,6 +1,8 @@
 """What the back end needs of a driver: allocate, copy, compile, launch and wait."""
 
 import threading
+import time
+from contextlib import contextmanager
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -29,6 +31,7 @@ class Launcher(ABC):
         self.memory = memory
         self.is_gpu = is_gpu
         self._kernels: dict[str, Any] = {}
+        self._seconds = None
         self._compiling = threading.Lock()
 
     @abstractmethod
@@ -113,7 +116,22 @@ class Launcher(ABC):
             else self.scalar_types[kind](value)
             for kind, value in zip(parameters, arguments, strict=True)
         ]
+        if self._seconds is None:
+            self._launch(self._kernels[name], int(groups), threads, converted)
+            return
+        self.wait()
+        start = time.perf_counter()
         self._launch(self._kernels[name], int(groups), threads, converted)
+        self.wait()
+        self._seconds[name] += time.perf_counter() - start
+
+    @contextmanager
+    def timing(self, seconds: Any) -> Any:
+        self._seconds = seconds
+        try:
+            yield
+        finally:
+            self._seconds = None
 
     @cached_property
     def _untouched(self) -> Buffer:
