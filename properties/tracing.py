@@ -64,13 +64,12 @@ class EngineTrace:
     def gradients_computed(self, round: int, part: Any) -> None:
         self._round, self._part, self._gradients = round, part, part.gradients()
 
-    def tree_started(self, tree: int, setup: TreeSetup) -> None:
+    def tree_started(self, setup: TreeSetup) -> None:
         self._record = _TreeRecord(self._part, setup, self._gradients)
-        self.trees[self._round, tree] = self._record
+        self.trees[self._round, setup.number] = self._record
 
-    def nodes_searched(self, nodes: np.ndarray, best: Splits) -> None:
-        histograms = np.array(self._part.histograms(np.ascontiguousarray(nodes["id"])))
-        for node, *facts in zip(nodes.copy(), histograms, *map(np.copy, best), strict=True):
+    def nodes_searched(self, nodes: np.ndarray, best: Splits, histograms: np.ndarray) -> None:
+        for node, *facts in zip(*map(np.copy, (nodes, histograms, *best)), strict=True):
             self._record.searched[self._record.turns[node["id"]]] = (node, *facts)
 
     def nodes_split(self, splits: Splits) -> None:

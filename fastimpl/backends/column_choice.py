@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastimpl.formulas.draws import Purpose
-from fastimpl.formulas.functions import log, random_key, uniform
+from fastimpl.formulas.functions import column_ranks, columns_kept, random_key
 from fastimpl.params import Params
 
 
@@ -21,8 +21,9 @@ class ColumnChoice:
         place: tuple[int, int],
     ) -> None:
         """`place` is the round, and the tree's number within it."""
-        self._params, self._n_features, self._place = params, n_features, place
-        self._weights, self._groups = weights, groups
+        self._n_features, self.weights, self.groups = n_features, weights, groups
+        self.depth_fraction, self.node_fraction = params.colsample_bylevel, params.colsample_bynode
+        self.depth_key = random_key(params.seed, Purpose.DEPTH_COLUMNS, *place)
         self._by_depth: dict[int, np.ndarray] = {}
         self.root_key = random_key(params.seed, Purpose.NODE_COLUMNS, *place)
         self.varies_by_node = (
@@ -40,15 +41,13 @@ class ColumnChoice:
         for depth in {node[0] for node in nodes}:
             rows = [row for row, node in enumerate(nodes) if node[0] == depth]
             columns = self._depth_columns(depth)
-            kept = self._draw(
-                [nodes[row][1] for row in rows], columns, self._params.colsample_bynode
-            )
+            kept = self._draw([nodes[row][1] for row in rows], columns, self.node_fraction)
             allowed[np.array(rows)[:, None], columns] = kept
-        if self._groups is not None:
+        if self.groups is not None:
             for row, (_, _, path) in zip(allowed, nodes, strict=True):
                 if path:
                     partners = np.zeros_like(row)
-                    partners[list(path.union(*(g for g in self._groups if path <= g)))] = True
+                    partners[list(path.union(*(g for g in self.groups if path <= g)))] = True
                     row &= partners
         return allowed.view(np.uint8)
 
@@ -56,8 +55,8 @@ class ColumnChoice:
         if depth not in self._by_depth:
             mask = self.tree_mask
             columns = np.arange(self._n_features) if mask is None else np.flatnonzero(mask)
-            key = random_key(self._params.seed, Purpose.DEPTH_COLUMNS, *self._place, depth)
-            kept = self._draw([key], columns, self._params.colsample_bylevel)
+            key = random_key(self.depth_key, depth)
+            kept = self._draw([key], columns, self.depth_fraction)
             self._by_depth[depth] = columns[kept[0]]
         return self._by_depth[depth]
 
@@ -65,11 +64,10 @@ class ColumnChoice:
         """bool (keys, columns): the columns that each key keeps."""
         if fraction == 1 or len(columns) == 0:
             return np.ones((len(keys), len(columns)), bool)
-        count = min(max(int(np.float32(fraction) * np.float32(len(columns))), 1), len(columns))
-        ranks = np.array([uniform(key, columns) for key in keys])
-        if self._weights is not None:
-            with np.errstate(divide="ignore"):
-                ranks = log(ranks) / np.abs(self._weights[columns])
+        count, ranks = (
+            columns_kept(fraction, len(columns)),
+            column_ranks(keys, columns, self.weights),
+        )
         last_kept = np.partition(ranks, -count)[:, -count, None]
         above, tied = ranks > last_kept, ranks == last_kept
         room = count - above.sum(axis=1, keepdims=True)

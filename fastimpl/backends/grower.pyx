@@ -1,256 +1,160 @@
-"""The one grower. It decides which nodes split; a `Part` does the work on the rows.
-
-Splits are accepted one at a time, in the order of docs/arithmetic.md. They are expanded (rows
-moved, children searched) in batches, ahead of that order. Leaf-wise growth may expand a split that
-is never accepted, which costs time but leaves no trace in the tree.
+"""The grower that runs on the host. It chooses the splits to expand, and a `NodePart` does the work
+on the rows. formulas/growth.h has the rules, which the grower on a GPU shares.
 """
 
 import numpy as np
 
+from fastimpl.backends.branches import finished_tree
 from fastimpl.backends.records import LEVEL, NODE, SPLIT, Splits
-from fastimpl.model.tree import TREE_NODE, Tree
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
-from libc.math cimport INFINITY
-from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint64_t
+from libc.stdint cimport int8_t, int32_t
 from libc.string cimport memcpy
 
-from fastimpl.runtime.buffers cimport Arena, address
-from fastimpl.formulas.gain cimport (
-    Node, Rules, Split, ls_child, ls_score, ls_weight, ls_worth_splitting
+from fastimpl.formulas.gain cimport Node, Rules, Split
+from fastimpl.formulas.growth cimport (
+    LS_UNLIMITED, Branch, Limits, Queue, Waiting, ls_accept, ls_branch_value, ls_child_branch,
+    ls_is_grown, ls_judge, ls_pop, ls_push, ls_root, ls_splits_left
 )
-from fastimpl.formulas.scalar cimport ls_random, ls_saturate
-from fastimpl.model.nodes cimport TreeNode
-from fastimpl.backends.queue cimport Waiting, pop, push
+from fastimpl.runtime.buffers cimport Arena, address
 
-cdef float LOWEST_THRESHOLD = np.finfo(np.float32).min
 # Leaf-wise growth expands a split early if its gain is at least this share of the best one.
 cdef double PROMISING = 0.4
-cdef object NO_CATEGORIES = np.empty(0, np.int32)
-
-
-@cython.final
-@cython.no_gc
-cdef class Branch:
-    """A node of the growing tree."""
-
-    cdef Node node
-    cdef Split split
-    cdef double weight, gain
-    cdef int depth
-    cdef int32_t place  # in the finished tree; -1 until the parent's split is accepted
-    cdef bint can_split, expanded, accepted
-    cdef uint64_t key  # for drawing its columns
-    cdef object path, levels
 
 
 @cython.final
 cdef class Grower:
     """Grows one tree."""
 
-    cdef object part, setup, cuts, columns, observer
+    cdef object part, setup, columns, observer
     cdef Rules rules
+    cdef Limits limits
     cdef const int8_t* monotone
-    cdef double gamma, shrinkage, max_delta_step
-    cdef int max_depth, splits_left
-    cdef Py_ssize_t max_levels, n_waiting
-    cdef bint leafwise, limited, varies_by_node
-    cdef list branches
-    cdef bytearray queue_memory
-    cdef Waiting* queue
+    cdef Py_ssize_t max_levels, n_branches, capacity
+    cdef bint varies_by_node
+    cdef bytearray branch_memory, heap_memory
+    cdef Branch* branches
+    cdef Waiting* heap
+    cdef Queue queue
+    cdef dict paths, levels  # by id: the features above a branch, and the bins that it sends right
     cdef Arena node_arena, split_arena, level_arena
 
-    def __init__(self, part, setup, params, columns, observer):
+    def __init__(self, part, setup, columns, observer):
         """Take a `NodePart` and the arguments of its `grow_tree`."""
-        self.part, self.setup, self.cuts, self.columns = part, setup, part.cuts, columns
-        self.observer = observer
+        self.part, self.setup, self.columns, self.observer = part, setup, columns, observer
         self.rules = (<Rules*>address(setup.rules))[0]
+        self.limits = (<Limits*>address(setup.limits))[0]
         self.monotone = <const int8_t*>address(setup.monotone)
-        self.gamma, self.max_delta_step = params.gamma, params.max_delta_step or INFINITY
-        self.shrinkage = params.learning_rate / params.num_parallel_tree
-        self.max_depth = min(params.max_depth or INT32_MAX, INT32_MAX)
-        self.limited = params.max_leaves > 0
-        self.splits_left = min(params.max_leaves or INT32_MAX, INT32_MAX) - 1
-        self.leafwise = params.grow_policy == "lossguide"
         self.max_levels, self.varies_by_node = setup.max_levels, columns.varies_by_node
-        self.branches, self.queue_memory = [], bytearray()
+        self.branch_memory, self.heap_memory = bytearray(), bytearray()
+        self.paths, self.levels = {0: frozenset()}, {}
         self.node_arena, self.split_arena = Arena(NODE), Arena(SPLIT)
         self.level_arena = Arena(LEVEL, self.max_levels)
 
     def grow(self):
         """Grow the tree, add it to the part's margins and return it."""
         grad, hess = self.part.start_tree(self.setup)
-        cdef Branch branch = self.add_branch(
-            None, Node(grad, hess, -self.max_delta_step, self.max_delta_step, 0, 0, 0, 0))
-        cdef int32_t n_places = 1
-        branch.key, branch.path = self.columns.root_key, frozenset()
-        if self.splits_left:
-            self.search([branch])
-        self.admit(branch, 0)
-        while self.n_waiting and self.splits_left:
-            branch = self.branches[self.queue[0].id]
-            if not branch.expanded:
-                self.expand(self.next_batch())
-            pop(self.queue, self.n_waiting)
-            self.n_waiting -= 1
-            branch.accepted = True
-            self.splits_left -= 1
-            self.admit(self.branches[branch.split.left], n_places)
-            self.admit(self.branches[branch.split.left + 1], n_places + 1)
-            n_places += 2
-        self.part.add_leaves(self.leaf_values())
-        return self.finished_tree(n_places)
+        self.make_room(1)
+        self.branches[0] = ls_root(self.limits, grad, hess, self.columns.root_key)
+        self.n_branches = 1
+        if self.limits.max_leaves > 1:
+            self.search([0])
+        while True:
+            self.queue = ls_accept(self.limits, self.branches, self.heap, self.queue)
+            if ls_is_grown(self.limits, self.queue):
+                break
+            self.expand(self.next_batch())
+        values = np.empty(self.n_branches, np.float32)
+        cdef float* out = <float*>address(values)
+        cdef int id
+        for id in range(self.n_branches):
+            out[id] = ls_branch_value(self.rules, self.limits, self.branches, id)
+        self.part.add_leaves(values)
+        return finished_tree(np.frombuffer(self.branch_memory, np.uint8), self.n_branches,
+                             self.levels, self.setup, self.part.cuts)
 
-    cdef Branch add_branch(self, Branch parent, Node node):
-        """Number a node that has its sums and bounds, and keep it."""
-        cdef Branch branch = Branch.__new__(Branch)
-        branch.depth = 0 if parent is None else parent.depth + 1
-        node.id, node.parent = len(self.branches), -1 if parent is None else parent.node.id
-        node.may_have_grandchildren = branch.depth + 1 < self.max_depth
-        branch.node = node
-        branch.weight = ls_weight(self.rules, node.grad, node.hess, node.lower, node.upper)
-        branch.place = -1
-        self.branches.append(branch)
-        return branch
-
-    cdef admit(self, Branch branch, int32_t place):
-        branch.place = place
-        if not branch.can_split:
+    cdef make_room(self, Py_ssize_t n_more):
+        if self.n_branches + n_more <= self.capacity:
             return
-        if len(self.queue_memory) <= self.n_waiting * sizeof(Waiting):
-            PyByteArray_Resize(self.queue_memory, (2 * self.n_waiting + 64) * sizeof(Waiting))
-            self.queue = <Waiting*>PyByteArray_AS_STRING(self.queue_memory)
-        push(self.queue, self.n_waiting,
-             Waiting(branch.gain if self.leafwise else 0, place, branch.node.id))
-        self.n_waiting += 1
+        self.capacity = 2 * (self.n_branches + n_more) + 126
+        PyByteArray_Resize(self.branch_memory, self.capacity * sizeof(Branch))
+        PyByteArray_Resize(self.heap_memory, self.capacity * sizeof(Waiting))
+        self.branches = <Branch*>PyByteArray_AS_STRING(self.branch_memory)
+        self.heap = <Waiting*>PyByteArray_AS_STRING(self.heap_memory)
 
     cdef list next_batch(self):
-        """The next split, and those that are sure or likely to follow it."""
-        cdef Branch branch
-        cdef Py_ssize_t i, first = 0, most = self.splits_left
-        cdef double least = PROMISING * self.queue[0].priority
-        if self.limited:
-            most = (most + 2) // 3 if self.leafwise else most
-            first = self.n_waiting
-            while first > max(self.n_waiting - most, 0) and self.queue[0].priority >= least:
-                pop(self.queue, first)
+        """Return the ids of the next split, and of those that are sure or likely to follow it."""
+        cdef bint limited = self.limits.max_leaves != LS_UNLIMITED
+        cdef int i, first = 0, most = ls_splits_left(self.limits, self.queue)
+        cdef double least = PROMISING * self.heap[0].priority
+        if limited:
+            most = most // 3 + (most % 3 > 0) if self.limits.leafwise else most
+            first = self.queue.n_waiting
+            while first > max(self.queue.n_waiting - most, 0) and self.heap[0].priority >= least:
+                ls_pop(self.heap, first)
                 first -= 1
         batch = []
-        for i in range(first, self.n_waiting):
-            branch = self.branches[self.queue[i].id]
-            if not branch.expanded:
-                batch.append(branch)
-            if self.limited:
-                push(self.queue, i, self.queue[i])
+        for i in range(first, self.queue.n_waiting):
+            if not self.branches[self.heap[i].id].split.left:
+                batch.append(self.heap[i].id)
+            if limited:
+                ls_push(self.heap, i, self.heap[i])
         return batch
 
     cdef expand(self, list batch):
+        self.make_room(2 * len(batch))
         splits = Splits(self.split_arena.take(len(batch)), self.level_arena.take(len(batch)))
         cdef Split* records = <Split*>self.split_arena.start
         cdef int32_t* levels = <int32_t*>self.level_arena.start
+        cdef bint is_last = ls_splits_left(self.limits, self.queue) == 1
         cdef Py_ssize_t i
-        cdef Branch branch
+        cdef Branch* parent
         children = []
         for i in range(len(batch)):
-            branch = batch[i]
-            branch.expanded = True
-            branch.split.node, branch.split.left = branch.node.id, len(self.branches)
-            records[i] = branch.split
-            if branch.split.n_levels:
-                memcpy(levels + i * self.max_levels, address(branch.levels),
-                       branch.split.n_levels * sizeof(int32_t))
-            self.add_children(branch)
-            if branch.node.may_have_grandchildren and self.splits_left > 1:
-                children.append(self.branches[branch.split.left])
-                children.append(self.branches[branch.split.left + 1])
+            parent = self.branches + <int>batch[i]
+            self.add_children(parent)
+            records[i] = parent.split
+            if parent.split.n_levels:
+                memcpy(levels + i * self.max_levels, address(self.levels[batch[i]]),
+                       parent.split.n_levels * sizeof(int32_t))
+            if parent.node.may_have_grandchildren and not is_last:
+                children.append(parent.split.left)
+                children.append(parent.split.left + 1)
         if self.observer is not None:
             self.observer.nodes_split(splits)
         self.part.partition(splits)
         if children:
             self.search(children)
 
-    cdef add_children(self, Branch parent):
-        cdef Split split = parent.split
-        cdef int monotone = self.monotone[split.feature]
-        cdef Branch left = self.add_branch(
-            parent, ls_child(self.rules, parent.node, split, monotone, 0))
-        cdef Branch right = self.add_branch(
-            parent, ls_child(self.rules, parent.node, split, monotone, 1))
-        left.key, right.key = ls_random(parent.key, 0), ls_random(parent.key, 1)
+    cdef add_children(self, Branch* parent):
+        cdef int side, left = self.n_branches, feature = parent.split.feature
+        parent.split.left = left
+        for side in range(2):
+            self.branches[left + side] = ls_child_branch(
+                self.rules, self.limits, parent[0], self.monotone[feature], side)
+        self.n_branches += 2
         if self.varies_by_node:
-            left.path = right.path = parent.path | {split.feature}
+            self.paths[left] = self.paths[left + 1] = self.paths[parent.node.id] | {feature}
 
     cdef search(self, list batch):
         nodes = self.node_arena.take(len(batch))
         cdef Node* records = <Node*>self.node_arena.start
         cdef Py_ssize_t i
-        cdef Branch branch
+        cdef int id
         for i in range(len(batch)):
-            records[i] = (<Branch>batch[i]).node
+            records[i] = self.branches[<int>batch[i]].node
         allowed = None
         if self.varies_by_node:
             allowed = self.columns.allowed(
-                [(branch.depth, branch.key, branch.path) for branch in batch])
+                [(self.branches[id].depth, self.branches[id].key, self.paths[id]) for id in batch])
         found, levels = self.part.find_splits(nodes, allowed)
         if self.observer is not None:
-            self.observer.nodes_searched(nodes, Splits(found, levels))
+            histograms = self.part.histograms(np.array(batch, np.int32))
+            self.observer.nodes_searched(nodes, Splits(found, levels), histograms)
         cdef const Split* splits = <const Split*>address(found)
         for i in range(len(batch)):
-            branch = batch[i]
-            branch.split = splits[i]
-            branch.gain = splits[i].score - ls_score(
-                self.rules, branch.node.grad, branch.node.hess, branch.weight)
-            branch.can_split = ls_worth_splitting(splits[i], branch.gain, self.gamma)
-            if branch.can_split and splits[i].n_levels:
-                branch.levels = levels[i, :splits[i].n_levels]
-
-    cdef leaf_values(self):
-        """By node id. Nodes below a split that was not accepted share that leaf's value."""
-        values = np.empty(len(self.branches), np.float32)
-        cdef float* out = <float*>address(values)
-        cdef Branch branch
-        for branch in self.branches:
-            out[branch.node.id] = (out[branch.node.parent] if branch.place < 0
-                                   else ls_saturate(branch.weight * self.shrinkage))
-        return values
-
-    cdef finished_tree(self, int32_t n_nodes):
-        nodes = np.empty(n_nodes, TREE_NODE)
-        cdef TreeNode* out = <TreeNode*>address(nodes)
-        cdef const int64_t* indptr = <const int64_t*>address(self.cuts.indptr)
-        cdef const float* cuts = <const float*>address(self.cuts.values)
-        cdef Branch branch
-        cdef TreeNode* node
-        cdef Split split
-        cdef int32_t n_categories = 0
-        codes = {}
-        for branch in self.branches:
-            if branch.place < 0:
-                continue
-            node, split = out + branch.place, branch.split
-            node[0] = TreeNode(-1, -1, 0, ls_saturate(branch.weight * self.shrinkage), 0, 0, 0,
-                               ls_saturate(branch.weight), 0,
-                               ls_saturate(branch.node.hess * self.rules.hess_unit))
-            if not branch.accepted:
-                continue
-            node.left = (<Branch>self.branches[split.left]).place
-            node.right, node.feature = node.left + 1, split.feature
-            node.default_left, node.gain = split.default_left, ls_saturate(branch.gain)
-            if split.n_levels:
-                node.value = 0
-                codes[branch.place] = self.cuts.values[indptr[split.feature]:][branch.levels]
-                codes[branch.place].sort()
-            else:
-                node.value = (cuts[indptr[split.feature] + split.bin] if split.bin
-                              else LOWEST_THRESHOLD)
-
-        places = sorted(codes)
-        for place in places:
-            node = out + <int32_t>place
-            node.categories_begin = n_categories
-            n_categories += len(codes[place])
-            node.categories_end = n_categories
-        categories = (np.concatenate([codes[place] for place in places]).astype(np.int32)
-                      if places else NO_CATEGORIES)
-        return Tree(nodes, categories, self.setup.output)
+            id = batch[i]
+            ls_judge(self.rules, self.limits, self.branches + id, splits[i])
+            if self.branches[id].can_split and splits[i].n_levels:
+                self.levels[id] = levels[i]

@@ -7,31 +7,44 @@ import numpy as np
 
 from fastimpl.backends.column_choice import ColumnChoice
 from fastimpl.backends.grower import Grower
-from fastimpl.backends.protocol import GrowthObserver
+from fastimpl.backends.protocol import GrowthObserver, finite_largest
 from fastimpl.backends.records import Splits, TreeSetup
 from fastimpl.backends.routes import splits_by_depth
-from fastimpl.data.cuts import Cuts
+from fastimpl.data.cuts import Cuts, fixed_point_unit
 from fastimpl.model.tree import Tree
-from fastimpl.params import Params
 
 
 class NodePart(ABC):
-    """Supplies `Part.grow_tree` and `Part.add_tree` to a subclass that can work on nodes."""
+    """Supplies `Part.grow_trees` and `Part.add_tree` to a subclass that can work on nodes."""
 
     cuts: Cuts
 
+    def grow_trees(
+        self, plans: Sequence[tuple[TreeSetup, ColumnChoice]], observer: GrowthObserver | None
+    ) -> list[Tree]:
+        largest, trees = finite_largest(self.largest_gradients()), []
+        for setup, columns in plans:
+            setup.rules.view(np.float64)[:2] = [*map(fixed_point_unit, largest[setup.output])]
+            if observer:
+                observer.tree_started(setup)
+            trees.append(self.grow_tree(setup, columns, observer))
+            if observer:
+                observer.tree_grown(trees[-1])
+        return trees
+
     def grow_tree(
-        self,
-        setup: TreeSetup,
-        params: Params,
-        columns: ColumnChoice,
-        observer: GrowthObserver | None = None,
+        self, setup: TreeSetup, columns: ColumnChoice, observer: GrowthObserver | None
     ) -> Tree:
-        return Grower(self, setup, params, columns, observer).grow()
+        """Grow one tree, whose setup has its units, and add it to the margins."""
+        return Grower(self, setup, columns, observer).grow()
 
     def add_tree(self, tree: Tree) -> None:
         values = np.ascontiguousarray(tree.nodes["value"])
         self.replay(tree.output, splits_by_depth(tree, self.cuts), values)
+
+    @abstractmethod
+    def largest_gradients(self) -> np.ndarray:
+        """See `Scores.largest_gradients`."""
 
     @abstractmethod
     def start_tree(self, setup: TreeSetup) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """What a back end supplies. Arguments and results are host data unless they say otherwise."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +13,10 @@ from fastimpl.data.block import Block
 from fastimpl.data.cuts import Cuts
 from fastimpl.formulas.formula import Formula
 from fastimpl.model.tree import Tree
-from fastimpl.params import Params
+
+
+class NonFiniteGradients(ArithmeticError):
+    """A gradient or Hessian is NaN or infinite, so no tree can grow from them."""
 
 
 class RowData(NamedTuple):
@@ -51,14 +55,28 @@ class Scores(Protocol):
         """Exact weighted sums of the formula's terms; a float only for infinity and NaN."""
 
 
+def finite_largest(largest: np.ndarray) -> list[list[float]]:
+    """Return the result of `Scores.largest_gradients` as lists, or raise `NonFiniteGradients`."""
+    values = largest.tolist()
+    if not math.isfinite(sum(map(sum, values))):
+        raise NonFiniteGradients
+    return values
+
+
 class GrowthObserver(Protocol):
     """Is shown the steps by which a tree grows. Records are valid only during the call."""
 
-    def nodes_searched(self, nodes: np.ndarray, best: Splits) -> None:
-        """The best split of each of these NODE records has been found."""
+    def tree_started(self, setup: TreeSetup) -> None:
+        """A tree with this setup is growing, and has not changed the margins yet."""
+
+    def nodes_searched(self, nodes: np.ndarray, best: Splits, histograms: np.ndarray) -> None:
+        """These NODE records have these best splits, and int64 (nodes, bins, 2) histograms."""
 
     def nodes_split(self, splits: Splits) -> None:
         """These splits are about to move their rows."""
+
+    def tree_grown(self, tree: Tree) -> None:
+        """The tree is finished, and the part's margins include it."""
 
 
 class Part(Scores, Protocol):
@@ -69,14 +87,14 @@ class Part(Scores, Protocol):
     def rebin(self, bins: Any) -> None:
         """Between trees, take other bins of the same rows. Margins and gradients stay."""
 
-    def grow_tree(
-        self,
-        setup: TreeSetup,
-        params: Params,
-        columns: ColumnChoice,
-        observer: GrowthObserver | None = None,
-    ) -> Tree:
-        """Grow a whole tree from the current gradients, add it to the margins and return it."""
+    def grow_trees(
+        self, plans: Sequence[tuple[TreeSetup, ColumnChoice]], observer: GrowthObserver | None
+    ) -> list[Tree]:
+        """Grow a round's trees from the current gradients, add them to the margins and return them.
+
+        The setups differ only in their outputs, numbers, rules, columns and keys. If this raises
+        `NonFiniteGradients`, the margins are unchanged.
+        """
 
     def add_tree(self, tree: Tree) -> None:
         """Add to the margins a tree that grew on other rows with the same cuts."""

@@ -1,9 +1,11 @@
-"""What the grower and a back end say to each other. The dtypes mirror formulas/gain.h."""
+"""What a grower and a back end say to each other. The dtypes mirror structs in formulas/."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from fastimpl.params import Params
 
 RULES = np.dtype(
     [
@@ -26,7 +28,7 @@ NODE = np.dtype(
         ("id", "i4"),  # the root is 0; ids count up without gaps
         ("parent", "i4"),  # -1 for the root
         ("may_have_grandchildren", "i4"),  # if not, nobody will subtract from its histogram
-        ("unused", "i4"),
+        ("slot", "i4"),  # where a GPU summed its histogram, or -1; other growers leave it alone
     ]
 )
 
@@ -44,7 +46,39 @@ SPLIT = np.dtype(
     ]
 )
 
+LIMITS = np.dtype(
+    [
+        ("gamma", "f8"),
+        ("shrinkage", "f8"),  # a leaf's value over its weight
+        ("max_delta_step", "f8"),  # infinite for no limit
+        ("max_depth", "i4"),  # UNLIMITED for no limit, like `max_leaves`
+        ("max_leaves", "i4"),
+        ("leafwise", "i4"),
+        ("unused", "i4"),
+    ]
+)
+UNLIMITED = 2**31 - 1
+
+BRANCH = np.dtype(
+    [("node", NODE), ("split", SPLIT), ("gain", "f8"), ("key", "u8")]
+    + [(name, "i4") for name in ("depth", "can_split", "place", "urgency")]
+)
+
 LEVEL = np.dtype(np.int32)
+
+
+def rules_of(params: Params) -> np.ndarray:
+    """Return a RULES record whose units have yet to be set."""
+    penalties = params.reg_lambda, params.reg_alpha, params.min_child_weight
+    return np.array([(0, 0, *penalties, params.max_cat_to_onehot, params.max_cat_threshold)], RULES)
+
+
+def limits_of(params: Params) -> np.ndarray:
+    """Return a LIMITS record."""
+    shrinkage = params.learning_rate / params.num_parallel_tree
+    sizes = (min(size or UNLIMITED, UNLIMITED) for size in (params.max_depth, params.max_leaves))
+    limits = params.gamma, shrinkage, params.max_delta_step or np.inf, *sizes
+    return np.array([(*limits, params.grow_policy == "lossguide", 0)], LIMITS)
 
 
 class Splits(NamedTuple):
@@ -59,7 +93,9 @@ class TreeSetup:
     """What stays fixed while one tree grows."""
 
     output: int
-    rules: np.ndarray  # RULES (1,)
+    number: int  # among the trees of its round
+    rules: np.ndarray  # RULES (1,); `Part.grow_trees` fills in the two units
+    limits: np.ndarray  # LIMITS (1,)
     monotone: np.ndarray  # int8 (features,)
     features: np.ndarray | None  # uint8 (features,): 1 where the tree may split; None for all
     max_levels: int  # the most bins that a categorical split can send right; 0 without categories

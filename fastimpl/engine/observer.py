@@ -6,8 +6,6 @@ from contextvars import ContextVar
 from typing import Protocol
 
 from fastimpl.backends.protocol import GrowthObserver, Part
-from fastimpl.backends.records import TreeSetup
-from fastimpl.model.tree import Tree
 
 
 class Observer(GrowthObserver, Protocol):
@@ -15,12 +13,6 @@ class Observer(GrowthObserver, Protocol):
 
     def gradients_computed(self, round: int, part: Part) -> None:
         """Receive the part that holds a round's gradients, before any rows are sampled."""
-
-    def tree_started(self, tree: int, setup: TreeSetup) -> None:
-        """Receive the setup of a tree that is about to grow. `tree` is its number in the round."""
-
-    def tree_grown(self, tree: Tree) -> None:
-        """Receive a finished tree, which the part's margins already include."""
 
 
 current_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)

@@ -5,14 +5,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastimpl.backends.protocol import Scores
+from fastimpl.backends.protocol import NonFiniteGradients, Scores
 from fastimpl.data.info import MetaInfo
 from fastimpl.engine.lightness import Lightness
 from fastimpl.engine.missing import MissingRule
 from fastimpl.engine.observer import current_observer
 from fastimpl.engine.prediction import Scorer
 from fastimpl.engine.updaters import make_updater
-from fastimpl.engine.updaters.base import Round, largest_gradients
+from fastimpl.engine.updaters.base import Round
 from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model, initial_score
@@ -88,10 +88,15 @@ class TrainingRun:
             observer.gradients_computed(number, part)
 
         is_constant = gradients is None and self.objective.constant_hessian
-        largest = largest_gradients(part, number)
         is_light = gradients is None and self._lightness.applies(params)
         rules = self._lightness.eased(params) if is_light else params
-        trees = self._updater.update(Round(number, rules, largest, is_constant))
+        try:
+            trees = self._updater.update(Round(number, rules, is_constant))
+        except NonFiniteGradients:
+            raise XGBoostError(
+                f"The gradients of round {number} hold NaN or infinity; check the objective, or "
+                "lower learning_rate if training has diverged."
+            ) from None
         for _, rows in self._evaluated.values() if self._evaluated else ():
             self._updater.apply(trees, rows)
 

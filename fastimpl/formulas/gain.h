@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     i64 grad, hess;
     double lower, upper;
-    int id, parent, may_have_grandchildren, unused;
+    int id, parent, may_have_grandchildren, slot;
 } Node;
 
 typedef struct {
@@ -60,11 +60,6 @@ LS_FN double ls_split_score(Rules rules, Node node, i64 left_grad, i64 left_hess
         return LS_NO_SPLIT;
     return ls_score(rules, left_grad, left_hess, left)
          + ls_score(rules, right_grad, right_hess, right);
-}
-
-/* A split is made if its gain reaches gamma and is more than the rounding noise of its score. */
-LS_FN int ls_worth_splitting(Split split, double gain, double gamma) {
-    return split.feature >= 0 && gain >= gamma && gain > fabs(split.score) / 1099511627776.0;
 }
 
 /* The left (0) or right (1) child that a split makes, without its place in the tree. Under a

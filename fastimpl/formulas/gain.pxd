@@ -11,7 +11,7 @@ cdef extern from "gain.h" nogil:
     ctypedef struct Node:
         int64_t grad, hess
         double lower, upper
-        int id, parent, may_have_grandchildren, unused
+        int id, parent, may_have_grandchildren, slot
 
     ctypedef struct Split:
         int64_t left_grad, left_hess
@@ -24,5 +24,3 @@ cdef extern from "gain.h" nogil:
     bint ls_heavy_enough(Rules rules, int64_t hess)
     double ls_split_score(Rules rules, Node node, int64_t left_grad, int64_t left_hess,
                           int monotone)
-    bint ls_worth_splitting(Split split, double gain, double gamma)
-    Node ls_child(Rules rules, Node parent, Split split, int monotone, int side)

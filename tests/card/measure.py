@@ -4,7 +4,6 @@ Each library has a process of its own, so that none sees another's memory pool.
 """
 
 import argparse
-import collections
 import contextlib
 import gc
 import hashlib
@@ -99,15 +98,15 @@ class Bench:
         result["digest"] = hashlib.sha256(booster.save_raw() + values.tobytes()).hexdigest()[:16]
         # This shows that both libraries did the same job, whatever the objective.
         guess = values if values.ndim == 1 else values @ np.arange(values.shape[1])
-        result["correlation"] = np.corrcoef(guess[:10**6], to_host(arrays["label"][:10**6]))[0, 1]
+        result["correlation"] = np.corrcoef(guess[: 10**6], to_host(arrays["label"][: 10**6]))[0, 1]
         return result
 
     def kernels(self, workload):
         """Wait after each launch. The times rank the kernels, but add up to more than a fit."""
         from fastimpl.backends.registry import get_backend
 
-        arrays, seconds = self.arrays(workload), collections.Counter()
-        with get_backend(self.device).launcher.timing(seconds):
+        arrays = self.arrays(workload)
+        with get_backend(self.device).launcher.timing() as seconds:
             self.fit(replace(workload, rounds=min(workload.rounds, 10)), arrays).inplace_predict(
                 arrays["data"]
             )

@@ -23,12 +23,13 @@ class OclgrindLauncher(Launcher):
     def _allocate(self, nbytes):
         return Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
 
-    def _compile(self, source):
+    def _compile(self, source, shared_bytes):
         # oclgrind does not know the intrinsic that `restrict` leaves in an inlined function.
         program = cl.Program(self._context, source).build("-Drestrict=", cache_dir=False)
         return lambda name: cl.Kernel(program, name)
 
-    def _launch(self, kernel, groups, threads, arguments):
+    def _launch(self, launch):
+        _, kernel, groups, threads, _, arguments = launch
         print("launched", kernel.function_name)
         kernel(self._queue, (groups * threads,), (threads,), *arguments).wait()
 

@@ -48,9 +48,21 @@ class Stream(Device):
     """Work is done as it is queued, so a stream has nothing to order."""
 
     ptr = 0
+    captured = None
+
+    def __init__(self, non_blocking=False):
+        super().__init__()
 
     def __enter__(self):
         _current().append(_current()[-1])
+
+    def begin_capture(self):
+        assert self is not Stream.null
+        self.captured = []
+
+    def end_capture(self):
+        calls, self.captured = self.captured, None
+        return types.SimpleNamespace(launch=lambda stream: [call() for call in calls])
 
 
 def _unwrap(value, allow_host=False):
@@ -140,15 +152,24 @@ class Module:
         self._card, self._library = Device(), _build(_thread.source)
 
     def get_function(self, name):
-        def call(grid, block, args, shared_mem=0, stream=None):
-            assert Device() == self._card and isinstance(args, tuple)
-            assert all(a.device == self._card for a in args if isinstance(a, ndarray))
-            values = [np.array(a if isinstance(a, np.generic) else a.data.ptr) for a in args]
-            pointers = np.array([value.ctypes.data for value in values])
-            finished = getattr(self._library, f"launch_{name}")(*grid, *block, pointers.ctypes)
-            assert finished, f"{name} has a barrier that not all threads reach"
+        return Function(self._card, getattr(self._library, f"launch_{name}"))
 
-        return call
+
+class Function:
+    def __init__(self, card, entry):
+        self._card, self._entry, self.ptr, self.most_shared = card, entry, self, 48 * 1024
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        assert Device() == self._card and isinstance(args, tuple) and shared_mem <= self.most_shared
+        assert all(a.device == self._card for a in args if isinstance(a, ndarray))
+        values = [np.array(a if isinstance(a, np.generic) else a.data.ptr) for a in args]
+
+        def run():
+            pointers = np.array([value.ctypes.data for value in values])
+            finished = self._entry(*grid, *block, pointers.ctypes)
+            assert finished, f"{self._entry.__name__} has a barrier that not all threads reach"
+
+        run() if stream.captured is None else stream.captured.append(run)
 
 
 @functools.cache
@@ -191,6 +212,7 @@ def _from_numpy(name):
 
 Stream.null = Stream()
 _H100 = {"major": 9, "minor": 0, "multiProcessorCount": 132, "totalGlobalMem": MEMORY}
+_H100 |= {"maxThreadsPerBlock": 1024, "sharedMemPerBlockOptin": 227 * 1024}
 _runtime = _stand_in(
     real.cuda.runtime,
     real.cuda.runtime.__getattribute__,
@@ -206,6 +228,11 @@ _cuda = _stand_in(
     Stream=Stream,
     get_current_stream=Stream,
     runtime=_runtime,
+    driver=_stand_in(
+        real.cuda.driver,
+        real.cuda.driver.__getattribute__,
+        funcSetAttribute=lambda kernel, _, nbytes: setattr(kernel, "most_shared", nbytes),
+    ),
     nvrtc=_stand_in(
         real.cuda.nvrtc, real.cuda.nvrtc.__getattribute__, createProgram=_create_program
     ),

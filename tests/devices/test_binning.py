@@ -57,7 +57,7 @@ def test_bins_are_as_narrow_as_missing_values_allow(gpu, n_bins, missing, bits):
     values = np.arange(n_bins, dtype=np.float32)
     X = np.append(values, np.float32([np.nan] * missing))[:, None]
     bins = gpu.bins(X, Cuts(np.array([0, n_bins]), values, np.array([False])))
-    assert bins.bits == bits
+    assert 8 * bins.widths[0] == bits
     assert_same(bins.decode(), X)
 
 

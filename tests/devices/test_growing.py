@@ -1,161 +1,217 @@
 """Each step of growing a tree on a device, against the CPU's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
 
-from fastimpl.backends.gpu import histograms
-from fastimpl.backends.protocol import RowData
-from fastimpl.backends.records import NODE, RULES, Splits, TreeSetup
-from fastimpl.data.cuts import fixed_point_unit
+from fastimpl.backends.column_choice import ColumnChoice
+from fastimpl.backends.gpu import grower
+from fastimpl.backends.gpu.source import SHAPES
+from fastimpl.backends.parts import Parts
+from fastimpl.backends.protocol import NonFiniteGradients, RowData
+from fastimpl.backends.records import TreeSetup, limits_of, rules_of
+from fastimpl.params import parse_params
 
 from .samples import as_block, assert_same, table
 
 MIXED = ("normal", "few", "edges", 3, "absent", 40, "skewed", "constant", 1)
+LEAF_WISE = {"grow_policy": "lossguide", "max_depth": 0}
+CONSTRAINED = {"colsample_bytree": 0.8, "colsample_bylevel": 0.8, "colsample_bynode": 0.7}
+CONSTRAINED |= {"subsample": 0.6, "max_delta_step": 0.3, "reg_alpha": 0.5}
 
 
 @dataclass
 class Scenario:
     n_rows: int
     kinds: tuple
+    params: dict = field(default_factory=dict)
     layout: str = "C"
-    max_bin: int = 256
     missing: float = 0.2
-    depth: int = 5
-    max_cat_to_onehot: int = 4
-    max_cat_threshold: int = 64
-    constrained: bool = False  # row and column sampling, monotone features, bounds and alpha
-    whole_gradients: bool = False  # which make candidates tie
-    lag: float = 0.0  # the share of splits that wait for a later batch, as in leaf-wise growth
-    pool_bytes: int = histograms.POOL_BYTES
+    n_trees: int = 2
+    whole_gradients: bool = False  # These make candidates tie.
+    limits: dict = field(default_factory=dict)  # Constants of the grower to change.
 
 
 SMALL = {
-    "small": Scenario(2200, ("normal", 3, "few", 30), max_bin=16, depth=2),
-    "small sparse": Scenario(300, MIXED[:5], "sparse", 16, depth=2, constrained=True),
-    "small with many levels": Scenario(900, (3000,), depth=1, max_cat_threshold=8),
+    "small": Scenario(2100, ("normal", 3, "few", 30), {"max_bin": 16, "max_depth": 2}, n_trees=1),
+    "small sparse": Scenario(
+        200, MIXED[:5], CONSTRAINED | {"max_bin": 16, "max_depth": 2}, "sparse"
+    ),
+    "small with many levels": Scenario(
+        900, (3000,), {"max_depth": 1, "max_cat_threshold": 8}, n_trees=1
+    ),
+    "small leaf-wise": Scenario(
+        100, ("normal",), LEAF_WISE | {"max_leaves": 4, "max_bin": 8}, n_trees=1
+    ),
 }
 LARGE = {
     "dense": Scenario(20_000, MIXED * 3),
-    "complete": Scenario(5000, ("normal",) * 13, "F", missing=0),
-    "constrained": Scenario(9000, MIXED * 3, constrained=True),
-    "ties": Scenario(400, ("few", 3, 9, 2) * 20, whole_gradients=True, max_cat_threshold=2),
-    "one-hot": Scenario(3000, (2, 3, 700, 40), max_cat_to_onehot=1000),
-    "sparse": Scenario(9000, MIXED, "sparse", missing=0.8),
-    "wide sparse": Scenario(3000, ("normal", "absent") * 40, "sparse", missing=0.8, depth=3),
-    "1024 bins": Scenario(9000, ("normal",) * 5, max_bin=1024),
-    "65,536 bins": Scenario(70_000, ("normal",) * 2, max_bin=65_536, missing=0.01, depth=2),
-    "100,000 levels": Scenario(200_000, (120_000, "few"), missing=0.01, depth=2),
-    "long sets": Scenario(9000, (2000, 600), max_cat_threshold=900, depth=3),
-    "tied levels": Scenario(3000, (2000, 900), whole_gradients=True, max_cat_threshold=256),
-    "deep": Scenario(9000, ("normal", "normal"), max_bin=32, depth=16),
-    "leaf-wise": Scenario(5000, MIXED, depth=12, lag=0.6),
-    "full pool": Scenario(5000, MIXED, depth=8, lag=0.3, pool_bytes=60_000),
+    "complete": Scenario(5000, ("normal",) * 13, layout="F", missing=0),
+    "wide": Scenario(1500, ("normal", "few") * 69, {"max_depth": 3}),
+    "constrained": Scenario(9000, MIXED * 3, CONSTRAINED),
+    "wide and constrained": Scenario(300, ("few",) * 700, CONSTRAINED | {"max_depth": 3}),
+    "ties": Scenario(400, ("few", 3, 9, 2) * 20, {"max_cat_threshold": 2}, whole_gradients=True),
+    "one-hot": Scenario(3000, (2, 3, 700, 40), {"max_cat_to_onehot": 1000}),
+    "sparse": Scenario(9000, MIXED, layout="sparse", missing=0.8),
+    "wide sparse": Scenario(3000, ("normal", "absent") * 40, {"max_depth": 3}, "sparse", 0.8),
+    "1024 bins": Scenario(9000, ("normal",) * 11, {"max_bin": 1024}),
+    "65,536 bins": Scenario(
+        70_000, ("normal",) * 2, {"max_bin": 65_536, "max_depth": 2}, "C", 0.01
+    ),
+    "100,000 levels": Scenario(200_000, (120_000, "few"), {"max_depth": 2}, missing=0.01),
+    "long sets": Scenario(9000, (2000, 600), {"max_cat_threshold": 900, "max_depth": 3}),
+    "tied levels": Scenario(3000, (2000, 900), {"max_cat_threshold": 256}, whole_gradients=True),
+    "long slices": Scenario(300_000, ("constant", "few"), {"max_depth": 2}, whole_gradients=True),
+    "deep": Scenario(9000, ("normal", "normal"), {"max_bin": 32, "max_depth": 16}),
+    "more nodes than jobs": Scenario(40_000, ("normal",) * 3, {"max_bin": 64, "max_depth": 0}),
+    "leaf-wise": Scenario(5000, MIXED, LEAF_WISE | {"max_leaves": 90}),
+    "limited depth-wise": Scenario(5000, MIXED, {"max_leaves": 21, "max_depth": 7}),
+    "one leaf": Scenario(500, MIXED, {"max_leaves": 1}),
+    "full pool": Scenario(5000, MIXED, {"max_depth": 8}, limits={"POOL_BYTES": 150_000}),
+    "full pool leaf-wise": Scenario(
+        5000, MIXED, LEAF_WISE | {"max_leaves": 40}, limits={"POOL_BYTES": 0}
+    ),
+    "little room": Scenario(3000, MIXED, limits={"FIRST_CAPACITY": 4}),
+    "in turns": Scenario(3000, MIXED, n_trees=5, limits={"TOGETHER_BYTES": 1_000_000}),
     "one row": Scenario(1, MIXED),
     "no rows": Scenario(0, MIXED),
 }
+NAMES = [*(pytest.param(name, marks=pytest.mark.small) for name in SMALL), *LARGE]
 
 
-def make_setup(scenario, rng, largest):
-    n_features, constrained = len(scenario.kinds), scenario.constrained
-    limits = scenario.max_cat_to_onehot, scenario.max_cat_threshold
-    rules = *map(fixed_point_unit, largest), 1.0, 0.5 * constrained, 0.5, *limits
-    numeric = np.array([isinstance(kind, str) for kind in scenario.kinds])
-    return TreeSetup(
-        output=1,
-        rules=np.array([rules], RULES),
-        monotone=np.int8(rng.integers(-1, 2, n_features) * numeric * constrained),
-        features=np.uint8(np.arange(n_features) % 16 < 3) if constrained else None,
-        max_levels=0 if numeric.all() else max(limits),
-        subsample=0.6 if constrained else 1.0,
-        row_key=2**64 - 5,
-    )
+class Case:
+    """A scenario's data, from which any back end can make parts and grow rounds."""
 
+    def __init__(self, name, cpu, monkeypatch):
+        self.scenario = scenario = (SMALL | LARGE)[name]
+        for constant, value in scenario.limits.items():
+            monkeypatch.setattr(grower, constant, value)
+        self.params = parse_params({"max_depth": 5, "min_child_weight": 0.5} | scenario.params)
+        rng = np.random.default_rng(0)
+        self.X, self.categorical = table(rng, scenario.n_rows, scenario.kinds, scenario.missing)
+        self.unseen, _ = table(rng, 300, scenario.kinds, missing=0.3)
+        self.cuts = cpu.cuts(self.X, None, self.params.max_bin, self.categorical)
+        self.rounds = range(1 if name in SMALL else 2)  # Nothing may linger into the next round.
 
-def assert_same_splits(found, expected):
-    assert_same(found.records["feature"], expected.records["feature"])
-    splits = expected.records["feature"] >= 0
-    for field in "left_grad", "left_hess", "score", "default_left", "n_levels":
-        assert_same(found.records[field][splits], expected.records[field][splits])
-    for at in np.flatnonzero(splits):
-        count = expected.records["n_levels"][at]
-        assert_same(found.levels[at, :count], expected.levels[at, :count])
-        assert count or found.records["bin"][at] == expected.records["bin"][at]
+    def part(self, backend, values, first_row=0):
+        bins = backend.bins(as_block(values, self.scenario.layout), self.cuts)
+        return backend.part(bins, RowData(None, None, 2, 2**33 + first_row))
 
-
-def children_of(nodes, records):
-    children = np.repeat(nodes, 2)
-    children["parent"] = children["id"]
-    children["id"] = np.add.outer(records["left"], [0, 1]).ravel()
-    for name in "grad", "hess":
-        children[name][::2] = records[f"left_{name}"]
-        children[name][1::2] -= records[f"left_{name}"]
-    return children
-
-
-def grow_in_step(parts, setup, scenario, rng, cells):
-    """Compare every answer of two parts. Returns the batches of splits and the number of nodes."""
-    sums, expected_sums = (part.start_tree(setup) for part in parts)
-    assert sums == expected_sums
-    bound = 0.05 if scenario.constrained else np.inf
-    nodes = np.array([(*sums, -bound, bound, 0, -1, 1, 0)], NODE)
-    waiting, batches, n_nodes = [], [], 1
-    for _ in range(scenario.depth):
-        allowed = None
-        if scenario.constrained:
-            allowed = np.uint8(rng.random((len(nodes), len(scenario.kinds))) < 0.9) & setup.features
-        found, expected = (part.find_splits(nodes, allowed) for part in parts)
-        assert_same_splits(found, expected)
-        ids = nodes["id"][:2].copy()
-        assert_same(*(part.histograms(ids)[:, cells] for part in parts))
-        waiting += [c for c in zip(nodes, *expected, strict=True) if c[1]["feature"] >= 0]
-        if not waiting:
-            break
-        rng.shuffle(waiting)
-        count = max(1, int(len(waiting) * (1 - scenario.lag)))
-        parents, records, levels = map(np.array, zip(*waiting[:count], strict=True))
-        del waiting[:count]
-        records["node"], records["left"] = parents["id"], n_nodes + 2 * np.arange(count)
-        n_nodes += 2 * count
-        batches.append(Splits(records, levels))
-        for part in parts:
-            part.partition(batches[-1])
-        nodes = children_of(parents, records)
-    return batches, n_nodes
-
-
-@pytest.mark.parametrize(
-    "name", [*(pytest.param(name, marks=pytest.mark.small) for name in SMALL), *LARGE]
-)
-def test_each_step(gpu, cpu, monkeypatch, name):
-    scenario, rng = (SMALL | LARGE)[name], np.random.default_rng(0)
-    monkeypatch.setattr(histograms, "POOL_BYTES", scenario.pool_bytes)
-    X, categorical = table(rng, scenario.n_rows, scenario.kinds, scenario.missing)
-    unseen, _ = table(rng, 300, scenario.kinds, missing=0.3)
-    cuts = cpu.cuts(X, None, scenario.max_bin, categorical)
-
-    def parts_of(values):
-        block, rows = as_block(values, scenario.layout), RowData(None, None, 2, 2**33)
-        return [backend.part(backend.bins(block, cuts), rows) for backend in (gpu, cpu)]
-
-    parts, others = parts_of(X), parts_of(unseen)
-    for _ in range(1 if name in SMALL else 2):  # nothing may linger from one tree to the next
-        grad, hess = np.float32([rng.normal(size=(len(X), 2)), rng.random((len(X), 2))])
-        if scenario.whole_gradients:
+    def grow(self, part, number, observer=None):
+        rng, shape = np.random.default_rng(number), (len(self.X), 2)
+        grad, hess = np.float32([rng.normal(size=shape), rng.random(shape)])
+        if self.scenario.whole_gradients:
             grad, hess = np.sign(grad), np.ones_like(hess)
-        for part in parts:
-            part.set_gradients(grad, hess)
-        setup = make_setup(scenario, rng, parts[1].largest_gradients()[1])
-        cells = (
-            slice(None) if setup.features is None else np.repeat(setup.features > 0, cuts.n_bins)
+        part.set_gradients(grad, hess)
+        return part.grow_trees(self.plans(number), observer)
+
+    def plans(self, number):
+        params, n_features = self.params, len(self.categorical)
+        rng, monotone = np.random.default_rng(1), np.zeros(n_features, np.int8)
+        weights = groups = None
+        if params.subsample < 1:
+            monotone[:] = rng.integers(-1, 2, n_features) * ~self.categorical
+            weights = rng.choice(np.float32([0, 1, 2.5]), n_features, p=[0.1, 0.5, 0.4])
+            groups = [frozenset(range(first, n_features, 2)) for first in (0, 1, 4)]
+        most_levels = max(params.max_cat_to_onehot, params.max_cat_threshold)
+        plans = []
+        for tree in range(self.scenario.n_trees):
+            columns = ColumnChoice(params, n_features, weights, groups, (number, tree))
+            by_column = monotone, columns.tree_mask, most_levels * self.categorical.any().item()
+            rules, sampling = (rules_of(params), limits_of(params)), (params.subsample, 2**64 - 5)
+            plans += [(TreeSetup(1 - tree % 2, tree, *rules, *by_column, *sampling), columns)]
+        return plans
+
+
+class Steps:
+    """An observer that keeps each searched node's results, by tree and by turns from the root."""
+
+    def __init__(self, cuts):
+        self.n_bins, self.nodes = cuts.n_bins, {}
+
+    def tree_started(self, setup):
+        self.paths, self.rules = {0: (setup.number,)}, setup.rules.tobytes()
+        self.cells = (
+            slice(None) if setup.features is None else setup.features.repeat(self.n_bins) > 0
         )
-        batches, n_nodes = grow_in_step(parts, setup, scenario, rng, cells)
-        assert n_nodes > 1 or len(X) <= 1
-        values = rng.normal(size=n_nodes).astype(np.float32)
-        for part, other in zip(parts, others, strict=True):
-            part.add_leaves(values)
-            other.replay(0, batches, values)
+
+    def nodes_searched(self, nodes, best, histograms):
+        for node, split, levels, cells in zip(nodes, *best, histograms, strict=True):
+            facts = [self.rules, node.item()[:4], cells[self.cells].tobytes()]
+            if split["feature"] >= 0:
+                place = levels[: split["n_levels"]].tolist() or split["bin"]
+                facts += [split[["left_grad", "left_hess", "score", "default_left"]].item(), place]
+            self.nodes[self.paths[node["id"]]] = split["feature"], *facts
+
+    def nodes_split(self, splits):
+        for node, left in splits.records[["node", "left"]].tolist():
+            self.paths |= {left + side: (*self.paths[node], side) for side in (0, 1)}
+
+    def tree_grown(self, tree):
+        pass
+
+
+def assert_same_trees(found, expected):
+    for one, other in zip(found, expected, strict=True):
+        assert (one.output, one.nodes.tobytes()) == (other.output, other.nodes.tobytes())
+        assert_same(one.categories, other.categories)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_trees_grown_by_the_device(gpu, cpu, monkeypatch, name):
+    case = Case(name, cpu, monkeypatch)
+    parts, others = ([case.part(b, X) for b in (gpu, cpu)] for X in (case.X, case.unseen))
+    for number in case.rounds:
+        found, expected = (case.grow(part, number) for part in parts)
+        assert_same_trees(found, expected)
+        assert len(found[0].nodes) > 1 or len(case.X) <= 1 or name == "one leaf"
+        for other in others:
+            other.add_tree(found[0])
         assert_same(*(part.margins() for part in parts))
         assert_same(*(other.margins() for other in others))
-    assert parts[0]._pool.buffer.nbytes <= scenario.pool_bytes
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("name", LARGE)
+def test_each_node_in_each_shape(gpu, cpu, monkeypatch, name, shape):
+    if shape not in gpu.launcher.shapes:
+        pytest.skip("this device does not offer the shape")
+    monkeypatch.setattr(gpu.launcher, "shapes", [shape])
+    case = Case(name, cpu, monkeypatch)
+    found, expected = Steps(case.cuts), Steps(case.cuts)
+    assert_same_trees(
+        case.grow(case.part(gpu, case.X), 0, found), case.grow(case.part(cpu, case.X), 0, expected)
+    )
+    # The two may search different nodes on the chance that they will be wanted.
+    both = found.nodes.keys() & expected.nodes.keys()
+    assert len(both) >= min(len(expected.nodes), case.params.max_leaves or np.inf)
+    assert [path for path in both if found.nodes[path] != expected.nodes[path]] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_trees_directed_by_the_host(gpu, cpu, monkeypatch, name):
+    case = Case(name, cpu, monkeypatch)
+    half = len(case.X) // 2
+    members = case.part(gpu, case.X[:half]), case.part(gpu, case.X[half:], half)
+    parts = Parts(members, [m.n_rows for m in members], case.cuts, 1), case.part(cpu, case.X)
+    for number in case.rounds:
+        assert_same_trees(*(case.grow(part, number) for part in parts))
+        assert_same(*(part.margins() for part in parts))
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf])
+def test_a_gradient_that_is_not_finite_changes_no_margin(gpu, cpu, monkeypatch, wrong):
+    case = Case("in turns", cpu, monkeypatch)
+    part, grad = case.part(gpu, case.X), np.ones((len(case.X), 2), np.float32)
+    grad[-1, 0] = wrong
+    part.set_gradients(grad, np.ones_like(grad))
+    with pytest.raises(NonFiniteGradients):
+        part.grow_trees(case.plans(0)[:1], None)
+    assert not part.margins().any()
+
+
+def test_the_pool_keeps_to_its_bound(gpu, cpu, monkeypatch):
+    case = Case("full pool", cpu, monkeypatch)
+    case.grow(part := case.part(gpu, case.X), 0)
+    assert part._growers[0][1]._space.pool.nbytes <= grower.POOL_BYTES * case.scenario.n_trees

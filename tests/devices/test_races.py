@@ -17,8 +17,8 @@ pytestmark = [
 RACE = """
 from oclgrind import OclgrindLauncher
 launcher = OclgrindLauncher()
-kernel = launcher._compile("__kernel void count(__global int *n) { *n += get_global_id(0); }")
-launcher._launch(kernel("count"), 2, 4, [launcher.empty(4)])
+source = "__kernel void count(__global int *n) { *n += get_global_id(0); }"
+launcher._launch(("count", launcher._compile(source, 0)("count"), 2, 4, 0, [launcher.empty(4)]))
 """
 
 

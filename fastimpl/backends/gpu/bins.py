@@ -16,8 +16,8 @@ _LIMIT = 2**31 - 1  # of rows, and of bins in all columns, as kernels number the
 class GpuBins:
     """The `Bins` protocol.
 
-    Dense bins are row-major, with 8, 16 or 32 `bits` each and all ones for missing, and each row
-    is padded to whole 32-bit words. Sparse bins have `bits` 0 and keep the block's structure,
+    Dense bins are row-major, in 32-bit words. Each feature has a field of 1, 2 or 4 bytes, with all
+    ones for missing, and the narrowest fields come first. Sparse bins keep the block's structure,
     with a word for each entry: its cell in a histogram, or -1 for a level that has no bin.
     """
 
@@ -36,56 +36,58 @@ class GpuBins:
                 "each at a time; pass the rows through a DataIter, or lower max_bin."
             )
         self.indptr = launcher.upload(cuts.indptr)
-        self.categorical = launcher.upload(cuts.categorical)
-        codes = map(launcher.upload, cuts.bins_by_code)
-        cut_arguments = self.indptr, launcher.upload(cuts.values), self.categorical, *codes
-        self.bits = self.row_words = self.n_entries = 0
+        arrays = cuts.values, cuts.categorical, *cuts.bins_by_code
+        cut_arguments = self.indptr, *map(launcher.upload, arrays)
+        self.is_sparse = isinstance(block, SparseBlock)
+        self.row_words = self.n_entries = 0
         self._row_starts: Buffer | None = None
         self._columns: Buffer | None = None
         if isinstance(block, SparseBlock):
             self._bin_sparse(block, cut_arguments)
             return
-        # Whether a column that fills 8 or 16 bits has missing values shows only in the attempt.
-        for bits in 8, 16, 32:
-            if cuts.n_bins.max(initial=0) <= 2**bits and self._bin_dense(
-                block, cut_arguments, bits
-            ):
-                break
+        self.widths = 1 << np.searchsorted([2**8, 2**16], cuts.n_bins)
+        # Whether a column that fills its field has missing values shows only in the attempt.
+        while (too_narrow := self._bin_dense(block, cut_arguments)).any():
+            self.widths <<= too_narrow
 
     @property
     def arguments(self) -> tuple[Any, ...]:
         """BINS_PARAMETERS of kernels/rows.h."""
-        return self._words, self._row_starts, self._columns, self.bits, self.row_words, self.indptr
+        sparse = self._row_starts, self._columns, self.is_sparse
+        return self._words, self.row_words, *sparse, self.indptr
 
     def _bin_sparse(self, block: SparseBlock, cut_arguments: tuple[Buffer, ...]) -> None:
         launcher, self.n_entries = self.launcher, len(block.values)
         self._row_starts, self._columns = map(launcher.upload, (block.indptr, block.indices))
         self._words: Buffer = launcher.upload(block.values)
+        self.fields = launcher.upload(8 * np.arange(self.n_features, dtype=np.uint32))
         groups = launcher.groups_for(self.n_entries)
         launcher.run(
             "bin_sparse", groups, *cut_arguments, self._columns, self.n_entries, self._words
         )
 
-    def _bin_dense(self, block: Any, cut_arguments: tuple[Buffer, ...], bits: int) -> bool:
+    def _bin_dense(self, block: Any, cut_arguments: tuple[Buffer, ...]) -> np.ndarray:
+        """Bin the block in fields of the current widths. Return 1 for each that is too narrow."""
         launcher = self.launcher
-        self.bits, self.row_words = bits, -(-self.n_features * bits // 32)
-        self._words = None  # frees a narrower attempt first
+        self._offsets, self.row_words = _row_layout(self.widths)
+        self.owners = np.full(4 * self.row_words, -1, np.int32)
+        self.owners[self._offsets] = np.arange(self.n_features)
+        self.fields = launcher.upload((8 * self._offsets + self.widths // 2 * 2).astype(np.uint32))
+        self._words = None  # This frees a narrower attempt first.
         self._words = launcher.empty(4 * self.n_rows * self.row_words)
-        too_narrow = launcher.upload(np.zeros(1, np.int32))
+        too_narrow = launcher.upload(np.zeros(self.n_features, np.int32))
+        layout = self.row_words, launcher.upload(self.owners), self.fields, self._words, too_narrow
         for first, n_rows, dense in slabs(launcher, block):
-            layout = first, n_rows, self.n_features, bits, self.row_words
             groups = launcher.groups_for(n_rows * self.row_words)
-            launcher.run(
-                "bin_dense", groups, *cut_arguments, *dense, *layout, self._words, too_narrow
-            )
-        return not launcher.download(too_narrow, np.int32, 1)[0]
+            launcher.run("bin_dense", groups, *cut_arguments, *dense, first, n_rows, *layout)
+        return launcher.download(too_narrow, np.int32, self.n_features)
 
     def stripes(self) -> Iterator[Block]:
         yield self.decode()
 
     def decode(self) -> Block:
         download, cuts = self.launcher.download, self.cuts
-        if not self.bits:
+        if self.is_sparse:
             cells = download(self._words, np.int32, self.n_entries)
             kept = cells >= 0
             row_starts = download(self._row_starts, np.int64, self.n_rows + 1)
@@ -95,11 +97,23 @@ class GpuBins:
                 cuts.values[cells[kept]],
                 (self.n_rows, self.n_features),
             )
-        shape = self.n_rows, self.row_words * 32 // self.bits
-        bins = download(self._words, f"uint{self.bits}", shape)
+        rows = download(self._words, np.uint8, (self.n_rows, 4 * self.row_words))
         block: np.ndarray = np.empty((self.n_rows, self.n_features), np.float32, order="F")
-        for feature in range(self.n_features):
+        for feature, (offset, width) in enumerate(zip(self._offsets, self.widths, strict=True)):
             values = cuts.values[cuts.indptr[feature] : cuts.indptr[feature + 1]]
-            values = np.append(values, np.float32(np.nan))  # where all ones, clipped, leads
-            block[:, feature] = values.take(bins[:, feature], mode="clip")
+            values = np.append(values, np.float32(np.nan))  # All ones, clipped, leads here.
+            bins = rows.view(f"u{width}")[:, offset // width]
+            block[:, feature] = values.take(bins, mode="clip")
         return block
+
+
+def _row_layout(widths: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the first byte of each feature's field, and the number of words in a row."""
+    offsets, n_words = np.empty(len(widths), np.int64), 0
+    for width in 1, 2, 4:
+        features = np.flatnonzero(widths == width)
+        offsets[features] = 4 * n_words + width * np.arange(len(features))
+        n_words += -(-width * len(features) // 4)
+    # A card reads 32 bytes at a time, so a little padding saves reading parts of other rows.
+    padded = -(-n_words // 8) * 8
+    return offsets, 4 if n_words == 3 else padded if 7 * padded <= 8 * n_words else n_words

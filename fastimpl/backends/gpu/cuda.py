@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.devices import DeviceError, DeviceName
-from fastimpl.backends.gpu.launcher import Buffer, Launcher
+from fastimpl.backends.gpu.launcher import Buffer, Launch, Launcher
 
 _INSTALL = "pip install 'lockstep-boost[cuda]'"
 
@@ -65,6 +65,7 @@ class CudaLauncher(Launcher):
         facts = cupy.cuda.runtime.getDeviceProperties(name.ordinal)
         self._architecture = f"sm_{facts['major']}{facts['minor']}"
         super().__init__(str(name), facts["multiProcessorCount"], facts["totalGlobalMem"], True)
+        self.allow_shapes(facts["maxThreadsPerBlock"], facts["sharedMemPerBlockOptin"])
 
     def _allocate(self, nbytes: int) -> Buffer | None:
         with self._card, self._stream:
@@ -73,20 +74,42 @@ class CudaLauncher(Launcher):
             except MemoryError:
                 return None
 
-    def _compile(self, source: str) -> Callable[[str], Any]:
-        module = self._cupy.cuda.Module()
+    def _compile(self, source: str, shared_bytes: int) -> Callable[[str], Any]:
+        module, driver = self._cupy.cuda.Module(), self._cupy.cuda.driver
         with self._card:
             module.load(compile_cuda(source, self._architecture))
 
         def kernel_of(name: str) -> Any:
             with self._card:
-                return module.get_function(name)
+                kernel = module.get_function(name)
+                if shared_bytes:
+                    limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                    driver.funcSetAttribute(kernel.ptr, limit, shared_bytes)
+            return kernel
 
         return kernel_of
 
-    def _launch(self, kernel: Any, groups: int, threads: int, arguments: list[Any]) -> None:
+    def _launch(self, launch: Launch, stream: Any = None) -> None:
+        _, kernel, groups, threads, arena_bytes, arguments = launch
         with self._card:
-            kernel((groups,), (threads,), tuple(arguments), stream=self._stream)
+            kernel((groups,), (threads,), arguments, arena_bytes, stream or self._stream)
+
+    def _record(self, launches: list[Launch]) -> Callable[[], None]:
+        with self._card:
+            # The default stream cannot be captured, but it can run what another one has captured.
+            stream = self._cupy.cuda.Stream(non_blocking=True)
+            stream.begin_capture()
+            try:
+                for launch in launches:
+                    self._launch(launch, stream)
+            finally:
+                graph = stream.end_capture()
+
+        def replay(keeps_buffers_alive: Any = launches) -> None:
+            with self._card:
+                graph.launch(self._stream)
+
+        return replay
 
     def copy(self, target: Buffer | np.ndarray, source: Buffer | np.ndarray, nbytes: int) -> None:
         runtime = self._cupy.cuda.runtime

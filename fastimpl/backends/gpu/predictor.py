@@ -8,11 +8,11 @@ import numpy as np
 from fastimpl.backends.cpu.predicting.forest import Forest
 from fastimpl.backends.gpu.blocks import slabs
 from fastimpl.backends.gpu.launcher import Launcher
-from fastimpl.backends.gpu.source import SHARED_CELLS, THREADS
+from fastimpl.backends.gpu.source import THREADS
 from fastimpl.data.block import Block, SparseBlock
 from fastimpl.model.tree import Tree
 
-_STAGED_FEATURES = 4 * SHARED_CELLS // THREADS
+_STAGED_FEATURES = 48
 
 
 class GpuPredictor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.gpu.launcher import Buffer, Launcher
+from fastimpl.backends.gpu.launcher import Buffer, Launcher, Scratch
 from fastimpl.backends.protocol import RowData
 from fastimpl.formulas import exact_sum, losses
 from fastimpl.formulas.formula import Formula
@@ -19,7 +19,7 @@ class GpuScores:
         if rows.weights is not None and rows.weights.shape != (n_rows,):
             raise ValueError(f"weight has shape {rows.weights.shape}; pass {n_rows} values.")
         self.n_rows = n_rows
-        self._launcher = launcher
+        self._launcher, self._scratch = launcher, Scratch(launcher)
         self._shape = rows.n_outputs, n_rows
         self._nbytes = 4 * rows.n_outputs * n_rows
         self._label_shape = None if rows.labels is None else rows.labels.shape
@@ -58,20 +58,24 @@ class GpuScores:
         return grad, hess
 
     def largest_gradients(self) -> np.ndarray:
-        launcher, n_outputs = self._launcher, self._shape[0]
+        largest, *shape = self._measure_gradients()
+        return self._launcher.download(largest, np.int64, (*shape, 2)).max(axis=0).view(np.float64)
+
+    def _measure_gradients(self) -> tuple[Buffer, int, int]:
+        """Return a buffer of the largest magnitudes, and its numbers of slices and of outputs."""
+        n_outputs = self._shape[0]
         n_slices = self._slices(n_outputs)
-        largest = launcher.empty(16 * n_slices * n_outputs)
+        largest = self._scratch.room("largest", 16 * n_slices * n_outputs)
         rows = self._rows(self._gradients_weighted, self._gradients)
-        launcher.run("measure_gradients", n_slices * n_outputs, *rows, largest)
-        bits = launcher.download(largest, np.int64, (n_slices, n_outputs, 2))
-        return bits.max(axis=0).view(np.float64)
+        self._launcher.run("measure_gradients", n_slices * n_outputs, *rows, largest)
+        return largest, n_slices, n_outputs
 
     def totals(self, formula: Formula) -> list[Fraction | float]:
         launcher, n_terms = self._launcher, losses.term_count(formula.kind, self._shape[0])
         gradients = self._gradients if formula.kind in losses.GRADIENT_TERMS else (None, None)
-        predictions = launcher.empty(self._nbytes) if formula.kind >> 8 else None
+        predictions = self._scratch.room("predictions", self._nbytes) if formula.kind >> 8 else None
         shape = n_terms, exact_sum.LIMBS
-        totals = launcher.upload(np.zeros(shape, np.int64))
+        totals = self._scratch.holding("totals", np.zeros(shape, np.int64))
         arguments = *self._rows(self._weights is not None, gradients), *self._checked(formula)
         groups = self._slices(n_terms) * n_terms
         launcher.run("sum_terms", groups, *arguments, n_terms, predictions, totals)
@@ -89,7 +93,7 @@ class GpuScores:
 
     def _checked(self, formula: Formula) -> tuple[int, Buffer]:
         formula.check(self.n_rows, self._shape[0], self._label_shape)
-        return formula.kind, self._launcher.upload(formula.arguments)
+        return formula.kind, self._scratch.holding("arguments", formula.arguments)
 
     def _upload(self, array: Any) -> Buffer:
         return self._launcher.upload(array.astype(np.float32, copy=False))

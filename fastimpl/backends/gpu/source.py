@@ -6,26 +6,37 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Sizes that the kernels and the code that launches them must agree on.
-THREADS = 256  # work items in a group; no kernel has more
+THREADS = 256  # work items in a group, unless the kernel is shaped
 SEARCH_THREADS = 64  # in a group that searches for a split
-SHARED_CELLS = 3072  # histogram cells in 48 KiB of shared memory
-PARTITION_TILE = 8 * THREADS  # rows that a group moves with one pair of global atomics
+MOVE_TILE = 8 * THREADS  # rows that a group moves with one global atomic for each child
+MOST_JOBS = 2048  # nodes in one step of a tree's growth
 SORT_TILE = 16 * THREADS  # keys that a group ranks at once
 
 _CONSTANTS = {
     "THREADS": THREADS,
     "SEARCH_THREADS": SEARCH_THREADS,
-    "SHARED_CELLS": SHARED_CELLS,
-    "PARTITION_TILE": PARTITION_TILE,
+    "MOVE_TILE": MOVE_TILE,
+    "MOST_JOBS": MOST_JOBS,
     "SORT_TILE": SORT_TILE,
 }
 _KERNELS = Path(__file__).parent / "kernels"
 _FORMULAS = Path(__file__).parents[2] / "formulas"
 
 
+class Shape(NamedTuple):
+    """A variant of the kernels whose group size is SHAPED. Every variant gives the same bytes."""
+
+    threads: int
+    arena_bytes: int  # of shared memory
+
+
+# The first fits every device.
+SHAPES = Shape(THREADS, 48 * 1024), Shape(512, 96 * 1024), Shape(1024, 96 * 1024)
+
+
 class Signature(NamedTuple):
     program: str
-    threads: int
+    threads: int | None  # None where the shape decides
     parameters: tuple[str, ...]  # "buffer", "i64", "u64" or "double"
 
 
@@ -37,9 +48,10 @@ def _with_includes(path: Path) -> str:
     return re.sub(r'^#include "(.+)"$', included, path.read_text("utf-8"), flags=re.MULTILINE)
 
 
-def program_source(program: str, dialect: str) -> str:
+def program_source(program: str, dialect: str, shape: Shape = SHAPES[0]) -> str:
     """kernels/<program>.c as one self-contained text, in the dialect "cuda" or "opencl"."""
-    constants = "".join(f"#define {name} {value}\n" for name, value in _CONSTANTS.items())
+    values = _CONSTANTS | {"SHAPED": shape.threads, "ARENA_BYTES": shape.arena_bytes}
+    constants = "".join(f"#define {name} {value}\n" for name, value in values.items())
     files = _KERNELS / f"{dialect}.h", _KERNELS / f"{program}.c"
     return constants + "".join(map(_with_includes, files))
 
@@ -54,5 +66,5 @@ def signatures() -> dict[str, Signature]:
             text = text.replace(name, parameters)
         for name, threads, parameters in re.findall(r"KERNEL\((\w+), (\w+)\)\(([^{]*)\) {", text):
             kinds = ("buffer" if "(" in p else p.split()[0] for p in parameters.split(","))
-            found[name] = Signature(path.stem, _CONSTANTS[threads], tuple(kinds))
+            found[name] = Signature(path.stem, _CONSTANTS.get(threads), tuple(kinds))
     return found

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.devices import DeviceError, DeviceName
-from fastimpl.backends.gpu.launcher import Buffer, Launcher
-from fastimpl.backends.gpu.source import SHARED_CELLS, THREADS
+from fastimpl.backends.gpu.launcher import Buffer, Launch, Launcher
+from fastimpl.backends.gpu.source import SHAPES, THREADS
 
 _INSTALL = "pip install 'lockstep-boost[sycl]'"
 _LARGEST_STAGED_COPY = 2**20  # bytes; a larger upload is waited for, not copied on the host first
@@ -65,7 +65,7 @@ def missing_features(device: Any) -> list[str]:
         "float64 arithmetic (fp64)": device.has_aspect_fp64,
         "64-bit atomics": device.has_aspect_atomic64,
         "unified shared memory": device.has_aspect_usm_device_allocations,
-        "48 KiB of local memory": device.local_mem_size >= 16 * SHARED_CELLS,
+        "48 KiB of local memory": device.local_mem_size >= SHAPES[0].arena_bytes,
         f"work groups of {THREADS} items": device.max_work_group_size >= THREADS,
     }
     return [need for need, met in needs.items() if not met]
@@ -118,6 +118,7 @@ class SyclLauncher(Launcher):
         import dpctl.program
 
         super().__init__(str(name), device.max_compute_units, device.global_mem_size, device.is_gpu)
+        self.allow_shapes(device.max_work_group_size, device.local_mem_size)
         self._dpctl = dpctl
         self._queue = dpctl.SyclQueue(device, property="in_order")
         self.uses_spirv = device.backend.name == "level_zero"
@@ -134,7 +135,7 @@ class SyclLauncher(Launcher):
                 self.wait()  # which frees what only queued work was holding
         return None
 
-    def _compile(self, source: str) -> Callable[[str], Any]:
+    def _compile(self, source: str, shared_bytes: int) -> Callable[[str], Any]:
         program = self._dpctl.program
         try:
             if self.uses_spirv:
@@ -149,8 +150,9 @@ class SyclLauncher(Launcher):
             ) from None
         return built.get_sycl_kernel
 
-    def _launch(self, kernel: Any, groups: int, threads: int, arguments: list[Any]) -> None:
-        self._queue.submit_async(kernel, arguments, [groups * threads], [threads])
+    def _launch(self, launch: Launch) -> None:
+        _, kernel, groups, threads, _, arguments = launch
+        self._queue.submit_async(kernel, list(arguments), [groups * threads], [threads])
         self._in_use.append(arguments)
 
     def copy(self, target: Buffer | np.ndarray, source: Buffer | np.ndarray, nbytes: int) -> None:

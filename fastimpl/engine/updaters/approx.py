@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastimpl.backends.protocol import finite_largest
 from fastimpl.data.arrays import saturate
 from fastimpl.data.cuts import Cuts
 from fastimpl.engine.updaters.base import Round
@@ -39,6 +40,7 @@ class ApproxUpdater(HistUpdater):
     def _cut_by_hessian(self, round: Round) -> None:
         part, self._has_ordinary_cuts = self.rows.part, round.constant_hessian
         if not round.constant_hessian:
+            finite_largest(part.largest_gradients())
             weights = saturate(np.maximum(sum(part.gradients()[1].T), 0.0))
         else:
             given = self._dtrain.info.row_weights

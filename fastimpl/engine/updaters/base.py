@@ -1,15 +1,12 @@
 """What the training loop asks of an updater."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fastimpl.backends.protocol import Scores
 from fastimpl.matrix.protocol import Matrix, RowSet
 from fastimpl.model.tree import Tree
 from fastimpl.params import Params
-from fastimpl.runtime.errors import XGBoostError
 
 
 class Round(NamedTuple):
@@ -17,7 +14,6 @@ class Round(NamedTuple):
 
     number: int  # Counted from the model's first round.
     params: Params
-    largest: list[list[float]]  # The result of `largest_gradients`.
     constant_hessian: bool  # Whether each row's Hessian is just its weight.
 
 
@@ -37,14 +33,3 @@ class Updater(ABC):
     @abstractmethod
     def apply(self, trees: Sequence[Tree], rows: RowSet) -> None:
         """Add a result of `update` to the margins of a result of `evaluation_rows`."""
-
-
-def largest_gradients(scores: Scores, round: int) -> list[list[float]]:
-    """Return each output's largest gradient and Hessian magnitudes, which must be finite."""
-    largest = scores.largest_gradients().tolist()
-    if not math.isfinite(sum(map(sum, largest))):
-        raise XGBoostError(
-            f"The gradients of round {round} hold NaN or infinity; check the objective, "
-            "or lower learning_rate if training has diverged."
-        )
-    return largest

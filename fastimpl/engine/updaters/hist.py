@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastimpl.backends.column_choice import ColumnChoice
-from fastimpl.backends.records import RULES, TreeSetup
-from fastimpl.data.cuts import fixed_point_unit
+from fastimpl.backends.protocol import finite_largest
+from fastimpl.backends.records import TreeSetup, limits_of, rules_of
 from fastimpl.engine.observer import current_observer
-from fastimpl.engine.updaters.base import Round, Updater, largest_gradients
+from fastimpl.engine.updaters.base import Round, Updater
 from fastimpl.engine.updaters.constraints import column_rules
 from fastimpl.engine.updaters.sampling import sample_by_gradient
 from fastimpl.formulas.draws import Purpose
@@ -32,6 +32,7 @@ class HistUpdater(Updater):
     def _adopt(self, params: Params) -> None:
         self._columns = column_rules(params, self._setup.schema, self._dtrain, self.rows.part.cuts)
         self._params = params
+        self._rules, self._limits = rules_of(params), limits_of(params)
 
     def evaluation_rows(self, matrix: Matrix) -> RowSet:
         return matrix.evaluation_rows(self._setup, self.rows.part.cuts)
@@ -46,14 +47,14 @@ class HistUpdater(Updater):
             self._adopt(params)
         if params.sampling_method == "gradient_based" and params.subsample < 1:
             return self._grow_on_gradient_samples(round)
-        return [
-            self._grow(round, output, member, params.subsample)
-            for output in range(self._setup.n_outputs)
-            for member in range(params.num_parallel_tree)
-        ]
+        outputs, members = range(self._setup.n_outputs), range(params.num_parallel_tree)
+        plans = [self._plan(round, k, m, params.subsample) for k in outputs for m in members]
+        return self.rows.part.grow_trees(plans, current_observer.get())
 
-    def _grow(self, round: Round, output: int, member: int, subsample: float) -> Tree:
-        """Grow one tree for an output. `member` numbers it among the round's parallel trees."""
+    def _plan(
+        self, round: Round, output: int, member: int, subsample: float
+    ) -> tuple[TreeSetup, ColumnChoice]:
+        """Plan one tree for an output. `member` numbers it among the round's parallel trees."""
         params, by_column = round.params, self._columns
         number = output * params.num_parallel_tree + member
         columns = ColumnChoice(
@@ -63,29 +64,18 @@ class HistUpdater(Updater):
             by_column.groups,
             (round.number, number),
         )
-        rules = (
-            *map(fixed_point_unit, round.largest[output]),
-            params.reg_lambda,
-            params.reg_alpha,
-            params.min_child_weight,
-            params.max_cat_to_onehot,
-            params.max_cat_threshold,
-        )
         setup = TreeSetup(
             output,
-            np.array([rules], RULES),
+            number,
+            self._rules.copy(),
+            self._limits,
             by_column.monotone,
             columns.tree_mask,
             by_column.max_levels,
             subsample,
             self._row_key(round.number, output, member),
         )
-        if observer := current_observer.get():
-            observer.tree_started(number, setup)
-        tree = self.rows.part.grow_tree(setup, params, columns, observer)
-        if observer:
-            observer.tree_grown(tree)
-        return tree
+        return setup, columns
 
     def _row_key(self, round: int, output: int, member: int) -> int:
         number = output * self._params.num_parallel_tree + member
@@ -93,12 +83,13 @@ class HistUpdater(Updater):
 
     def _grow_on_gradient_samples(self, round: Round) -> list[Tree]:
         part, outputs = self.rows.part, range(self._setup.n_outputs)
+        finite_largest(part.largest_gradients())
         (grad, hess), share = part.gradients(), round.params.subsample
         trees = []
         for member in range(round.params.num_parallel_tree):
             keys = [self._row_key(round.number, k, member) for k in outputs]
             samples = [sample_by_gradient(grad[:, k], hess[:, k], share, keys[k]) for k in outputs]
             part.set_gradients(*map(np.column_stack, zip(*samples, strict=True)))
-            sampled = round._replace(largest=largest_gradients(part, round.number))
-            trees += [self._grow(sampled, k, member, 1.0) for k in outputs]
+            plans = [self._plan(round, k, member, 1.0) for k in outputs]
+            trees += part.grow_trees(plans, current_observer.get())
         return sorted(trees, key=lambda tree: tree.output)

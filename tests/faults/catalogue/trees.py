@@ -11,7 +11,7 @@ from fastimpl.backends.column_choice import ColumnChoice
 from fastimpl.backends.cpu.backend import CpuBackend
 from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.parts import Parts
-from fastimpl.backends.records import Splits
+from fastimpl.backends.records import UNLIMITED, Splits
 from fastimpl.engine.updaters.hist import HistUpdater
 
 from .injection import fault, flushed
@@ -204,23 +204,28 @@ def feature_weights_ignored(real, params, n_features, weights, *rest):
 
 
 @fault("split", CpuPart, "grow_tree")
-def one_leaf_too_many(real, part, setup, params, *rest):
-    most = params.max_leaves and params.max_leaves + 1
-    return real(part, setup, Changed(params, max_leaves=most), *rest)
+def one_leaf_too_many(real, part, setup, *rest):
+    return real(part, with_limit(setup, "max_leaves", lambda n: n + (n < UNLIMITED)), *rest)
+
+
+def with_limit(setup, name, change):
+    limits = setup.limits.copy()
+    limits[name] = change(limits[name])
+    return replace(setup, limits=limits)
 
 
 # Leaves
 
 
 @fault("leaf", CpuPart, "grow_tree")
-def learning_rate_rounded_to_float32(real, part, setup, params, *rest):
-    rate = float(np.float32(params.learning_rate))
-    return real(part, setup, Changed(params, learning_rate=rate), *rest)
+def learning_rate_rounded_to_float32(real, part, setup, *rest):
+    return real(part, with_limit(setup, "shrinkage", np.float32), *rest)
 
 
-@fault("leaf", CpuPart, "grow_tree")
-def forest_not_averaged(real, part, setup, params, *rest):
-    return real(part, setup, Changed(params, num_parallel_tree=1), *rest)
+@fault("leaf", HistUpdater, "_adopt")
+def forest_not_averaged(real, updater, params):
+    real(updater, params)
+    updater._limits["shrinkage"] = params.learning_rate
 
 
 @fault("leaf", CpuPart, "add_leaves")

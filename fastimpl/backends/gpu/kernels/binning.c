@@ -1,5 +1,5 @@
 /* Values become bins: see bins.py for the layout. */
-#include "common.h"
+#include "rows.h"
 
 #define CUTS_PARAMETERS IN(i64) indptr, IN(float) cuts, IN(unsigned char) categorical, \
     IN(i64) code_starts, IN(int) bins_by_code
@@ -24,21 +24,30 @@ LS_FN int bin_of(CUTS_PARAMETERS, i64 feature, float value) {
     return bin;
 }
 
-/* A thread fills one word. `too_narrow` is set if "missing" would read as a column's last bin. */
+/* A thread fills one word. Groups that run together keep to a few words of each row, so that their
+ * features' cuts stay in the cache. `owners` names the feature whose field starts at each byte, or
+ * holds -1. A feature is `too_narrow` if "missing" would read as its last bin. */
 KERNEL(bin_dense, THREADS)(CUTS_PARAMETERS, IN(float) values, i64 row_stride, i64 column_stride,
-                           i64 first_row, i64 n_rows, i64 n_features, i64 bits, i64 row_words,
+                           i64 first_row, i64 n_rows, i64 row_words, IN(int) owners, IN(u32) fields,
                            OUT(u32) words, OUT(int) too_narrow) {
-    int per_word = 32 / (int)bits;
-    u32 missing = 0xFFFFFFFFu >> (32 - bits);
-    FOR_EACH(i, n_rows * row_words) {
-        i64 row = i / row_words, feature = (i - row * row_words) * per_word;
-        u32 word = 0;
-        for (int k = 0; k < per_word && feature < n_features; k++, feature++) {
-            int bin = bin_of(CUTS, feature, values[row * row_stride + feature * column_stride]);
-            if (bin < 0 && indptr[feature + 1] - indptr[feature] > missing) *too_narrow = 1;
-            word |= ((u32)bin & missing) << (k * bits);
+    for (i64 first_word = 0; first_word < row_words; first_word += 8) {
+        u32 span = (u32)smaller(row_words - first_word, 8), step = (u32)N_GROUPS * THREADS / span;
+        u32 thread = (u32)GROUP * THREADS + THREAD;
+        i64 own_word = first_word + thread % span;
+        for (i64 row = thread / span; row < n_rows && thread / span < step; row += step) {
+            u32 word = 0;
+#pragma unroll
+            for (int k = 0; k < 4; k++) {
+                int feature = owners[4 * own_word + k];
+                if (feature < 0) continue;
+                u32 missing = field_mask(fields[feature]);
+                int bin = bin_of(CUTS, feature, values[row * row_stride + feature * column_stride]);
+                if (bin < 0 && indptr[feature + 1] - indptr[feature] > missing)
+                    too_narrow[feature] = 1;
+                word |= ((u32)bin & missing) << 8 * k;
+            }
+            words[(first_row + row) * row_words + own_word] = word;
         }
-        words[first_row * row_words + i] = word;
     }
 }
 

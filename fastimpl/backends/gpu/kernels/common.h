@@ -8,6 +8,7 @@
 #define FOR_EACH(i, n) for (i64 i = GROUP * THREADS + THREAD; i < (n); i += N_GROUPS * THREADS)
 
 LS_FN i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+LS_FN u32 smaller32(u32 a, u32 b) { return a < b ? a : b; }
 LS_FN i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 LS_FN i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
 
@@ -32,12 +33,34 @@ LS_FN Pair pair(i64 first, i64 second) {
 }
 LS_FN Pair plus(Pair a, Pair b) { return pair(a.first + b.first, a.second + b.second); }
 LS_FN Pair minus(Pair a, Pair b) { return pair(a.first - b.first, a.second - b.second); }
+LS_FN Pair highest(Pair a, Pair b) {
+    return pair(larger(a.first, b.first), larger(a.second, b.second));
+}
 LS_FN int is_zero(Pair a) { return (a.first | a.second) == 0; }
 
 typedef struct { Pair before, total; } Scan;
 #define SCAN_ROOM(threads) ((threads) + (threads) / 16)
 
 /* The sums over the earlier threads of the group, and over all. Every thread must call it. */
+#ifdef WARP
+LS_FN Scan scan_group(LOCAL Pair *room, int threads, Pair mine) {
+    Pair so_far = mine;
+#pragma unroll
+    for (int gap = 1; gap < WARP; gap *= 2) {
+        Pair earlier = pair(from_earlier(so_far.first, gap), from_earlier(so_far.second, gap));
+        if (THREAD % WARP >= gap) so_far = plus(so_far, earlier);
+    }
+    if (THREAD % WARP == WARP - 1) room[THREAD / WARP] = so_far;
+    BARRIER();
+    Scan scan = {minus(so_far, mine), pair(0, 0)};
+    for (int warp = 0; warp < threads / WARP; warp++) {
+        if (warp == THREAD / WARP) scan.before = plus(scan.before, scan.total);
+        scan.total = plus(scan.total, room[warp]);
+    }
+    BARRIER();
+    return scan;
+}
+#else
 LS_FN Scan scan_group(LOCAL Pair *room, int threads, Pair mine) {
     room[THREAD] = mine;
     BARRIER();
@@ -59,6 +82,7 @@ LS_FN Scan scan_group(LOCAL Pair *room, int threads, Pair mine) {
     BARRIER();
     return scan;
 }
+#endif
 
 typedef struct ALIGNED(16) { i64 begin, end; } Range;
 

@@ -1,155 +1,220 @@
-/* Histograms of a batch of nodes, in slots of a pool. */
-#include "rows.h"
+/* Histograms of a batch of nodes, in slots of a pool.
+ *
+ * A group stages its sums in shared memory, which adds only 32 bits at a time. So a cell is three
+ * words, CELLS apart: the low words of its two sums, and one that counts the carries of both. */
+#include "trees.h"
 
-#define HISTOGRAM_TILE 256
-/* Fewer tiles than this do not repay clearing and flushing shared memory. */
-#define FEWEST_TILES 4
+#define CELLS (ARENA_BYTES / 12)
+#define MOST_STAGED_ROWS 130000 /* Each adds at most a quarter of a carry, and 2^15 carries fit. */
+/* One-byte features are staged side by side, in lanes: bin b of lane l is cell b * LANES + l. */
+#define LANES (CELLS / 256)
+#define LANE_WORDS (LANES / 4)
+#define AHEAD 2 /* rows that a thread loads while it adds the same number */
+/* Clearing and flushing shared memory take about as long as adding this many rows. */
+#define JOB_COST 384
+#define LEAST_SLICE_COST 1024
 
-/* One group's share: a span of each row's words, and one slice of all the batch's rows. Of a
- * sparse row, it reads every entry, with `n_words` threads. */
-typedef struct { int first_word, n_words, first_cell, n_cells, slice, n_slices; } Share;
+/* One group's share: a span of each row's words, and one slice of all the batch's rows. Of a sparse
+ * row it reads every entry, with `n_words` threads. `n_staged` is 0 if the cells do not fit. */
+typedef struct { int first_word, n_words, in_lanes, n_staged, slice, n_slices; } Share;
 
-LS_FN i64 size_of(IN(Range) ranges, int node) { return ranges[node].end - ranges[node].begin; }
+/* The feature whose field starts at a byte of the row, or -1, and its first staged cell. */
+typedef struct ALIGNED(8) { int feature, staged; } Owner;
 
-LS_FN int is_minuend(IN(Job) jobs, i64 n_jobs, i64 job) {
-    return job + 1 < n_jobs && jobs[job + 1].subtracts;
+LS_FN u32 carry_of(u32 before, int x) { return (u32)(before + (u32)x < (u32)x) - (u32)(x < 0); }
+
+LS_FN void add_carries(LOCAL u32 *cell, u32 grad_before, u32 hess_before, Fixed g) {
+    u32 carries = (carry_of(grad_before, g.grad) << 16) + carry_of(hess_before, g.hess);
+    if (carries) add_shared(cell + 2 * CELLS, carries);
 }
 
-/* Of the siblings in `job - 1` and `job`, the one with fewer rows is summed. */
-LS_FN int sums_earlier_sibling(IN(Job) jobs, IN(Range) ranges, i64 job) {
-    return size_of(ranges, jobs[job - 1].node.id) < size_of(ranges, jobs[job].node.id);
+LS_FN void add_staged(LOCAL u32 *cell, Fixed g) {
+    add_carries(cell, add_shared(cell, (u32)g.grad), add_shared(cell + CELLS, (u32)g.hess), g);
 }
 
-/* Clears the slots that will be summed into. The first group also plans the summing. */
-KERNEL(plan_histograms, THREADS)(IN(Job) jobs, i64 n_jobs, IN(Range) ranges, i64 n_cells,
-                                 OUT(Pair) pool, OUT(Task) plan) {
-    SHARED Pair room[SCAN_ROOM(THREADS)];
-    FOR_EACH(i, n_jobs * n_cells) {
-        i64 job = i / n_cells;
-        if (!is_minuend(jobs, n_jobs, job))
-            pool[(jobs[job].slot - job) * n_cells + i] = pair(0, 0);
-    }
-    if (GROUP) return;
-    Range run = own_run(n_jobs, THREADS);
-    for (i64 job = run.begin; job < run.end; job++) {
-        i64 summed = job - (jobs[job].subtracts && sums_earlier_sibling(jobs, ranges, job));
-        Range range = ranges[jobs[summed].node.id];
-        plan[job].begin = range.begin;
-        plan[job].end = is_minuend(jobs, n_jobs, job) ? range.begin : range.end;
-    }
-    number_tiles(room, plan, n_jobs, HISTOGRAM_TILE);
+/* Adds a staged cell's gradient sum (0) or Hessian sum (1) to a cell of the histogram. */
+LS_FN void flush_half(LOCAL u32 *cell, int is_hess, OUT(Pair) target) {
+    u32 carries = cell[2 * CELLS];
+    i64 high = (short)(is_hess ? carries : (carries + 0x8000) >> 16);
+    i64 sum = high * 4294967296 + cell[is_hess * CELLS];
+    if (sum) add_global((OUT(i64))target + is_hess, sum);
 }
 
-/* Shared memory adds 32 bits natively and 64 in a loop, so a sum is two words and a carry. The
- * high words lie SHARED_CELLS after the low ones, which spreads both over all the banks. */
-LS_FN void add_split_sum(LOCAL u32 *low, int x) {
-    u32 high = (u32)(add_shared(low, (u32)x) + (u32)x < (u32)x) - (u32)(x < 0);
-    if (high) add_shared(low + SHARED_CELLS, high);
+/* Neighbouring threads flush the two halves of a cell, so that one memory access serves both. */
+LS_FN void flush_cells(LOCAL u32 *cells, i64 n, OUT(Pair) targets) {
+    for (int i = THREAD; i < 2 * n; i += SHAPED) flush_half(cells + i / 2, i & 1, targets + i / 2);
 }
 
-LS_FN i64 split_sum(LOCAL u32 *low) { return (i64)((u64)low[SHARED_CELLS] << 32 | low[0]); }
-
-LS_FN void add_to_cell(LOCAL u32 *shared, OUT(Pair) histogram, int staged, int cell, Fixed g) {
-    if (staged) {
-        add_split_sum(shared + cell, g.grad);
-        add_split_sum(shared + 2 * SHARED_CELLS + cell, g.hess);
-    } else {
-        add_global(&histogram[cell].first, g.grad);
-        add_global(&histogram[cell].second, g.hess);
-    }
-}
-
-/* A thread keeps to one word of the rows, so its features' cells stay in registers, and the
- * threads of a warp collide less than if all were on one feature. */
-KERNEL(sum_histograms, THREADS)(BINS_PARAMETERS, i64 n_features, IN(unsigned char) used,
-                                IN(Share) shares, IN(Job) jobs, i64 n_jobs, IN(Task) plan,
-                                IN(u32) rows, IN(Fixed) fixed, i64 n_cells, OUT(Pair) pool) {
-    SHARED u32 shared[4 * SHARED_CELLS];
-    Share share = shares[GROUP];
-    int step = THREADS / share.n_words, own_row = THREAD / share.n_words;
-    int own_word = share.first_word + THREAD % share.n_words;
-    u32 mask = bits ? 0xFFFFFFFFu >> (32 - bits) : 0, n_bins[4];
-    int first_cells[4];
+/* A thread keeps to one word of the rows, and the four rows that a warp reads start at different
+ * bytes of their words. So its threads are all in different lanes, which are different banks of
+ * shared memory. A span that leaves lanes free is staged several times over, for different rows.
+ * Missing values and padding are added like any bin, to cells that are never flushed. */
+LS_FN void sum_in_lanes(LOCAL u32 *arena, Share share, IN(u32) words, i64 row_words, IN(u32) rows,
+                        IN(Fixed) fixed, u32 begin, u32 end) {
+    int place = THREAD % LANE_WORDS, team = THREAD / LANE_WORDS, turn = team & 3;
+    int n_copies = LANE_WORDS / share.n_words, copy = place / share.n_words;
+    u32 step = SHAPED / LANE_WORDS * n_copies, i = begin + team * n_copies + copy, last = end - 1;
+    if (copy >= n_copies || i >= end) return;
+    words += share.first_word + place % share.n_words;
+    u32 next_row[AHEAD], next_word[AHEAD];
+    Fixed next[AHEAD];
 #pragma unroll
-    for (int k = 0; k < 4; k++) {
-        i64 feature = bits && k * bits < 32 ? own_word * (32 / bits) + k : n_features;
-        int wanted = feature < n_features && used[feature];
-        first_cells[k] = wanted ? (int)indptr[feature] - share.first_cell : 0;
-        n_bins[k] = wanted ? (u32)(indptr[feature + 1] - indptr[feature]) : 0;
+    for (int a = 0; a < AHEAD; a++) {
+        u32 row = rows[smaller32(i + a * step, last)];
+        next_word[a] = words[(u64)row * (u32)row_words];
+        next[a] = fixed[row];
+        next_row[a] = rows[smaller32(i + (AHEAD + a) * step, last)];
     }
-
-    i64 n_tiles = plan[n_jobs].first_tile;
-    i64 slice_tiles = larger(divide_up(n_tiles, share.n_slices), FEWEST_TILES);
-    i64 tile = share.slice * slice_tiles, stop = smaller(tile + slice_tiles, n_tiles);
-    while (tile < stop) {
-        int job = task_of(plan, (int)n_jobs, tile);
-        Task task = plan[job];
-        i64 begin = task.begin + (tile - task.first_tile) * HISTOGRAM_TILE;
-        i64 end = smaller(task.begin + (stop - task.first_tile) * HISTOGRAM_TILE, task.end);
-        tile = plan[job + 1].first_tile;
-        OUT(Pair) histogram = pool + jobs[job].slot * n_cells + share.first_cell;
-        int staged = share.n_cells <= SHARED_CELLS
-                  && (end - begin) * share.n_words * 4 >= share.n_cells;
-        int n_staged = staged ? share.n_cells : 0;
-        for (int cell = THREAD; cell < n_staged; cell += THREADS)
-            for (int k = 0; k < 4; k++) shared[k * SHARED_CELLS + cell] = 0;
-        BARRIER();
-
-        i64 i = own_row < step ? begin + own_row : end;
-        if (!bits) {
-            for (; i < end; i += step) {
-                u32 row = rows[i];
-                Fixed g = fixed[row];
-                i64 last = g.grad | g.hess ? row_starts[row + 1] : 0;
-                for (i64 entry = row_starts[row] + own_word; entry < last; entry += share.n_words)
-                    if ((int)words[entry] >= 0)
-                        add_to_cell(shared, histogram, staged, (int)words[entry], g);
-            }
-        } else if (i < end) {
-            /* Row numbers are loaded two turns ahead and rows one, behind the atomics. */
-            u32 next_word = words[rows[i] * row_words + own_word];
-            Fixed next = fixed[rows[i]];
-            u32 next_row = rows[smaller(i + step, end - 1)];
-            for (; i < end; i += step) {
-                u32 word = next_word;
-                Fixed g = next;
-                next_word = words[next_row * row_words + own_word];
-                next = fixed[next_row];
-                next_row = rows[smaller(i + 2 * step, end - 1)];
-                if (!(g.grad | g.hess)) continue;
+    while (i < end) {
 #pragma unroll
-                for (int k = 0; k < 4; k++) {
-                    u32 bin = word >> (k * (int)bits & 31) & mask;
-                    if (bin < n_bins[k])
-                        add_to_cell(shared, histogram, staged, first_cells[k] + (int)bin, g);
-                }
+        for (int a = 0; a < AHEAD; a++, i += step) {
+            u32 word = next_word[a] >> 8 * turn | next_word[a] << (-8 * turn & 31);
+            Fixed g = next[a];
+            next_word[a] = words[(u64)next_row[a] * (u32)row_words];
+            next[a] = fixed[next_row[a]];
+            next_row[a] = rows[smaller32(i + 2 * AHEAD * step, last)];
+            if (i >= end) continue;
+            u32 cells[4], grad_before[4], hess_before[4];
+#pragma unroll
+            for (int k = 0; k < 4; k++) {
+                cells[k] = (word >> 8 * k & 255) * LANES + 4 * place + (turn + k & 3);
+                grad_before[k] = add_shared(arena + cells[k], (u32)g.grad);
+                hess_before[k] = add_shared(arena + cells[k] + CELLS, (u32)g.hess);
             }
-        }
-
-        BARRIER();
-        /* A thread flushes the cells that it clears, so the next turn needs no barrier first. */
-        for (int cell = THREAD; cell < n_staged; cell += THREADS) {
-            i64 grad = split_sum(shared + cell), hess = split_sum(shared + 2 * SHARED_CELLS + cell);
-            if (grad) add_global(&histogram[cell].first, grad);
-            if (hess) add_global(&histogram[cell].second, hess);
+#pragma unroll
+            for (int k = 0; k < 4; k++)
+                add_carries(arena + cells[k], grad_before[k], hess_before[k], g);
         }
     }
 }
 
-/* Leaves each sibling's histogram in its own slot, whichever of the two was summed. */
-KERNEL(subtract_histograms, THREADS)(IN(Job) jobs, i64 n_jobs, IN(Range) ranges, i64 n_cells,
-                                     OUT(Pair) pool) {
-    FOR_EACH(i, n_jobs * n_cells) {
-        i64 job = i / n_cells, cell = i - job * n_cells;
-        if (!jobs[job].subtracts) continue;
-        OUT(Pair) earlier = pool + jobs[job - 1].slot * n_cells + cell;
-        OUT(Pair) later = pool + jobs[job].slot * n_cells + cell;
-        Pair summed = *later, rest = minus(*earlier, summed);
-        if (sums_earlier_sibling(jobs, ranges, job)) {
-            *earlier = summed;
-            *later = rest;
-        } else {
-            *earlier = rest;
+LS_FN void flush_lanes(LOCAL u32 *arena, Share share, IN(Owner) owners, IN(unsigned char) used,
+                       IN(i64) indptr, OUT(Pair) histogram) {
+    int lane = THREAD / 4 % LANES, place = lane / 4;
+    if (place / share.n_words >= LANE_WORDS / share.n_words) return;
+    int feature = owners[4 * (share.first_word + place % share.n_words) + lane % 4].feature;
+    if (feature < 0 || !used[feature]) return;
+    int n_bins = (int)(indptr[feature + 1] - indptr[feature]);
+    histogram += indptr[feature];
+    for (int bin = THREAD / (4 * LANES) * 2 + THREAD / 2 % 2; bin < n_bins;
+         bin += SHAPED / (2 * LANES))
+        flush_half(arena + bin * LANES + lane, THREAD & 1, histogram + bin);
+}
+
+/* For words that hold two 16-bit features or one of 32 bits. */
+LS_FN void sum_wide(LOCAL u32 *arena, Share share, IN(u32) words, i64 row_words, IN(Owner) owners,
+                    IN(u32) fields, IN(i64) indptr, IN(u32) rows, IN(Fixed) fixed, u32 begin,
+                    u32 end, OUT(Pair) histogram) {
+    int step = SHAPED / share.n_words, own_word = share.first_word + THREAD % share.n_words;
+    u32 field[2], n_bins[2], first[2];
+#pragma unroll
+    for (int k = 0; k < 2; k++) {
+        Owner owner = owners[4 * own_word + 2 * k];
+        int feature = owner.feature < 0 ? 0 : owner.feature;
+        field[k] = fields[feature];
+        n_bins[k] = owner.feature < 0 ? 0 : (u32)(indptr[feature + 1] - indptr[feature]);
+        first[k] = share.n_staged ? (u32)owner.staged : (u32)indptr[feature];
+    }
+    if (THREAD / share.n_words >= step) return;
+    for (u32 i = begin + THREAD / share.n_words; i < end; i += step) {
+        u32 word = words[rows[i] * row_words + own_word];
+        Fixed g = fixed[rows[i]];
+#pragma unroll
+        for (int k = 0; k < 2; k++) {
+            u32 bin = field_of(word, field[k]);
+            if (bin >= n_bins[k]) continue;
+            if (share.n_staged) {
+                add_staged(arena + first[k] + bin, g);
+            } else {
+                add_global(&histogram[first[k] + bin].first, g.grad);
+                add_global(&histogram[first[k] + bin].second, g.hess);
+            }
+        }
+    }
+}
+
+LS_FN void flush_wide(LOCAL u32 *arena, Share share, IN(Owner) owners, IN(i64) indptr,
+                      OUT(Pair) histogram) {
+    for (int half_word = 0; half_word < 2 * share.n_words; half_word++) {
+        Owner owner = owners[4 * share.first_word + 2 * half_word];
+        if (owner.feature < 0) continue;
+        i64 first = indptr[owner.feature];
+        flush_cells(arena + owner.staged, indptr[owner.feature + 1] - first, histogram + first);
+    }
+}
+
+LS_FN void sum_sparse(LOCAL u32 *arena, Share share, IN(u32) words, IN(i64) row_starts,
+                      IN(u32) rows, IN(Fixed) fixed, u32 begin, u32 end, OUT(Pair) histogram) {
+    /* Without staging, two threads share an entry, so that one memory access serves both sums. */
+    int shift = !share.n_staged, team = share.n_words << shift, member = THREAD % team;
+    for (u32 i = begin + THREAD / team; i < end; i += SHAPED / team) {
+        u32 row = rows[i];
+        Fixed g = fixed[row];
+        i64 stop = g.grad | g.hess ? row_starts[row + 1] : 0;
+        for (i64 at = row_starts[row] + (member >> shift); at < stop; at += share.n_words) {
+            int cell = (int)words[at];
+            if (cell < 0) continue;
+            if (share.n_staged) add_staged(arena + cell, g);
+            else add_global((OUT(i64))(histogram + cell) + member % 2, member % 2 ? g.hess : g.grad);
+        }
+    }
+}
+
+LS_FN i64 cost_of(Job job) {
+    return job.slot < 0 || job.other >= 0 || job.begin == job.end
+         ? 0 : (i64)job.end - job.begin + JOB_COST;
+}
+
+/* The jobs are laid end to end by cost, and each group takes one slice of that line. */
+KERNEL(sum_histograms, SHAPED)(SIZES_PARAMETERS, IN(Growth) trees, BINS_PARAMETERS,
+                               IN(Owner) owners, IN(u32) fields, IN(unsigned char) used,
+                               IN(Share) shares, IN(Job) jobs, IN(u32) rows, IN(Fixed) fixed,
+                               OUT(Pair) pool) {
+    SHARED_ARENA(pairs);
+    LOCAL u32 *arena = (LOCAL u32 *)pairs;
+    Batch batch = trees[TREE].batch;
+    if (!batch.count) return;
+    Share share = shares[TREE_GROUP];
+    jobs += TREE * capacity;
+    rows += TREE * n_rows;
+    fixed += TREE * n_rows;
+
+    Range run = own_run(batch.count, SHAPED);
+    i64 own_cost = 0;
+    for (int j = (int)run.begin; j < run.end; j++) own_cost += cost_of(settled(jobs, batch.first + j));
+    Scan scan = scan_group(pairs, SHAPED, pair(own_cost, 0));
+    i64 length = larger(divide_up(scan.total.first, share.n_slices), LEAST_SLICE_COST);
+    i64 start = share.slice * length, stop = smaller(start + length, scan.total.first);
+    if (start >= stop) return;
+    if (scan.before.first <= start && start < scan.before.first + own_cost)
+        pairs[0] = pair(batch.first + run.begin, scan.before.first);
+    BARRIER();
+    int id = (int)pairs[0].first;
+
+    for (i64 reached = pairs[0].second; reached < stop; id++) {
+        Job job = settled(jobs, id);
+        i64 first_row = reached + JOB_COST, cost = cost_of(job);
+        i64 begin = job.begin + larger(start - first_row, 0);
+        i64 end = cost ? smaller(job.begin + stop - first_row, job.end) : 0;
+        reached += cost;
+        OUT(Pair) histogram = pool + (TREE * n_slots + larger(job.slot, 0)) * n_cells;
+        for (; begin < end; begin += MOST_STAGED_ROWS) {
+            u32 from = (u32)begin, to = (u32)smaller(begin + MOST_STAGED_ROWS, end);
+            BARRIER();
+            for (int i = THREAD; i < (share.n_staged + 3) / 4; i += SHAPED)
+                pairs[i] = pairs[i + CELLS / 4] = pairs[i + CELLS / 2] = pair(0, 0);
+            BARRIER();
+            if (share.in_lanes) sum_in_lanes(arena, share, words, row_words, rows, fixed, from, to);
+            else if (is_sparse)
+                sum_sparse(arena, share, words, row_starts, rows, fixed, from, to, histogram);
+            else
+                sum_wide(arena, share, words, row_words, owners, fields, indptr, rows, fixed, from,
+                         to, histogram);
+            BARRIER();
+            if (share.in_lanes)
+                flush_lanes(arena, share, owners, used + TREE * n_features, indptr, histogram);
+            else if (is_sparse) flush_cells(arena, share.n_staged, histogram);
+            else if (share.n_staged) flush_wide(arena, share, owners, indptr, histogram);
         }
     }
 }

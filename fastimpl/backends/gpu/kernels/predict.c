@@ -1,7 +1,7 @@
 /* Margins of raw rows. A thread takes a row through the trees of each output, in order. */
 #include "common.h"
 
-#define STAGED_FEATURES (4 * SHARED_CELLS / THREADS)
+#define STAGED_FEATURES 48
 
 /* A Node of cpu/forest.pxd, cut down to what one load brings. `sets` is as described there. */
 typedef struct ALIGNED(16) {

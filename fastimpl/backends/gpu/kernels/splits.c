@@ -1,58 +1,21 @@
-/* The best split of each node: first for each feature, then among the features. */
-#include "levels.h"
+/* The best split of each node among each hand of its features. */
+#include "search.h"
 
-/* `order` is the candidate's place among its feature's, as docs/arithmetic.md lists them. */
-typedef struct { i64 left_grad, left_hess; double score; int feature, order; } Candidate;
-
-LS_FN Candidate no_candidate(void) {
-    Candidate none = {0, 0, LS_NO_SPLIT, -1, 0};
-    return none;
-}
-
-/* A candidate that is not allowed never beats no_candidate(), whose feature is lower. */
-LS_FN Candidate better(Candidate a, Candidate b) {
-    int earlier = b.feature < a.feature || (b.feature == a.feature && b.order < a.order);
-    if (b.score > a.score || (b.score == a.score && earlier)) return b;
-    return a;
-}
-
-/* Leaves the best of the threads' candidates in room[0]. */
-LS_FN void choose_in_group(LOCAL Candidate *room, Candidate best) {
-    room[THREAD] = best;
-    for (int stride = SEARCH_THREADS / 8; stride; stride /= 8) {
-        BARRIER();
-        for (int i = 1; THREAD < stride && i < 8; i++)
-            room[THREAD] = better(room[THREAD], room[THREAD + i * stride]);
-    }
-    BARRIER();
-}
-
-KERNEL(search_features, SEARCH_THREADS)(SEARCH_PARAMETERS, IN(signed char) monotone,
-                                        IN(Level) sorted, IN(int) n_sorted,
-                                        OUT(Candidate) candidates) {
-    SHARED Pair room[SCAN_ROOM(SEARCH_THREADS)];
-    SHARED Candidate bests[SEARCH_THREADS];
-    i64 job = GROUP / n_features, feature = GROUP % n_features, n_cells = indptr[n_features];
-    Candidate best = no_candidate();
-    if (!allowed[job * allowed_stride + feature]) {
-        if (THREAD == 0) candidates[GROUP] = best;
-        return;
-    }
-    LS_GLOBAL const Pair *cells = pool + jobs[job].slot * n_cells + indptr[feature];
-    int by_level = categorical[feature], one_hot = is_one_hot(rules, indptr, feature);
-    LS_GLOBAL const Level *levels = sorted + (by_level ? job * n_cells + indptr[feature] : 0);
-    int n = by_level ? n_sorted[GROUP] : (int)(indptr[feature + 1] - indptr[feature]);
-
+/* Returns the best of `best` and this thread's share of one feature's candidates. */
+LS_FN Candidate search_feature(LOCAL Pair *room, Rules rules, Node node, Job job,
+                               LS_GLOBAL const Pair *cells, i64 n_cells, IN(Level) levels, int n,
+                               int by_level, int one_hot, int monotone, int feature,
+                               Candidate best) {
     Range run = own_run(n, SEARCH_THREADS);
     Pair sum = pair(0, 0);
-    for (i64 i = run.begin; i < run.end; i++) sum = plus(sum, cells[by_level ? levels[i].bin : i]);
+    for (int i = (int)run.begin; i < run.end; i++)
+        sum = plus(sum, cell_of(cells + (by_level ? levels[i].bin : i), n_cells, job));
     Scan scan = scan_group(room, SEARCH_THREADS, sum);
 
-    Node node = jobs[job].node;
     Pair all = pair(node.grad, node.hess), missing = minus(all, scan.total), before = scan.before;
-    int moved = 1; /* an empty bin only repeats the candidate before it */
+    int moved = 1; /* An empty bin only repeats the candidate before it. */
     for (int i = (int)run.begin; i < run.end; i++) {
-        Pair cell = cells[by_level ? levels[i].bin : i];
+        Pair cell = cell_of(cells + (by_level ? levels[i].bin : i), n_cells, job);
         for (int side = 0; side < 2; side++) {
             Pair left;
             int tried, order = side * n + i;
@@ -65,56 +28,58 @@ KERNEL(search_features, SEARCH_THREADS)(SEARCH_PARAMETERS, IN(signed char) monot
             } else {
                 int taken = side ? n - i : i + 1;
                 left = side ? plus(missing, before) : minus(all, plus(before, cell));
-                tried = taken <= rules->max_cat_threshold;
+                tried = taken <= rules.max_cat_threshold;
                 order = 2 * (taken - 1) + side;
             }
             if (!tried) continue;
-            double score = ls_split_score(*rules, node, left.first, left.second, monotone[feature]);
-            Candidate candidate = {left.first, left.second, score, (int)feature, order};
+            double score = ls_split_score(rules, node, left.first, left.second, monotone);
+            Candidate candidate = {left.first, left.second, score, feature, order};
             best = better(best, candidate);
         }
         before = plus(before, cell);
         moved = !is_zero(cell);
     }
-    choose_in_group(bests, best);
-    if (THREAD == 0) candidates[GROUP] = bests[0];
+    return best;
 }
 
-/* A group for each job. After the splits come `max_levels` unordered levels for each. */
-KERNEL(choose_splits, SEARCH_THREADS)(IN(Rules) rules, IN(i64) indptr, i64 n_features,
-                                      IN(unsigned char) categorical, IN(Candidate) candidates,
-                                      IN(Level) sorted, IN(int) n_sorted, i64 max_levels,
-                                      OUT(Split) splits) {
+/* Also completes the histograms that come from subtraction, where a later step or an observer
+ * will read them. */
+KERNEL(search_splits, SEARCH_THREADS)(SIZES_PARAMETERS, SEARCH_PARAMETERS, IN(Branch) branches,
+                                      IN(unsigned char) used, IN(signed char) monotone,
+                                      IN(Level) sorted, IN(int) n_sorted, i64 is_observed,
+                                      OUT(Pair) pool, OUT(Candidate) candidates) {
+    SHARED Pair room[SCAN_ROOM(SEARCH_THREADS)];
     SHARED Candidate bests[SEARCH_THREADS];
-    Candidate best = no_candidate();
-    for (i64 feature = THREAD; feature < n_features; feature += SEARCH_THREADS)
-        best = better(best, candidates[GROUP * n_features + feature]);
-    choose_in_group(bests, best);
-    best = bests[0];
-
-    Split split = {best.left_grad, best.left_hess, best.score, 0, 0, best.feature, 0, 0, 0};
-    if (best.feature >= 0 && !categorical[best.feature]) {
-        int n_bins = (int)(indptr[best.feature + 1] - indptr[best.feature]);
-        split.bin = best.order % n_bins;
-        split.default_left = best.order >= n_bins;
-    } else if (best.feature >= 0) {
-        int n = n_sorted[GROUP * n_features + best.feature], first, skipped = n;
-        if (!is_one_hot(rules, indptr, best.feature)) {
-            split.n_levels = best.order / 2 + 1;
-            first = best.order % 2 ? n - split.n_levels : 0;
-        } else if (best.order < n) {
-            split.n_levels = 1;
-            first = best.order;
-        } else {
-            split.n_levels = n - 1;
-            first = 0;
-            skipped = best.order - n;
+    Batch batch = trees[TREE].batch;
+    if (!batch.count) return;
+    Rules rules = trees[TREE].rules;
+    int n_hands = hands_of(batch, TREE_GROUPS, n_features);
+    for (int item = TREE_GROUP; item < batch.count * n_hands; item += TREE_GROUPS) {
+        int id = batch.first + item / n_hands;
+        Job job = settled(jobs + TREE * capacity, id);
+        if (job.slot < 0) continue;
+        Node node = branches[TREE * capacity + id].node;
+        i64 slot = TREE * n_slots + job.slot;
+        int completes = job.other >= 0 && (node.may_have_grandchildren || is_observed);
+        Candidate best = no_candidate();
+        for (int feature = item % n_hands; feature < n_features; feature += n_hands) {
+            if (!used[TREE * n_features + feature]) continue;
+            OUT(Pair) cells = pool + TREE * n_slots * n_cells + indptr[feature];
+            int n_bins = (int)(indptr[feature + 1] - indptr[feature]);
+            if (allowed[(by_node ? slot : TREE) * n_features + feature]) {
+                int by_level = has_levels(level_starts, feature);
+                i64 first_level = slot * level_starts[n_features] + level_starts[feature];
+                int n = by_level ? n_sorted[slot * n_features + feature] : n_bins;
+                best = search_feature(room, rules, node, job, cells, n_cells, sorted + first_level,
+                                      n, by_level, is_one_hot(rules, indptr, feature),
+                                      monotone[feature], feature, best);
+            }
+            if (!completes) continue;
+            BARRIER();
+            for (int bin = THREAD; bin < n_bins; bin += SEARCH_THREADS)
+                cells[job.slot * n_cells + bin] = cell_of(cells + bin, n_cells, job);
         }
-        split.default_left = 1;
-        i64 start = GROUP * indptr[n_features] + indptr[best.feature] + first;
-        OUT(int) chosen = (OUT(int))(splits + N_GROUPS) + GROUP * max_levels;
-        for (int i = THREAD; i < split.n_levels; i += SEARCH_THREADS)
-            chosen[i] = sorted[start + i + (i >= skipped)].bin;
+        best = best_of_team(bests, SEARCH_THREADS, best);
+        if (THREAD == 0) candidates[TREE * larger(TREE_GROUPS, MOST_JOBS) + item] = best;
     }
-    if (THREAD == 0) splits[GROUP] = split;
 }
