@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from hypothesis.errors import UnsatisfiedAssumption
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Skip(Exception):
 
 class Refused(Exception):
     """The target rightly refused a problem, as the reference does and for the same cause."""
+
+
+class Unsupported(UnsatisfiedAssumption):
+    """An adapter raises this for a problem that its library does not offer. Another is drawn."""
 
 
 def first_unequal(found: Any, expected: Any) -> tuple[int, ...] | None:

@@ -140,7 +140,7 @@ def usage_of(model: Any) -> Usage:
     return Usage(
         schema.names or (),
         dict(schema.levels),
-        has_text and getattr(schema, "legacy_levels", False),
+        has_text and schema.legacy_levels,
         tuple(differences.markers_of(model)),
         tuple(model.estimator["classes"]) if differences.class_labels(model) else (),
         sum(map(len, model.rounds[:n_rounds])) if 0 < n_rounds < len(model.rounds) else None,

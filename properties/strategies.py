@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from properties import tables
 from properties.divergence import Skip
 from properties.problem import CUSTOM_LOSSES, Problem, Setup
-from properties.targets.base import Target
+from properties.targets.base import CAPABILITIES, Target
 
 
 class Shape(NamedTuple):
@@ -172,6 +172,12 @@ def _pick(draw: st.DrawFn, values: Collection[Any]) -> Any:
     return list(values)[draw(st.integers(0, len(values) - 1))]
 
 
+def _target(draw: st.DrawFn) -> Target | None:
+    """Return the target of the law that is drawing, or None outside a law."""
+    target = draw(st.runner(default=None))
+    return target if isinstance(target, Target) else None
+
+
 @st.composite
 def problems(
     draw: st.DrawFn,
@@ -201,16 +207,18 @@ def problems(
         If false, draw no constant, empty, duplicate, denormal or extreme columns, and no tied, tiny
         or huge labels or weights.
     """
-    target = draw(st.runner(default=None))
-    target = target if isinstance(target, Target) else None
+    target = _target(draw)
     exact = target is None or target.exact
     hard = hard and exact
     if not exact:
         without = {*without, "custom_loss", "feature_weights", "base_score", "eval_metric"}
-        categorical = bool(categorical)
-    names = objectives or (_USUAL if exact else COMMON)
-    if target and target.objectives is not None:
-        if not (known := [name for name in names if name in target.objectives]):
+    if target and "categorical" not in target.capabilities:
+        if categorical:
+            target.require("categorical")
+        categorical = False
+    names = objectives or (_USUAL if exact else COMMON * 4 + POINTWISE)
+    if target:
+        if not (known := target.offered(names)):
             raise Skip(f"needs one of the objectives {', '.join(dict.fromkeys(names))}")
         names = known
     name = _pick(draw, names)
@@ -228,7 +236,7 @@ def problems(
     chosen = {"objective": name} | {
         key: value
         for key, value in drawn.items()
-        if value is not None and (not target or not target.parameters or key in target.parameters)
+        if value is not None and (not target or target.takes(key))
     }
     fields = _rows(draw, rng, X, chosen, hard, without)
     if "c" in feature_types:
@@ -349,8 +357,10 @@ def setups(
 
     It varies the thread count, the container (one of `containers`) and whether there is a test set.
     """
+    target = _target(draw)
+    offers = CAPABILITIES if target is None else target.capabilities
     return Setup(
-        threads=_pick(draw, [1, 2, 3]),
-        container=_pick(draw, containers),
-        held_out=draw(st.booleans()),
+        threads=_pick(draw, [1, 2, 3]) if "threads" in offers else 1,
+        container=_pick(draw, containers) if "sparse" in offers else "array",
+        held_out=draw(st.booleans()) if "xgboost_api" in offers else False,
     )

@@ -1,9 +1,11 @@
 """Models keep to their monotone and interaction constraints."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 
+from properties.divergence import Skip, Unsupported
 from properties.laws import law
 from properties.problem import Problem
 from properties.strategies import (
@@ -67,23 +69,29 @@ def test_monotone_constraints(impl: Target, problem: Problem, seed: int) -> None
 )
 def test_interaction_constraints(impl: Target, problem: Problem, seed: int) -> None:
     """The features on a path from root to leaf are one feature, or lie in one group."""
+    if not impl.takes("interaction_constraints"):
+        raise Skip("needs interaction constraints")
     if "interaction_constraints" not in problem.params:
         drawn = interaction_constraints(np.random.default_rng(seed), problem.X.shape[1])
         problem = problem.with_params(interaction_constraints=drawn)
     assert_paths_stay_in_groups(impl.fit(problem))
 
 
-@law(examples=2, needs={"constraints", "ranking"}, seed=seeds)
+@law(examples=2, needs={"constraints"}, seed=seeds)
 def test_constraints_hold_under_every_objective(impl: Target, seed: int) -> None:
     """Margins follow monotone constraints, and a path's features share an interaction group."""
     rng = np.random.default_rng(seed)
-    for name in (name for name in OBJECTIVES if name in (impl.objectives or OBJECTIVES)):
+    for name in impl.offered(OBJECTIVES):
         problem = ordinary_problem(name, rng, 120).with_params(
             monotone_constraints=tuple(rng.permutation([1, -1, 1, 0]).tolist()),
             interaction_constraints=interaction_constraints(rng, 4),
             min_child_weight=0,
             max_depth=4,
         )
-        fitted = impl.fit(problem)
-        assert_monotone(fitted)
-        assert_paths_stay_in_groups(fitted)
+        if name == "reg:quantileerror" and "xgboost_api" not in impl.capabilities:
+            problem = problem.with_params(quantile_alpha=0.3)  # Others fit one quantile at a time.
+        with suppress(Unsupported):
+            fitted = impl.fit(problem)
+            assert_monotone(fitted)
+            if impl.takes("interaction_constraints"):
+                assert_paths_stay_in_groups(fitted)

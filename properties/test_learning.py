@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from properties.compare import ROUNDING
-from properties.divergence import Refused
+from properties.divergence import Refused, Unsupported
 from properties.laws import law
 from properties.problem import Problem
 from properties.strategies import (
@@ -20,7 +20,7 @@ from properties.strategies import (
     problems,
     seeds,
 )
-from properties.targets import Target
+from properties.targets import Target, load_target
 
 ALPHAS = np.array(ORDINARY_SETTINGS["quantile_alpha"])
 HEAVY = 2**20
@@ -135,7 +135,6 @@ def _excess_loss(problem: Problem, p: np.ndarray) -> float:
 
 @law(
     examples=6,
-    needs={"exact"},
     seed=seeds,
     label_scale=st.sampled_from([1e-6, 1e9, 1e-3, 1, 1e3, 1e6]),
     weight_scale=st.sampled_from([1, 1 / 300, 1e-9, 1e6]),
@@ -145,8 +144,8 @@ def test_learning_at_any_scale(
     impl: Target, seed: int, label_scale: float, weight_scale: float, offset: float
 ) -> None:
     """Every objective halves its intercept's loss at any label or weight scale, or refuses."""
-    rng = np.random.default_rng(seed)
-    for name in POINTWISE:
+    rng, baseline = np.random.default_rng(seed), impl if impl.exact else load_target("refimpl")
+    for name in impl.offered(POINTWISE):
         problem, domain = ordinary_problem(name, rng, 300), OBJECTIVES[name].domain
         y = problem.y.astype(float)
         if domain == "share":
@@ -163,7 +162,13 @@ def test_learning_at_any_scale(
         except Refused as refusal:
             assert may_refuse, f"{name} refused learnable labels: {refusal}"
             continue
-        constant = impl.fit(replace(problem, X=np.zeros_like(problem.X), rounds=1))
+        except Unsupported:
+            continue
+        try:  # Some libraries refuse a table of constant columns.
+            constant = baseline.fit(replace(problem, X=np.zeros_like(problem.X), rounds=1))
+        except Refused:
+            assert not impl.exact, f"{name} refused the labels only beside constant columns"
+            continue
         found, start = (
             _excess_loss(problem, fit.predict(problem.X).reshape(len(y), -1))
             for fit in (trained, constant)

@@ -10,6 +10,8 @@ from properties.laws import any_problem, law
 from properties.problem import Problem, Setup
 from properties.strategies import (
     ROW_SAMPLING,
+    SAMPLING,
+    ordinary_problem,
     problems,
     seeds,
     setups,
@@ -44,8 +46,33 @@ def test_tree_limits(impl: Target, problem: Problem) -> None:
         depth, lightest = max(map(len, paths.values())), tree.nodes["cover"][list(paths)].min()
         assert depth <= (limits["max_depth"] or depth), f"tree {at} has depth {depth}"
         assert len(paths) <= (limits["max_leaves"] or np.inf), f"tree {at} has {len(paths)} leaves"
-        least = limits["min_child_weight"] * (1 - ROUNDING)
+        least = limits["min_child_weight"] * (1 - ROUNDING) * impl.takes("min_child_weight")
         assert not depth or lightest >= least, f"tree {at} has a leaf of weight {lightest}"
+
+
+_STRONG_SETTINGS = {
+    "eta": 0.5,
+    "lambda": 50,
+    "alpha": 5,
+    "gamma": 5,
+    "min_child_weight": 40,
+    "max_delta_step": 0.05,
+    "max_depth": 2,
+    "max_leaves": 3,
+    "max_bin": 3,
+    "seed": 1,
+} | dict.fromkeys(SAMPLING, 0.3)
+
+
+@law(examples=1, seed=seeds)
+def test_parameters_take_effect(impl: Target, seed: int) -> None:
+    """Each tree parameter that the target accepts changes the model when it is set far enough."""
+    problem = ordinary_problem("reg:squarederror", np.random.default_rng(seed), 200)
+    problem = problem.with_params(max_depth=4, subsample=0.9, colsample_bynode=0.7)  # for the seed
+    usual = impl.fit(problem).margins(problem.X)
+    for name in filter(impl.takes, _STRONG_SETTINGS):
+        found = impl.fit(problem.with_params(**{name: _STRONG_SETTINGS[name]})).margins(problem.X)
+        assert not np.allclose(found, usual), f"{name}={_STRONG_SETTINGS[name]} changes nothing"
 
 
 @law(examples=20, problem=problems(without={*ROW_SAMPLING, "weight"}), seed=seeds)
@@ -59,7 +86,6 @@ def test_rows_of_zero_weight(impl: Target, problem: Problem, seed: int) -> None:
 
 @law(
     examples=8,
-    needs={"xgboost_api"},
     problem=problems(
         _SQUARED_ERROR,
         ["many_bins", "small", "wide"],

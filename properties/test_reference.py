@@ -197,6 +197,10 @@ def test_close_to_reference(impl: Target, problem: Problem) -> None:
     problem = replace(problem, X=np.nan_to_num(problem.X).clip(-20, 20).round())
     if not impl.exhaustive:  # Without penalties every feature gains, so none is passed over.
         problem = problem.with_params(**{"lambda": 0, "gamma": 0})
+    if not impl.takes("min_child_weight"):
+        problem = problem.with_params(min_child_weight=0)
+    if impl.symmetric:  # Only a stump is both symmetric and the best tree of its depth.
+        problem = problem.with_params(max_depth=1)
     expected = fit_reference(problem, Setup()).predict(problem.X)
     for sign in (1, -1):  # Discard near ties, which a nudge to the labels decides otherwise.
         nudge = sign * 1e-5 * np.random.default_rng(0).normal(size=problem.y.shape)

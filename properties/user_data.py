@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import fastimpl
+from fastimpl.engine.missing import MissingRule
 from fastimpl.params import Params, parse_params
 from fastimpl.params.table import PORTABLE
 from properties.laws import Law, all_laws
@@ -109,10 +110,10 @@ def training_matrix(booster: Any, X: Any, y: Any, **fields: Any) -> Any:
 
     An estimator may have taken some values as missing, and held some rows out.
     """
-    from fastimpl.sklearn import features, holdout
+    from fastimpl.sklearn import holdout  # scikit-learn is slow to import.
 
     notes = booster.model.estimator
-    rule = features.MissingRule.from_notes(notes)
+    rule = MissingRule.from_notes(notes)
     matrix = fastimpl.DMatrix(rule.convert(X), y, missing=rule.missing, **fields)
     if held_out := notes.get("held_out"):
         fraction, stratified = held_out["fraction"], held_out["stratified"]

@@ -93,7 +93,7 @@ class Worker:
                 pass_fds=[theirs.fileno(), lifeline.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                start_new_session=True,
+                process_group=0,
             )
             # Nothing is ever written to the lifeline. When this process ends, even by SIGKILL, the
             # pipe closes, and Linux ends the group with SIGIO, even in the middle of native code.

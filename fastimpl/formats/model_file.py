@@ -149,9 +149,7 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
     rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
     of_trees = state.about_trees(stored, learner, records)
-    if (
-        garbled
-    ):  # Without the legacy rules, text is refused and not read by a frame's own codes.
+    if garbled:  # Without the legacy rules, text is refused and not read by a frame's own codes.
         warn(
             f"XGBoost before 3.4 garbled accented categories, so the model knows only the codes of "
             f"{', '.join(map(schema.label, garbled)):.300}. Pass the codes that training had."

@@ -12,6 +12,7 @@ import pandas as pd
 # These are the spellings of a missing value that pandas, R and spreadsheets write.
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none")
 _BOOLEANS = {"true": "1", "false": "0"}
+_SPACES = " \xa0\u202f'"  # Some countries group digits with these.
 
 
 def numbers(column: pd.Series, whole: bool = False) -> pd.Series:
@@ -37,7 +38,8 @@ def codes(column: pd.Series, levels: Sequence[Any], what: str) -> np.ndarray:
         found = known.get_indexer(text)
         stripped = text.str.strip()
         is_missing = text.isna() | stripped.str.lower().isin(_MISSING)
-        found = np.where(found < 0, known.get_indexer(stripped), found)
+        for form in ("NFC", "NFD") if (found < 0).any() else ():  # Accents have two spellings.
+            found[found < 0] = known.get_indexer(stripped[found < 0].str.normalize(form))
     else:
         values = numbers(column, whole=True)
         places = {level: place for place, level in enumerate(levels)}
@@ -65,10 +67,15 @@ def _is_text(column: pd.Series) -> bool:
 
 
 def _with_decimal_points(text: pd.Series, column: pd.Series) -> pd.Series:
-    """Replace decimal commas, unless they could all be separating thousands."""
+    """Remove separators of thousands, and replace decimal commas, unless both readings fit."""
     has_comma = text.str.contains(",", regex=False)
-    if not has_comma.any() or text.str.contains(".", regex=False).any():
+    if not text.str.contains(f"[,{_SPACES}]").any():
         return text
-    if text[has_comma].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+").all():
+    readings = []
+    for decimal, thousands in (".", f"[,{_SPACES}]"), (",", f"[.{_SPACES}]"):
+        number = rf"[-+]?(\d*|[1-9]\d{{0,2}}({thousands}\d{{3}})+)([{decimal}]\d*)?(e[-+]?\d+)?"
+        if text.dropna().str.fullmatch(number).all():
+            readings.append(text.str.replace(thousands, "", regex=True).str.replace(",", "."))
+    if len(readings) == 2 and has_comma.any():
         refuse(column, has_comma, "has a comma that could mark thousands or decimals; remove it")
-    return text.str.replace(",", ".", regex=False)
+    return readings[0] if readings else text

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from itertools import islice
 
@@ -9,6 +10,7 @@ import charset_normalizer
 import pandas as pd
 
 _DELIMITERS = ",;\t|"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Among more, a few words are often misjudged.
 _LINES_BEFORE_HEADER = 50
 
 
@@ -20,7 +22,8 @@ def open_table(raw: bytes, label: str) -> pd.DataFrame:
     if raw.startswith(b"PAR1"):
         frame = pd.read_parquet(io.BytesIO(raw), dtype_backend="pyarrow").rename(columns=str)
         return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-    if (decoded := charset_normalizer.from_bytes(raw).best()) is None:
+    decoded = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1).best()
+    if decoded is None:
         raise ValueError("it is neither text nor Parquet; save it as CSV in UTF-8.")
     text = io.StringIO(str(decoded), newline=None)
     header_line, delimiter = _find_header(text, label)
@@ -45,6 +48,11 @@ def open_table(raw: bytes, label: str) -> pd.DataFrame:
     return frame[~is_blank]
 
 
+def loosely(name: str) -> str:
+    """Return a column's name without what saving or retyping a header tends to change."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
 def _find_header(text: io.StringIO, label: str) -> tuple[int, str]:
     """Return the header's line, counted from 0, and the delimiter."""
     for number, line in enumerate(islice(text, _LINES_BEFORE_HEADER)):
@@ -53,7 +61,7 @@ def _find_header(text: io.StringIO, label: str) -> tuple[int, str]:
                 names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             except csv.Error:
                 continue
-            if len(names) > 1 and label.strip() in map(str.strip, names):
+            if len(names) > 1 and loosely(label) in map(loosely, names):
                 return number, delimiter
     text.seek(0)
     raise ValueError(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from properties.audit import cells
+from properties.audit.table_file import loosely
 from properties.user_data import training_matrix
 
 
@@ -47,9 +48,9 @@ def read_matrix(booster: Any, frame: pd.DataFrame, columns: Columns) -> tuple[An
 
 
 def _with_names(frame: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
-    """Rename the columns that differ from a wanted name only in surrounding spaces."""
-    absent = {name.strip(): name for name in wanted if name not in frame}
-    return frame.rename(columns=lambda c: c if c in wanted else absent.pop(c.strip(), c))
+    """Rename the columns that differ from a wanted name only in case, spaces or the like."""
+    absent = {loosely(name): name for name in wanted if name not in frame}
+    return frame.rename(columns=lambda c: c if c in wanted else absent.pop(loosely(c), c))
 
 
 def _require(frame: pd.DataFrame, names: Sequence[str]) -> None:

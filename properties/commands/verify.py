@@ -38,8 +38,8 @@ def register(commands: Any) -> None:
     add(
         "--target",
         default="fastimpl",
-        help="fastimpl (the default), refimpl, xgboost, lightgbm, any module with XGBoost's API, "
-        "or an adapter as module:Class",
+        help="fastimpl (the default), refimpl, xgboost, lightgbm, catboost, sklearn, any module "
+        "with XGBoost's API, or an adapter as module:Class",
     )
     add("--profile", choices=PROFILES, default="quick", help="how long to search (default: quick)")
     add("--seed", type=int, default=0, help="chooses the examples (default: 0)")

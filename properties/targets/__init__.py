@@ -2,23 +2,39 @@
 
 import pkgutil
 
+from properties.divergence import Unsupported
+from properties.models import Model
 from properties.targets.base import CAPABILITIES, Fitted, Target
+from properties.targets.trees import Leaf, Split, make_tree
 from properties.targets.xgboost_api import XGBoostApi
 
-__all__ = ["CAPABILITIES", "Fitted", "Target", "XGBoostApi", "load_target"]
+__all__ = [
+    "CAPABILITIES",
+    "Fitted",
+    "Leaf",
+    "Model",
+    "Split",
+    "Target",
+    "Unsupported",
+    "XGBoostApi",
+    "load_target",
+    "make_tree",
+]
 
 _ADAPTERS = {
     "fastimpl": "properties.targets.engine:Engine",
     "refimpl": "properties.targets.reference:Reference",
     "lightgbm": "properties.targets.lightgbm:LightGBM",
+    "catboost": "properties.targets.catboost:CatBoost",
+    "sklearn": "properties.targets.sklearn:HistGradientBoosting",
 }
 
 
 def load_target(name: str = "fastimpl", device: str = "cpu") -> Target:
     """Return the `Target` that trains with the library `name` on `device`.
 
-    `name` is "fastimpl", "refimpl", "lightgbm", a module with XGBoost's API, or an adapter as
-    "module:Class". A name that cannot be loaded raises `ValueError`.
+    `name` is "fastimpl", "refimpl", "lightgbm", "catboost", "sklearn", a module with XGBoost's
+    API, or an adapter as "module:Class". A name that cannot be loaded raises `ValueError`.
     """
     path = _ADAPTERS.get(name, name)
     try:

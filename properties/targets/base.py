@@ -1,6 +1,6 @@
 """What the laws ask of a library."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import refimpl
@@ -36,6 +36,7 @@ class Target:
     objectives: Collection[str] | None = None  # None means all that the strategies know.
     parameters: Collection[str] | None = None  # None means all that the strategies know.
     exhaustive = True  # whether every node tries every feature
+    symmetric = False  # whether all the nodes at one depth share a split
     library: Any = None  # the module, if it has XGBoost's API
 
     def __init__(self, name: str, device: str = "cpu") -> None:
@@ -79,11 +80,18 @@ class Target:
         if lacking := [CAPABILITIES[c] for c in sorted(capabilities) if c not in self.capabilities]:
             raise Skip(f"needs {' and '.join(lacking)}")
 
+    def takes(self, parameter: str) -> bool:
+        """Tell whether the library has a counterpart of one of XGBoost's parameters."""
+        return self.parameters is None or parameter in self.parameters
+
+    def offered(self, objectives: Iterable[str]) -> list[str]:
+        """Return those of the objectives that the library has."""
+        return [name for name in objectives if self.objectives is None or name in self.objectives]
+
     def lacks(self, problem: Problem) -> list[str]:
         """List the parameters, objective and features of `problem` that this target ignores."""
-        known = {"objective", *(problem.params if self.parameters is None else self.parameters)}
-        lacking = [name for name in problem.params if name not in known]
-        if self.objectives is not None and problem.objective not in self.objectives:
+        lacking = [name for name in problem.params if name != "objective" and not self.takes(name)]
+        if not self.offered([problem.objective]):
             lacking.append(problem.objective)
         used = {"categorical": problem.categorical.any(), "ranking": problem.qid is not None}
         return lacking + [CAPABILITIES[c] for c in used if used[c] and c not in self.capabilities]

@@ -1,4 +1,4 @@
-"""The adapter for LightGBM, which is also an example of how to adapt another API."""
+"""The adapter for LightGBM."""
 
 import json
 from typing import Any
@@ -6,15 +6,22 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from properties.models import NODE, Model, Tree
 from properties.problem import Problem, Setup
-from properties.targets.base import Fitted, Target
+from properties.targets import Fitted, Leaf, Model, Split, Target, Unsupported, make_tree
 
+# Each of XGBoost's objectives maps to LightGBM's objective and metric.
 _OBJECTIVES = {
     "reg:squarederror": ("regression", "rmse"),
     "reg:absoluteerror": ("regression_l1", "l1"),
+    "reg:quantileerror": ("quantile", "quantile"),
+    "reg:logistic": ("cross_entropy", "cross_entropy"),
+    "reg:gamma": ("gamma", "gamma"),
+    "reg:tweedie": ("tweedie", "tweedie"),
+    "count:poisson": ("poisson", "poisson"),
     "binary:logistic": ("binary", "binary_logloss"),
     "multi:softmax": ("multiclass", "multi_logloss"),
+    "multi:softprob": ("multiclass", "multi_logloss"),
+    "rank:ndcg": ("lambdarank", "ndcg@10"),
 }
 # Each of XGBoost's names maps to LightGBM's name and XGBoost's default.
 _PARAMETERS: dict[str, tuple[str, Any]] = {
@@ -28,6 +35,8 @@ _PARAMETERS: dict[str, tuple[str, Any]] = {
     "subsample": ("bagging_fraction", 1),
     "colsample_bytree": ("feature_fraction", 1),
     "colsample_bynode": ("feature_fraction_bynode", 1),
+    "quantile_alpha": ("alpha", None),
+    "tweedie_variance_power": ("tweedie_variance_power", None),
     "num_class": ("num_class", 1),
     "seed": ("seed", 0),
     "monotone_constraints": ("monotone_constraints", None),
@@ -37,6 +46,8 @@ _PARAMETERS: dict[str, tuple[str, Any]] = {
 _FIXED = {
     "min_data_in_leaf": 0,
     "min_data_in_bin": 1,
+    "min_data_per_group": 1,
+    "cat_smooth": 1,  # Rarer levels than this are never split off.
     "feature_pre_filter": False,
     "bagging_freq": 1,
     "deterministic": True,
@@ -47,7 +58,7 @@ _MAX_LEAVES = 2048
 
 
 class LightGBM(Target):
-    capabilities = ("threads", "resume", "constraints")
+    capabilities = ("threads", "resume", "constraints", "categorical", "ranking")
     objectives = _OBJECTIVES
     parameters = _PARAMETERS
     exhaustive = False  # A feature that gains nothing at a node is not tried below it.
@@ -56,48 +67,68 @@ class LightGBM(Target):
         return lightgbm.__version__
 
     def build(self, problem: Problem, setup: Setup) -> Fitted:
-        params = {new: problem.params.get(old, value) for old, (new, value) in _PARAMETERS.items()}
-        params["objective"], params["metric"] = _OBJECTIVES[problem.objective]
-        params["num_leaves"] = min(2 ** (params["max_depth"] or 11), _MAX_LEAVES)
-        # With no least weight and no least row count, LightGBM fails on an empty child.
-        params["min_sum_hessian_in_leaf"] = max(params["min_sum_hessian_in_leaf"], 1e-3)
-        if groups := params["interaction_constraints"]:
-            params["interaction_constraints"] = json.loads(groups)
-        params |= _FIXED | {"num_threads": setup.threads}
+        params, metric = _translate(problem), _OBJECTIVES[problem.objective][1]
+        params["num_threads"] = setup.threads
         booster: Any = None
         losses: list[float] = []
         for rounds in filter(None, (setup.resume_after, problem.rounds - setup.resume_after)):
             start = booster and lightgbm.Booster(model_str=booster.model_to_string())
-            data = lightgbm.Dataset(
-                problem.X, problem.y, weight=problem.weight, init_score=problem.base_margin
-            )
+            data = _dataset(problem)
             result: dict[str, Any] = {}
             callbacks: list[Any] = [lightgbm.record_evaluation(result)]
             booster = lightgbm.train(
                 params, data, rounds, [data], ["train"], init_model=start, callbacks=callbacks
             )
-            losses += result["train"][params["metric"]]
+            losses += result["train"][metric]
         dump = booster.dump_model()
         outputs = dump["num_tree_per_iteration"]
-        trees = [_tree(t["tree_structure"], t["tree_index"] % outputs) for t in dump["tree_info"]]
-        return Fitted(
-            problem,
-            setup,
-            Model(np.zeros(outputs, np.float32), trees),  # The first trees hold the intercept.
-            lambda X, margin: np.asarray(booster.predict(X, raw_score=margin, num_threads=1)),
-            {f"train-{params['metric']}": losses},
-            booster,
-        )
+        trees = [
+            make_tree(tree["tree_structure"], _describe, tree["tree_index"] % outputs)
+            for tree in dump["tree_info"]
+        ]
+
+        def predict(X: np.ndarray, output_margin: bool) -> np.ndarray:
+            values = np.asarray(booster.predict(X, raw_score=output_margin, num_threads=1))
+            picks_class = problem.objective == "multi:softmax" and not output_margin
+            return values.argmax(axis=1) if picks_class else values
+
+        model = Model(np.zeros(outputs, np.float32), trees)  # The first trees hold the intercept.
+        return Fitted(problem, setup, model, predict, {f"train-{metric}": losses}, booster)
 
 
-def _tree(root: dict[str, Any], output: int) -> Tree:
-    queue, rows = [root], list[tuple]()
-    for node in queue:  # The list grows as it is read, so the walk is breadth first.
-        if "left_child" not in node:
-            rows.append((-1, -1, 0, 0, 0, node["leaf_value"], 0, 0, node.get("leaf_weight", 0)))
-            continue
-        split = [node[key] for key in ("split_feature", "threshold", "default_left")]
-        statistics = [node[key] for key in ("internal_value", "split_gain", "internal_weight")]
-        rows.append((len(queue), len(queue) + 1, *split, 0, *statistics))
-        queue += [node["left_child"], node["right_child"]]
-    return Tree(np.array(rows, NODE), output)
+def _translate(problem: Problem) -> dict[str, Any]:
+    params = {new: problem.params.get(old, value) for old, (new, value) in _PARAMETERS.items()}
+    params["objective"], metric = _OBJECTIVES[problem.objective]
+    if np.ndim(params["alpha"]) or params["alpha"] in (0, 1):
+        raise Unsupported("LightGBM fits one inner quantile at a time")
+    if params["monotone_constraints"] and params["objective"] in ("regression_l1", "quantile"):
+        raise Unsupported("LightGBM refuses monotone constraints where it refits the leaves")
+    params["num_leaves"] = min(2 ** (params["max_depth"] or 11), _MAX_LEAVES)
+    # With no least weight and no least row count, LightGBM fails on an empty child.
+    params["min_sum_hessian_in_leaf"] = max(params["min_sum_hessian_in_leaf"], 1e-3)
+    if groups := params["interaction_constraints"]:
+        params["interaction_constraints"] = json.loads(groups)
+    return params | _FIXED | {"metric": metric.partition("@")[0], "eval_at": [10]}
+
+
+def _dataset(problem: Problem) -> lightgbm.Dataset:
+    return lightgbm.Dataset(
+        problem.X,
+        problem.y,
+        weight=problem.row_weights,
+        group=None if problem.qid is None else np.unique(problem.qid, return_counts=True)[1],
+        init_score=problem.base_margin,
+        categorical_feature=np.flatnonzero(problem.categorical).tolist(),
+    )
+
+
+def _describe(node: dict[str, Any]) -> Leaf | Split:
+    if "left_child" not in node:
+        return Leaf(node["leaf_value"], node.get("leaf_weight", 0))
+    feature, threshold = node["split_feature"], node["threshold"]
+    left, right = node["left_child"], node["right_child"]
+    if node["decision_type"] == "==":  # The listed levels go left, so the sides change places.
+        return Split(feature, right, left, right_levels=list(map(int, threshold.split("||"))))
+    # A feature that was never missing in training reads a missing value as 0.
+    missing_left = threshold >= 0 if node["missing_type"] == "None" else node["default_left"]
+    return Split(feature, left, right, threshold, missing_left)

@@ -77,13 +77,20 @@ def test_shuffled_rows_on_threads_reproduce_and_five_changed_labels_do_not(table
 @pytest.mark.parametrize(
     "saving",
     [
-        {"sep": ";", "decimal": ","},
+        {"sep": ";", "decimal": ",", "encoding": "cp1252"},
         {"sep": "\t", "encoding": "utf-16", "lineterminator": "\r\n"},
         {"encoding": "utf-8-sig", "index": True, "na_rep": "#N/A", "quoting": 1},
     ],
 )
 def test_csv_as_people_save_it_gives_the_same_verdict(table, saving):
     assert reproduce(trained(table), table.iloc[:, ::-1], "--label price", **saving) == 0
+
+
+def test_grouped_digits_other_case_and_decomposed_accents_give_the_same_verdict(table):
+    table["size"] = (table["size"] * 1000).round(1)
+    typed = table.assign(town=table["town"].str.normalize("NFD"))
+    typed["size"] = table["size"].map("{:,}".format, na_action="ignore")
+    assert reproduce(trained(table), typed.rename(columns=str.upper), "--label price") == 0
 
 
 def test_parquet_with_margins_several_targets_and_unnamed_features(table):

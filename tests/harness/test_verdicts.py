@@ -126,7 +126,6 @@ def test_rounding_is_measured_and_forgiven_only_in_other_libraries():
 
 
 def test_what_is_known_of_xgboost_is_found():
-    pytest.importorskip("xgboost", "3.4.1")
     for name in ("row_order", "resuming"):
         result = check(name, "xgboost")
         assert result.outcome == "failed" and result.difference > 1e-5
@@ -135,11 +134,26 @@ def test_what_is_known_of_xgboost_is_found():
     assert result.outcome == "passed" and 0 < result.difference < 1e-5
 
 
-def test_the_adapter_for_lightgbm_trains_the_same_kind_of_model():
-    pytest.importorskip("lightgbm")
-    for name in ("close_to_reference", "tree_limits"):
-        result = check(name, "lightgbm", replace(HASTY, effort=0.4))
-        assert result.outcome == "passed", result.explain()
+@pytest.mark.parametrize("target", ["lightgbm", "catboost", "sklearn"])
+@pytest.mark.parametrize(
+    "name", ["close_to_reference", "margins_are_sums_of_leaves", "parameters_take_effect"]
+)
+def test_an_adapter_trains_and_reads_the_same_kind_of_model(target, name):
+    result = check(name, target, replace(HASTY, effort=0.4))
+    assert result.outcome == "passed", result.explain()
+
+
+@pytest.mark.parametrize("target", ["lightgbm", "sklearn"])
+def test_an_adapter_reads_categorical_splits(target):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=900), 2 * rng.integers(9, size=900)]).astype(np.float32)
+    X[::9, 1] = np.nan
+    y = X[:, 0] + np.nan_to_num(np.sin(X[:, 1]), nan=0.3)
+    problem = Problem({}, X, y, feature_types=["q", "c"])
+    fitted, rows = load_target(target).fit(problem), problem.unseen_rows()
+    found = fitted.model.base_score + sum(tree.leaf_values(rows) for tree in fitted.model.trees)
+    assert any(tree.right_levels for tree in fitted.model.trees)
+    np.testing.assert_allclose(found, fitted.margins(rows), atol=1e-5)
 
 
 def test_the_reference_confirms_the_committed_fingerprints():
