@@ -10,6 +10,7 @@ from fastimpl.booster import Booster, booster_of
 from fastimpl.data.block import join_rows, to_csr
 from fastimpl.data.reading import missing_marker
 from fastimpl.engine.prediction import Scorer
+from fastimpl.foreign import differences
 from fastimpl.matrix.dmatrix import DMatrix
 from fastimpl.model.tree import Tree
 
@@ -121,6 +122,7 @@ def shap_model(model: Any) -> dict[str, Any]:
     scorer = Scorer(booster.model, booster.params, _rounds(model, None))
     if any(len(tree.categories) for tree in scorer.trees):
         raise ValueError("shap cannot follow categorical splits; use `shap_values`.")
+    differences.refuse("shap", "Use `shap_values`.", differences.trees(booster.model))
     if (marker := _marker(model)) is not None:
         raise ValueError(
             f"shap would take {marker:g} for a value, but to this estimator it is missing; use "

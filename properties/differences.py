@@ -81,7 +81,8 @@ def model_difference(found: Model, expected: Model) -> Divergence | None:
 def tree_difference(a: Tree, b: Tree, tree: int, tolerance: float = 0) -> Divergence | None:
     if a.output != b.output:
         return Divergence("leaf", "the output", str(a.output), str(b.output), tree=tree)
-    if a.nodes.tobytes() == b.nodes.tobytes() and a.right_levels == b.right_levels:
+    same_tests = (a.right_levels, a.remainders) == (b.right_levels, b.remainders)
+    if same_tests and a.nodes.tobytes() == b.nodes.tobytes():
         return None
     pairs = [(0, 0)]
     for i, j in pairs:  # The list grows as it is read, so the walk is breadth first.
@@ -105,6 +106,7 @@ def _describe(tree: Tree, at: int, with_ids: bool) -> str:
     test = (
         f"not in {tree.right_levels[at]}" if at in tree.right_levels else f"< {node['threshold']!s}"
     )
+    test += f" {tree.remainders[at]:+}" if at in tree.remainders else ""
     ids = f", children {node['left']} and {node['right']}" if with_ids else ""
     return (
         f"[f{node['feature']} {test}, missing {'left' if node['missing_left'] else 'right'}{ids}]"

@@ -34,6 +34,8 @@ def fingerprint(model: Any, version: int = VERSION) -> str:
         sets = _by_value(tree, model.usage) if version == 1 else sorted(tree.right_levels.items())
         digest.update(json.dumps([tree.output, len(tree.nodes), sets]).encode())
         digest.update(tree.nodes.tobytes())
+        if tree.remainders:
+            digest.update(json.dumps(tree.remainders, sort_keys=True).encode())
     if version == 1:
         return digest.hexdigest()
     # Defaults are left out, so that a new field does not change the fingerprints of older models.

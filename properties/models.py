@@ -10,6 +10,7 @@ import numpy as np
 import fastimpl
 import refimpl
 from fastimpl.foreign import differences
+from refimpl.wide import exact_features
 
 NODE = np.dtype(
     [
@@ -31,11 +32,13 @@ class Tree:
     """One tree: an array of `NODE` records, and the output whose margin the tree adds to.
 
     `right_levels` maps the id of each categorical split to the category codes that go right.
+    `remainders` has the splits that lie among the values of one float32; see `refimpl.wide`.
     """
 
     nodes: np.ndarray  # NODE; the root is first
     output: int = 0
     right_levels: dict[int, list[int]] = field(default_factory=dict)
+    remainders: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Clear the fields that mean nothing, which each library fills in its own way."""
@@ -47,10 +50,12 @@ class Tree:
 
     def leaf_values(self, X: np.ndarray) -> np.ndarray:
         """Return the value of each row's leaf, by moving all rows down one node at a time."""
-        at, rows = np.zeros(len(X), int), np.arange(len(X))
+        at, rows, exact = np.zeros(len(X), int), np.arange(len(X)), exact_features(X)
         while ((node := self.nodes[at])["left"] >= 0).any():
-            x = X[rows, node["feature"]]
-            left = x < node["threshold"]
+            x = exact[rows, node["feature"]]
+            left = x.real < node["threshold"]
+            for split, remainder in self.remainders.items():
+                left |= (at == split) & (x.real == node["threshold"]) & (x.imag < remainder)
             for split in self.right_levels.keys() & set(at.tolist()):
                 left[at == split] = ~np.isin(x[at == split], self.right_levels[split])
             left = np.where(np.isnan(x), node["missing_left"], left)
@@ -154,7 +159,8 @@ def from_reference(tree: refimpl.Tree) -> Tree:
         for n in tree.nodes
     ]
     levels = {at: node.right_levels for at, node in enumerate(tree.nodes) if node.right_levels}
-    return Tree(np.array(rows, NODE), tree.output, levels)
+    remainders = _finite([node.remainder for node in tree.nodes])
+    return Tree(np.array(rows, NODE), tree.output, levels, remainders)
 
 
 def from_engine(tree: Any) -> Tree:
@@ -165,7 +171,12 @@ def from_engine(tree: Any) -> Tree:
         nodes[name] = tree.nodes[renamed.get(name, name)]
     ranges = enumerate(tree.nodes[["categories_begin", "categories_end"]].tolist())
     levels = {at: tree.categories[begin:end].tolist() for at, (begin, end) in ranges if begin < end}
-    return Tree(nodes, tree.output, levels)
+    remainders = {} if tree.remainders is None else _finite(tree.remainders.tolist())
+    return Tree(nodes, tree.output, levels, remainders)
+
+
+def _finite(remainders: list[float]) -> dict[int, float]:
+    return {at: value + 0.0 for at, value in enumerate(remainders) if value > -np.inf}
 
 
 _JSON_NAMES = {

@@ -12,6 +12,7 @@ from properties.laws import law
 from properties.problem import Problem, Setup
 from properties.strategies import RANKING, problems, seeds
 from properties.targets import Target
+from properties.test_precision import with_wide_columns
 
 _SAMPLED = {"subsample": [0.5, 0.9, None], "colsample_bynode": [None, 0.7]}
 _SHAPES = ["small", "small", "tiny", "wide", "sparse", "long"]
@@ -31,6 +32,7 @@ def test_workers(impl: Target, problem: Problem, ranking: Problem, seed: int) ->
         raise Skip("needs Dask; install lockstep-boost[dask]")
     rng = np.random.default_rng(seed)
     _assert_workers_agree(impl, problem, rng)
+    _assert_workers_agree(impl, with_wide_columns(problem, rng), rng)
     _assert_workers_agree(impl, ranking, rng)
 
 

@@ -136,6 +136,8 @@ def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem
     entries = matrix.get_data().tocoo()
     X = np.full(shape, np.nan, np.float32)
     X[entries.row, entries.col] = entries.data
+    if matrix.remainders is not None:
+        X = X + matrix.remainders.toarray()
     for column, ranks in schema.ranks.items():
         present = ~np.isnan(X[:, column])
         X[present, column] = ranks[X[present, column].astype(int)]

@@ -1,8 +1,8 @@
 """Gradient boosting in plain NumPy: the executable form of docs/arithmetic.md.
 
 Read `boosting`, `grower` and `splitting` first, in that order: they are the algorithm. `binning`,
-`labels`, `sampling`, `objectives` and `scales` prepare its inputs, and `arithmetic` makes its
-results the same on every machine.
+`wide`, `labels`, `sampling`, `objectives` and `scales` prepare its inputs, and `arithmetic` makes
+its results the same on every machine.
 """
 
 from refimpl.binning import quantile_cuts

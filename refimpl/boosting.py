@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl.arithmetic import saturate
-from refimpl.binning import as_features, is_categorical, quantile_cuts
+from refimpl.binning import is_categorical, quantile_cuts
 from refimpl.grower import BinnedData, Grower
 from refimpl.labels import Labels
 from refimpl.metrics import evaluate
@@ -23,6 +23,7 @@ from refimpl.params import Params, with_defaults
 from refimpl.sampling import Sampler
 from refimpl.scales import check_custom, check_labels, loss_factor, restated
 from refimpl.tree import Tree
+from refimpl.wide import Ranks, exact_features
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Model:
         `output_margin` returns the margins, without the objective's transformation. `base_margin`
         gives each row a starting margin in place of the intercept.
         """
-        margins = self.margins(as_features(X), base_margin)
+        margins = self.margins(exact_features(X), base_margin)
         result = margins if output_margin else self.objective.transform(margins)
         return result[:, 0] if result.shape[1] == 1 else result
 
@@ -68,7 +69,7 @@ class Dataset:
         qid: ArrayLike | None = None,
         base_margin: ArrayLike | None = None,
     ) -> None:
-        self.X, self.base_margin = as_features(X), base_margin
+        self.X, self.base_margin = exact_features(X), base_margin
         self.labels = Labels(y, weight, qid)
         if (count := len(self.labels.y)) != len(self.X):
             raise ValueError(f"y has {count} rows and X has {len(self.X)}; pass one label a row.")
@@ -129,11 +130,13 @@ def train(
     if feature_weights is not None:
         feature_weights = np.asarray(feature_weights, np.float32)
 
+    ranks = Ranks(data.X, data.labels.weights, params["max_bin"])
+
     def bin_with(row_weights: np.ndarray) -> BinnedData:
         cuts = quantile_cuts(
-            data.X, params["max_bin"], weight=row_weights, feature_types=feature_types
+            ranks.X, params["max_bin"], weight=row_weights, feature_types=feature_types
         )
-        return BinnedData(data.X, cuts, is_categorical(feature_types, len(cuts)))
+        return BinnedData(ranks.X, cuts, is_categorical(feature_types, len(cuts)))
 
     binned = bin_with(data.labels.weights)
     for round_ in range(num_boost_round):
@@ -151,7 +154,8 @@ def train(
             binned = bin_with(saturate(np.maximum(sum(hess.T), 0)))
         observe("round", round=round_, data=binned, margins=margins["train"], grad=grad, hess=hess)
 
-        for tree in _grow_round(rules, round_, binned, grad, hess, feature_weights, observe):
+        grown = _grow_round(rules, round_, binned, grad, hess, feature_weights, observe)
+        for tree in map(ranks.restored, grown):
             model.trees.append(restated(tree, factor))
             for name, rows in sets.items():
                 tree.add_to(margins[name], rows.X)

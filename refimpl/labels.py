@@ -20,6 +20,7 @@ class Labels:
         self, y: ArrayLike, weight: ArrayLike | None = None, qid: ArrayLike | None = None
     ) -> None:
         self.y, self.has_queries = np.column_stack([np.asarray(y, np.float32)]), qid is not None
+        self.given = np.asarray(y, np.float64)  # the labels before float32 rounded them
         ids = np.zeros(len(self.y)) if qid is None else np.asarray(qid)
         if len(ids) != len(self.y) or (ids[1:] < ids[:-1]).any():
             raise ValueError(f"qid={ids} does not fit; pass one id a row, in ascending order.")

@@ -27,6 +27,11 @@ def check_labels(objective: Objective, data: Labels) -> None:
         raise Unlearnable("Scale the labels up")
     if not objective.takes_any_size:
         return
+    if (
+        not variance.any()
+        and 2.0**-44 < np.ptp(data.given) / (abs(data.given.max()) or 1) < 2.0**-20
+    ):
+        raise Unlearnable("Subtract an offset")
     spread = variance / np.where(deviation > 0, deviation, 1)
     is_stacked = isinstance(objective, PerAlpha) and objective.default_metric == "expectile"
     if is_stacked and objective.n_outputs(data) > 1 and 0 < spread[0] < 1e-5:

@@ -16,13 +16,16 @@ class Node:
     children: tuple[int, ...] = ()  # the ids of the left and the right child
     feature: int = 0
     threshold: float = 0.0
+    remainder: float = -np.inf  # where the threshold lies among the wide values of its float32
     missing_left: bool = False
     right_levels: list[int] = field(default_factory=list)  # only in a categorical split
 
     def goes_left(self, column: np.ndarray) -> np.ndarray:
         if self.right_levels:
             return ~np.isin(column, self.right_levels)
-        return np.where(np.isnan(column), self.missing_left, column < self.threshold)
+        just_below = (column.real == self.threshold) & (column.imag < self.remainder)
+        below = (column.real < self.threshold) | just_below
+        return np.where(np.isnan(column), self.missing_left, below)
 
 
 @dataclass

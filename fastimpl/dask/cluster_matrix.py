@@ -4,7 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import add
 from typing import Any, NoReturn
 
@@ -18,6 +18,7 @@ from fastimpl.dask.shard import Shard
 from fastimpl.data.cut_search import BUCKETS_PER_ENTRY, CutSearch
 from fastimpl.data.cuts import Cuts
 from fastimpl.data.info import MetaInfo
+from fastimpl.data.mark_search import find_marks
 from fastimpl.data.schema import Schema
 from fastimpl.matrix.accessors import Accessors
 from fastimpl.matrix.dmatrix import check_max_bin
@@ -212,6 +213,7 @@ class ClusterMatrix(Accessors):
                     )
         if not hasattr(self, "schema"):
             schema = reduce(Schema.merge, (survey.schema for survey in surveys))
+            self.info.has_blurred_labels = any(survey.has_blurred_labels for survey in surveys)
             for name, width in surveys[0].widths.items():
                 if any(survey.widths[name] != width for survey in surveys):
                     raise ValueError(f"Partitions differ in the columns of their {name}.")
@@ -223,6 +225,19 @@ class ClusterMatrix(Accessors):
         if (weights := self._source.info.row_weights) is not None:
             actors.tell("set_weights", self.layout.split(weights))
         self._n_entries = sum(actors.ask_all("adopt", self._own_schema))
+
+    def marked_schema(self, max_bin: int) -> Schema:
+        if self._ref is not None:
+            return self._ref.marked_schema(max_bin)
+        actors = self.actors
+        if not (columns := set().union(*actors.ask_all("rounded_columns"))):
+            return self.schema
+        largest = max(actors.ask_all("weigh_cuts", None))
+
+        def visit(look: Callable[..., Any]) -> Iterable[Any]:
+            return chain.from_iterable(actors.ask_all("visit", look, largest))
+
+        return self.schema.with_marks(find_marks(visit, columns, max_bin))
 
     def cuts(self, max_bin: int, schema: Schema, hessian: Any, nthread: int) -> Cuts:
         """Return the cuts of all the rows, weighted by `hessian` or else by the rows' weights."""

@@ -19,7 +19,8 @@ from fastimpl.data.block import Block, count_entries, join_rows, to_host
 from fastimpl.data.cut_search import Request, Summary, summarise
 from fastimpl.data.cuts import Cuts, fixed_point_weights
 from fastimpl.data.info import MetaInfo, join_infos
-from fastimpl.data.matching import match
+from fastimpl.data.mark_search import rounded_columns
+from fastimpl.data.matching import match, match_exactly
 from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
 from fastimpl.matrix.iterator import Batch
@@ -34,6 +35,7 @@ class Survey(NamedTuple):
     schema: Schema
     widths: dict[str, tuple[int, ...]]  # Each field's shape, without the axis of rows.
     fingerprints: list[int]  # A checksum of each partition, to notice if recomputing changes it.
+    has_blurred_labels: bool
 
 
 def device_of_worker(asked: str) -> str:
@@ -71,12 +73,13 @@ class Shard(Actor):
         del self._partitions
         self.info = join_infos(infos)
         widths = {name: values.shape[1:] for name, values in self.info.fields.items()}
-        return Survey(reduce(Schema.merge, self._schemas), widths, fingerprints)
+        schema = reduce(Schema.merge, self._schemas)
+        return Survey(schema, widths, fingerprints, self.info.has_blurred_labels)
 
     def adopt(self, schema: Schema) -> int:
         """Take the schema of the whole matrix, and return how many values are not missing."""
         for at, own in enumerate(self._schemas):
-            self._blocks[at] = match(self._blocks[at], own, schema, merged=True)
+            self._blocks[at] = match_exactly(self._blocks[at], own, schema, merged=True)
         self._schema, self._entries = schema, list(map(count_entries, self._blocks))
         return sum(self._entries)
 
@@ -102,12 +105,21 @@ class Shard(Actor):
 
     def summarise(self, request: Request, schema: Schema, largest: float, nthread: int) -> Summary:
         """Return the summary of this shard's values for one pass of the search for cuts."""
-        weights: list[Any] = [None] * len(self._blocks)
-        if self._cut_weights is not None:
-            borders = np.cumsum([block.shape[0] for block in self._blocks])[:-1]
-            weights = np.split(fixed_point_weights(self._cut_weights, largest), borders)
-        parts = zip(self.blocks(schema), weights, strict=True)
+        parts = zip(self.blocks(schema), self._block_weights(largest), strict=True)
         return summarise(request, parts, nthread or self._worker_threads)
+
+    def rounded_columns(self) -> set[int]:
+        return set().union(*map(rounded_columns, self._blocks))
+
+    def visit(self, look: Callable[..., Any], largest: float) -> list[Any]:
+        """Apply a step of the search for marks to each block."""
+        return list(map(look, self._blocks, self._block_weights(largest)))
+
+    def _block_weights(self, largest: float) -> list[Any]:
+        if self._cut_weights is None:
+            return [None] * len(self._blocks)
+        borders = np.cumsum([block.shape[0] for block in self._blocks])[:-1]
+        return np.split(fixed_point_weights(self._cut_weights, largest), borders)
 
     # Training
 

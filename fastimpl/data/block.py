@@ -2,10 +2,11 @@
 
 A block is a float32 table of feature values for some rows. It is a dense array, a `SparseBlock` or
 a `DeferredBlock`. Its column names, types and category levels are kept apart, in a `Schema`.
+Until `matching.match` prepares it for a back end, a block may be wrapped in a `WideBlock`.
 """
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -56,6 +57,18 @@ class DeferredBlock:
             yield begin, self[begin : begin + step]
 
 
+@dataclass(frozen=True)
+class WideBlock:
+    """A block with the remainders that float32 left out of its wide values; see wide.py."""
+
+    block: "Block"
+    remainders: Any  # a SciPy CSC array of float64, in the block's shape
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.block.shape
+
+
 # A dense block is an aligned, native float32 (rows, columns) array in C or Fortran order, from
 # NumPy or CuPy, with NaN for missing. No block holds infinity; any may hold -0. A categorical
 # column holds codes: whole numbers in [0, 2**24).
@@ -76,6 +89,16 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
+def split_wide(block: Block) -> tuple[Block, Any]:
+    """Return a block's float32 values, and its remainders or None."""
+    return (block.block, block.remainders) if isinstance(block, WideBlock) else (block, None)
+
+
+def join_wide(block: Block, remainders: Any) -> Block:
+    """Undo `split_wide`."""
+    return block if remainders is None else WideBlock(block, remainders)
+
+
 def is_sparse(n_entries: int, n_rows: int, n_columns: int) -> bool:
     """Tell whether a table with this many values present is better kept in a sparse layout."""
     return n_entries < SPARSE_DENSITY * n_rows * n_columns
@@ -93,6 +116,8 @@ def array_module(array: Any) -> Any:
 
 def to_host(block: Block) -> Any:
     """Copy a device array to host memory. Anything else is returned unchanged."""
+    if isinstance(block, WideBlock):
+        return WideBlock(to_host(block.block), block.remainders)
     return array_module(block).asnumpy(block) if on_device(block) else block
 
 
@@ -102,6 +127,33 @@ def keep_entries(block: SparseBlock, keep: np.ndarray) -> SparseBlock:
         return block
     indptr = block.indptr - np.searchsorted(np.flatnonzero(~keep), block.indptr)
     return SparseBlock(indptr, block.indices[keep], block.values[keep], block.shape)
+
+
+def entries_by_column(block: SparseBlock, columns: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield those of the columns that have stored entries, each with the entries' positions."""
+    if not columns:
+        return
+    entries = np.flatnonzero(np.isin(block.indices, list(columns)))
+    entries = entries[np.argsort(block.indices[entries], kind="stable")]
+    present, starts = np.unique(block.indices[entries], return_index=True)
+    yield from zip(present.tolist(), np.split(entries, starts[1:]), strict=False)
+
+
+def rows_of_entries(block: SparseBlock, entries: np.ndarray) -> np.ndarray:
+    return block.indptr.searchsorted(entries, "right") - 1
+
+
+def columns_of(
+    block: Block, columns: Collection[int]
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield (column, rows, values) on the host. A dense block gives all its rows."""
+    if isinstance(block, SparseBlock):
+        for column, entries in entries_by_column(block, columns):
+            yield column, rows_of_entries(block, entries), block.values[entries]
+        return
+    rows = np.arange(block.shape[0])
+    for column in columns:
+        yield column, rows, np.ascontiguousarray(to_host(block[:, column : column + 1])[:, 0])
 
 
 def to_sparse(block: Block) -> SparseBlock:
@@ -135,12 +187,15 @@ def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
 
 def count_entries(block: Block) -> int:
     """Count the values that are not missing."""
+    block = split_wide(block)[0]
     if isinstance(block, SparseBlock):
         return len(block.values)
     return int(array_module(block).count_nonzero(block == block))
 
 
 def take_rows(block: Block, rows: np.ndarray) -> Block:
+    if isinstance(block, WideBlock):
+        return WideBlock(take_rows(block.block, rows), block.remainders[rows])
     return from_csr(to_csr(block)[rows]) if isinstance(block, SparseBlock) else block[rows]
 
 
@@ -148,6 +203,12 @@ def join_rows(blocks: Sequence[Block]) -> Block:
     """Stack host blocks of equal width vertically. The result is sparse if any block is."""
     if len(blocks) == 1:
         return blocks[0]
+    if any(isinstance(block, WideBlock) for block in blocks):
+        from scipy.sparse import csc_array, vstack
+
+        halves = list(map(split_wide, blocks))
+        tables = [csc_array(own.shape) if table is None else table for own, table in halves]
+        return WideBlock(join_rows([own for own, _ in halves]), vstack(tables, "csc"))
     if not any(isinstance(block, SparseBlock) for block in blocks):
         return np.concatenate(cast(Sequence[np.ndarray], blocks))
     parts = [to_sparse(block) for block in blocks]

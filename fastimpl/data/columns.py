@@ -1,11 +1,14 @@
 """Conversion of single pandas, polars and Arrow columns into NumPy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastimpl.data.arrays import NUMERIC_KINDS, as_numbers
+from fastimpl.data.times import arrow_times, nanoseconds, pandas_times, polars_times
+from fastimpl.data.wide import exact_form
 
 FEATURE_TYPE = {"b": "i", "i": "int", "u": "int", "f": "float"}
 CATEGORY, TEXT = "category", "text"
@@ -15,8 +18,9 @@ class Column(NamedTuple):
     """One column of a frame, in a form that does not depend on the frame's library.
 
     `values` holds numbers with NaN for null, or else integer codes into `levels` with -1 for null.
-    `kind` is CATEGORY for a column of a categorical type, TEXT for plain strings, and otherwise a
-    numeric feature type.
+    Numbers that float64 could round are in the exact form of data/wide.py. `kind` is CATEGORY for a
+    column of a categorical type, TEXT for plain strings, one of `TIME_KINDS`, or else a numeric
+    feature type.
     """
 
     values: np.ndarray
@@ -28,8 +32,24 @@ class Column(NamedTuple):
 def _unusable(label: str, dtype: Any) -> ValueError:
     return ValueError(
         f"{label} has type {dtype}, which cannot be a feature. Columns must be int, float, bool, "
-        "text or category: convert it (a date to a number of days, for example) or drop it."
+        "date, time, duration, text or category: convert it or drop it."
     )
+
+
+def _integers(values: np.ndarray, filled: Callable[[], np.ndarray]) -> Column:
+    """Build a column of integers that came as floats if any is null.
+
+    `filled` returns them as integers, with any value for a null.
+    """
+    if values.dtype.kind == "f" and (np.abs(values) >= 2.0**53).any():
+        values = np.where(np.isnan(values), np.nan, exact_form(filled()))
+    return Column(values, "int")
+
+
+def _times(found: tuple[np.ndarray, str] | None, label: str, dtype: Any) -> Column:
+    if found is None:
+        raise _unusable(label, dtype)
+    return Column(nanoseconds(found[0]), found[1])
 
 
 def in_order(codes: np.ndarray, levels: Sequence[Any], kind: str, sort: bool = True) -> Column:
@@ -65,19 +85,28 @@ def pandas_column(array: Any, label: str) -> Column:
     if dtype.kind in NUMERIC_KINDS:
         nulls = array.isna().any()
         values = array.to_numpy(np.float64, na_value=np.nan) if nulls else np.asarray(array)
+        if dtype.kind in "iu":
+            return _integers(values, lambda: np.asarray(array.fillna(0)))
         return Column(as_numbers(values, label), FEATURE_TYPE[dtype.kind])
     if isinstance(dtype, pd.StringDtype):
         codes, levels = array.factorize()
         return in_order(codes, levels.tolist(), TEXT)
     if isinstance(array, np.ndarray) and dtype.kind in "OUT":
         inferred = pd.api.types.infer_dtype(array)
+        if inferred == "mixed":  # Among some types, pandas does not skip every kind of null.
+            inferred = pd.api.types.infer_dtype(array[pd.notna(array)])
         if inferred == "interval":
             return pandas_column(pd.array(array, "interval"), label)
+        if found := pandas_times(array, inferred):
+            return _times(found, label, dtype)
+        if inferred == "integer":
+            with suppress(OverflowError, TypeError):  # These integers need over 64 bits.
+                return pandas_column(pd.array(array, "Int64"), label)._replace(kind="float")
         if inferred != "string":
             return Column(as_numbers(array, label), "float")
         codes, levels = pd.factorize(array)
         return in_order(codes, list(map(str, levels)), TEXT)
-    raise _unusable(label, dtype)
+    return _times(pandas_times(array), label, dtype)
 
 
 def arrow_column(chunked: Any, label: str) -> Column:
@@ -86,7 +115,7 @@ def arrow_column(chunked: Any, label: str) -> Column:
 
     dtype, types = chunked.type, pa.types
     if types.is_integer(dtype):
-        return Column(chunked.to_numpy(), "int")
+        return _integers(chunked.to_numpy(), lambda: chunked.fill_null(0).to_numpy())
     if types.is_floating(dtype):
         return Column(chunked.to_numpy(), "float")
     if types.is_boolean(dtype):
@@ -103,7 +132,7 @@ def arrow_column(chunked: Any, label: str) -> Column:
         return in_order(codes, levels, CATEGORY, sort=not agreed)._replace(
             level_dtype=dtype.value_type
         )
-    raise _unusable(label, dtype)
+    return _times(arrow_times(chunked), label, dtype)
 
 
 def _pandas_intervals(chunked: Any) -> Any:
@@ -141,8 +170,9 @@ def polars_column(series: Any, label: str) -> Column:
     if dtype.is_float():
         return Column(series.to_numpy(), "float")
     if dtype.is_integer():
-        wide = str(dtype).endswith("128")  # NumPy has no 128-bit integers.
-        return Column((series.cast(pl.Float64) if wide else series).to_numpy(), "int")
+        if str(dtype).endswith("128"):  # NumPy has no 128-bit integers.
+            return Column(series.cast(pl.Float64).to_numpy(), "int")
+        return _integers(series.to_numpy(), lambda: series.fill_null(0).to_numpy())
     if dtype == pl.Boolean:
         return Column(series.cast(pl.UInt8).to_numpy(), "i")
     if dtype.is_decimal() or dtype == pl.Null:
@@ -155,5 +185,5 @@ def polars_column(series: Any, label: str) -> Column:
     elif dtype == pl.Enum:
         levels = dtype.categories.to_list()
     else:
-        raise _unusable(label, dtype)
+        return _times(polars_times(series), label, dtype)
     return Column(series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), kind, levels)

@@ -19,6 +19,8 @@ from fastimpl.data.columns import (
 )
 from fastimpl.data.levels import checked_levels
 from fastimpl.data.schema import CATEGORICAL, INTEGER_DTYPES, Schema
+from fastimpl.data.times import TIME_KINDS
+from fastimpl.data.wide import may_have_remainders, widened, widened_array
 
 
 class Frame(NamedTuple):
@@ -109,11 +111,18 @@ def _adapter_of(container: type) -> Callable[[Any], Frame] | None:
 
 
 def read_frame(
-    frame: Frame, missing: float, copy: bool, blurred: list[int] | None, defer: bool, n_threads: int
+    frame: Frame,
+    missing: float,
+    copy: bool,
+    blurred: list[int] | None,
+    defer: bool,
+    wide: bool,
+    n_threads: int,
 ) -> tuple[Block, Schema]:
     """Convert a frame to a block and a schema without column names.
 
     If `blurred` is a list, the numbers of the columns that lose precision in float32 are appended.
+    With `wide`, the result may be a `WideBlock`.
     """
     shape = (frame.n_rows, len(frame.columns))
     check_shape(shape)
@@ -122,9 +131,10 @@ def read_frame(
             blurred += precision.blurred_columns(precision.sample_rows(frame.whole)).tolist()
         types = (FEATURE_TYPE[frame.whole.dtype.kind],) * shape[1]
         block = dense_block(frame.whole, missing, copy, defer, n_threads)
+        block = widened_array(block, frame.whole, n_threads) if wide else block
         return block, Schema(shape[1], None, types)
 
-    kinds, levels, dtypes = [], {}, {}
+    kinds, levels, dtypes, sources = [], {}, {}, []
     columns: list[tuple[np.ndarray, np.ndarray | None]] = []
     samples: dict[np.dtype, dict[int, np.ndarray]] = {}
     for position, (name, native) in enumerate(zip(frame.names, frame.columns, strict=True)):
@@ -135,8 +145,10 @@ def read_frame(
             if blurred is not None and precision.may_lose_precision(values.dtype):
                 sample = precision.sample_rows(values).copy()
                 samples.setdefault(values.dtype, {})[position] = sample
-            is_wide_copy = values.base is None and values is not native and values.itemsize > 4
-            columns.append((as_float32(values) if is_wide_copy else values, None))
+            if wide and may_have_remainders(values, n_threads):
+                sources.append((position, values))
+            is_large_copy = values.base is None and values is not native and values.itemsize > 4
+            columns.append((as_float32(values.real) if is_large_copy else values.real, None))
         else:
             levels[position] = checked_levels(found, label)
             if found and type(found[0]) is int and str(level_dtype) in INTEGER_DTYPES:
@@ -146,13 +158,15 @@ def read_frame(
         for sampled in samples.values():
             among = precision.blurred_columns(np.stack(list(sampled.values())).T)
             blurred += np.array(list(sampled))[among].tolist()
-    types = tuple(CATEGORICAL if f in levels else kind for f, kind in enumerate(kinds))
+    times = {f: kind for f, kind in enumerate(kinds) if kind in TIME_KINDS}
+    special = dict.fromkeys(times, "int") | dict.fromkeys(levels, CATEGORICAL)
+    types = tuple(special.get(f, kind) for f, kind in enumerate(kinds))
     plain_text = frozenset(f for f in levels if kinds[f] == TEXT)
-    schema = Schema(shape[1], None, types or None, levels, dtypes, plain_text)
+    schema = Schema(shape[1], None, types or None, levels, dtypes, plain_text, times=times)
     block = DeferredBlock(
         shape, lambda rows, chosen: _stack(columns[chosen], range(shape[0])[rows], missing)
     )
-    return block if defer else block[:], schema
+    return widened(block if defer else block[:], sources), schema
 
 
 def _stack(
@@ -195,6 +209,9 @@ def frame_values(frame: Frame, what: str) -> np.ndarray:
     """
     arrays = []
     for native in frame.columns:
-        values, _, levels, _ = frame.read(native, what)
+        values, kind, levels, _ = frame.read(native, what)
+        if kind in TIME_KINDS:
+            raise ValueError(f"{what} holds a {kind}; convert it to a number, such as of days.")
+        values = values.real
         arrays.append(values if levels is None else np.array([*levels, None], object)[values])
     return np.stack(arrays, axis=1) if arrays else np.empty((frame.n_rows, 0))

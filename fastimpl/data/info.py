@@ -40,6 +40,7 @@ class MetaInfo:
         self.version = 0
         self.fields: dict[str, np.ndarray] = {}  # FLOAT_FIELDS and "group_ptr"
         self.query_ids: np.ndarray | None = None  # one per query, if they came as `qid`
+        self.has_blurred_labels = False  # Whether float32 has lost most of their differences.
         self._spread_weights: np.ndarray | None = None
 
     @property
@@ -148,7 +149,7 @@ class MetaInfo:
                 values = values.reshape(-1, 1)
             if values.ndim > 2 or len(values) != rows:
                 raise _bad_shape(field, given, f"({rows},) or ({rows}, targets)")
-            precision.check_labels(np.atleast_1d(given))
+            self.has_blurred_labels = precision.check_labels(np.atleast_1d(given))
         else:
             values = _vector(values, field)
         if field in BOUNDS:
@@ -194,6 +195,7 @@ class MetaInfo:
         """Return the fields of these rows. Groups are dropped; a row keeps its query's weight."""
         taken = MetaInfo(len(rows))
         taken.fields = {name: self.fields[name][rows] for name in PER_ROW if name in self.fields}
+        taken.has_blurred_labels = self.has_blurred_labels
         weights = self.row_weights
         taken.update(
             weight=None if weights is None else weights[rows], feature_weights=self.feature_weights
@@ -204,6 +206,7 @@ class MetaInfo:
 def join_infos(parts: Sequence[MetaInfo]) -> MetaInfo:
     """Join the fields of consecutive batches. A query id may continue into the next batch."""
     joined = MetaInfo(sum(part.n_rows for part in parts))
+    joined.has_blurred_labels = any(part.has_blurred_labels for part in parts)
     for part in parts:
         joined.update(feature_weights=part.feature_weights)
     parts = [part for part in parts if part.n_rows] or parts[:1]

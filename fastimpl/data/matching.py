@@ -1,6 +1,6 @@
 """Conversion of a block to another schema, matching columns by name and categories by value."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,19 @@ from fastimpl.data.block import (
     DeferredBlock,
     SparseBlock,
     array_module,
+    columns_of,
+    entries_by_column,
     from_csr,
+    join_wide,
     keep_entries,
+    split_wide,
     to_csr,
 )
 from fastimpl.data.levels import Level, is_text
+from fastimpl.data.marks import recoded
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.data.spelling import Spellings
+from fastimpl.data.wide import exact_form
 
 type Recoder = Callable[[Any], Any]  # Converts the float32 values of one column.
 
@@ -26,11 +32,50 @@ type Recoder = Callable[[Any], Any]  # Converts the float32 values of one column
 def match(block: Block, source: Schema, target: Schema, merged: bool = False) -> Block:
     """Convert a block from the `source` schema to the `target` schema, without modifying it.
 
-    Pass `merged` if the block is one batch and `target` is the `Schema.merge` of all the batches.
+    The result is fit for a back end. Pass `merged` if the block is one batch and `target` is the
+    `Schema.merge` of all the batches.
     """
+    block, remainders = split_wide(match_exactly(block, source, target, merged))
+    if not (source.marks or target.marks):
+        return block
+    return recoded(block, remainders, target.marked_like(source).marks, target.marks)
+
+
+def match_exactly(block: Block, source: Schema, target: Schema, merged: bool = False) -> Block:
+    """Do what `match` does, but keep the remainders of wide values, and ignore marks."""
     if source is target:
         return block
     positions = target.positions_in(source)
+    block, remainders = split_wide(block)
+    if remainders is not None and positions != range(source.n_features):
+        remainders = remainders.copy()
+        remainders.resize(block.shape[0], max(source.n_features, target.n_features))
+        remainders = remainders[:, list(positions)]
+    if source.levels:
+        remainders = _with_those_of_levels(remainders, block, source, target, positions)
+    return join_wide(_match_singles(block, source, target, positions, merged), remainders)
+
+
+def _with_those_of_levels(
+    remainders: Any, block: Block, source: Schema, target: Schema, positions: Any
+) -> Any:
+    """Add to a table of remainders, or to None, those of the levels that become numbers."""
+    for column in set(_numbered_by_level(source, positions)) - target.categorical_columns:
+        levels = np.array(source.levels[positions[column]])
+        if levels.dtype.kind in "iuf" and (table := exact_form(levels).imag).any():
+            from scipy.sparse import csc_array
+
+            for _, rows, codes in columns_of(block, [positions[column]]):
+                rows, codes = rows[codes == codes], codes[codes == codes].astype(np.intp)
+                places = rows, np.full(len(rows), column)
+                own = csc_array((table[codes], places), (block.shape[0], target.n_features))
+                remainders = own if remainders is None else remainders + own
+    return remainders
+
+
+def _match_singles(
+    block: Block, source: Schema, target: Schema, positions: Any, merged: bool
+) -> Block:
     recoders = {}
     for column in target.categorical_columns.union(_numbered_by_level(source, positions)):
         if merged and column in target.levels and positions[column] not in source.levels:
@@ -41,6 +86,12 @@ def match(block: Block, source: Schema, target: Schema, merged: bool = False) ->
             )
         elif recoder := _recoder(source, positions[column], target, column):
             recoders[column] = recoder
+    for column, position in enumerate(positions if source.times or target.times else ()):
+        if (given := source.times.get(position)) != (known := target.times.get(column)):
+            recoders[column] = _refusal(
+                f"{(target if target.names else source).label(column)} holds {given or 'number'}s, "
+                f"but held {known or 'number'}s, and their units may differ; give it the same type."
+            )
     moved = not isinstance(positions, range)
     if isinstance(block, SparseBlock):
         if moved:
@@ -50,7 +101,7 @@ def match(block: Block, source: Schema, target: Schema, merged: bool = False) ->
             block = replace(block, shape=(block.shape[0], target.n_features))
         if recoders:
             values = block.values.copy()
-            for column, entries in _entries_by_column(block, recoders):
+            for column, entries in entries_by_column(block, recoders):
                 values[entries] = recoders[column](values[entries])
             block = keep_entries(replace(block, values=values), ~np.isnan(values))
         return block
@@ -69,10 +120,10 @@ def _match_dense(block: Any, positions: Any, recoders: dict[int, Recoder]) -> An
     matched = array_module(block).asfortranarray(block[:, positions]) if is_moved else block
     for column, recoder in recoders.items():
         values = matched[:, column]
-        recoded = recoder(values)
-        if recoded is not values:
+        converted = recoder(values)
+        if converted is not values:
             matched = block.copy(order="K") if matched is block else matched
-            matched[:, column] = recoded
+            matched[:, column] = converted
     return matched
 
 
@@ -88,13 +139,14 @@ def retype(block: Block, schema: Schema, feature_types: Any) -> tuple[Block, Sch
         check_codes(block, target, target.categorical_columns - schema.categorical_columns)
         if target.levels == schema.levels:
             return block, target
-    return match(block, schema, target), target
+    return match_exactly(block, schema, target), target
 
 
 def check_codes(block: Block, schema: Schema, columns: frozenset[int]) -> None:
     """Raise a ValueError if one of these columns holds a value that is not a category code."""
+    block = split_wide(block)[0]
     if isinstance(block, SparseBlock):
-        found = ((f, block.values[entries]) for f, entries in _entries_by_column(block, columns))
+        found = ((f, block.values[entries]) for f, entries in entries_by_column(block, columns))
     else:
         found = ((f, block[:, f]) for f in columns)
     for column, values in found:
@@ -112,15 +164,6 @@ def _numbered_by_level(source: Schema, positions: Any) -> Iterable[int]:
     if isinstance(positions, range):
         return source.levels
     return (column for column, position in enumerate(positions) if position in source.levels)
-
-
-def _entries_by_column(block: SparseBlock, columns: Any) -> Iterator[tuple[int, np.ndarray]]:
-    if not columns:
-        return
-    entries = np.flatnonzero(np.isin(block.indices, list(columns)))
-    entries = entries[np.argsort(block.indices[entries], kind="stable")]
-    present, starts = np.unique(block.indices[entries], return_index=True)
-    yield from zip(present.tolist(), np.split(entries, starts[1:]), strict=False)
 
 
 def _recoder(source: Schema, position: int, target: Schema, column: int) -> Recoder | None:

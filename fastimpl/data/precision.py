@@ -1,11 +1,13 @@
 """Warnings for columns whose values differ only beyond the precision of float32.
 
-Such a column is called blurred: many of its neighbouring values become equal in float32.
+Such a column is called blurred: many of its neighbouring values become equal in float32. Wide
+values (see wide.py) keep their precision, so only fractions can be blurred.
 """
 
 import numpy as np
 
 from fastimpl.data.arrays import as_float32
+from fastimpl.data.wide import WIDE, may_be_rounded
 from fastimpl.runtime.errors import warn
 
 SAMPLE_ROWS = 256
@@ -18,8 +20,8 @@ FEW_STEPS = 2.0**-20  # This relative distance spans 8 to 16 float32 values.
 
 
 def may_lose_precision(dtype: np.dtype) -> bool:
-    """Tell whether this type has values that float32 cannot hold exactly."""
-    return dtype.itemsize > (4 if dtype.kind == "f" else 2)
+    """Tell whether this type has fractions that float32 cannot hold."""
+    return dtype.kind == "f" and dtype.itemsize > 4
 
 
 def sample_rows(values: np.ndarray) -> np.ndarray:
@@ -48,25 +50,23 @@ def blurred_sparse_columns(indices: np.ndarray, values: np.ndarray) -> np.ndarra
 def _gaps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return two masks: where sorted neighbours differ, and where float32 then merges them."""
     below, above = ordered[..., :-1], ordered[..., 1:]
-    if ordered.dtype.kind == "f":
-        with np.errstate(invalid="ignore", over="ignore"):
-            gaps = above - below > ROUNDING_NOISE * np.abs(above)
-    else:
-        gaps = above > below
+    with np.errstate(invalid="ignore", over="ignore"):
+        gaps = above - below > ROUNDING_NOISE * np.abs(above)
     rounded = as_float32(ordered)
-    return gaps, gaps & (rounded[..., :-1] == rounded[..., 1:])
+    return gaps, gaps & (rounded[..., :-1] == rounded[..., 1:]) & (np.abs(above) < WIDE)
 
 
-def check_labels(labels: np.ndarray) -> None:
-    """Warn if the labels differ but span only a few float32 values."""
-    if labels.size and may_lose_precision(labels.dtype):
-        sample = sample_rows(labels)
-        low, high = float(sample.min()), float(sample.max())
-        if ROUNDING_NOISE * abs(high) < high - low < FEW_STEPS * abs(high):
-            warn(
-                f"Labels from {low!r} to {high!r} all but coincide in float32, the precision of "
-                "labels, so little can be learned. Subtract an offset, such as the minimum."
-            )
+def check_labels(labels: np.ndarray) -> bool:
+    """Warn if the labels differ but span only a few float32 values, and tell whether they do."""
+    if not (labels.size and may_be_rounded(labels.dtype)):
+        return False
+    low, high = float(labels.min()), float(labels.max())
+    if is_blurred := ROUNDING_NOISE * abs(high) < high - low < FEW_STEPS * abs(high):
+        warn(
+            f"Labels from {low!r} to {high!r} all but coincide in float32, the precision of "
+            "labels, so little can be learned. Subtract an offset, such as the minimum."
+        )
+    return is_blurred
 
 
 def warn_of_blur(labels: list[str]) -> None:

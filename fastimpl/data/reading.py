@@ -14,6 +14,8 @@ from fastimpl.data.matching import match, retype
 from fastimpl.data.scan import has_infinity, narrowed
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, sparse_block
+from fastimpl.data.times import KIND_OF_DTYPE, nanoseconds
+from fastimpl.data.wide import widened, widened_array, widened_sparse
 
 # Up to this many rows, pandas' `to_numpy` beats a loop over the columns, even by way of objects.
 FEW_ROWS = 32
@@ -45,13 +47,14 @@ def read_block(
     be a `DeferredBlock`.
     """
     missing = np.nan if missing is None else missing
-    if not schema.categorical_columns:
+    if not (schema.categorical_columns or schema.marks or schema.times):
         values = data if type(data) is np.ndarray else _few_numeric_rows(data, schema)
         if values is not None and values.shape[1:] == (schema.n_features,):
             if missing != missing and (ready := _as_it_is(values, defer, n_threads)) is not None:
                 return ready
             data = values
-    block, source = _read(data, missing_marker(missing), False, None, None, defer, n_threads)
+    marker, wide = missing_marker(missing), bool(schema.marks)
+    block, source = _read(data, marker, False, None, None, defer, wide, n_threads)
     if not validate_features:
         source = source.unnamed
     return match(block, source, schema)
@@ -97,12 +100,12 @@ def read_features(
     """Convert `data` to a block, and derive its schema from the data and the arguments.
 
     With `copy`, the block shares no memory with `data`. With `defer`, it may be a `DeferredBlock`.
+    It may be wrapped in a `WideBlock`.
     """
     blurred: list[int] = []
     defer = defer and feature_types is None
-    block, schema = _read(
-        data, missing, copy, blurred if check_precision else None, feature_names, defer, n_threads
-    )
+    checked = blurred if check_precision else None
+    block, schema = _read(data, missing, copy, checked, feature_names, defer, True, n_threads)
     if schema.levels and not enable_categorical:
         raise ValueError(
             f"{schema.label(min(schema.levels))} is categorical, so `enable_categorical` must be "
@@ -119,20 +122,27 @@ def _read(
     blurred: list[int] | None,
     names: Any,
     defer: bool,
+    wide: bool,
     n_threads: int,
 ) -> tuple[Block, Schema]:
     if adapter := frame_adapter(data):
         frame = adapter(data)
-        block, schema = read_frame(frame, missing, copy, blurred, defer, n_threads)
+        block, schema = read_frame(frame, missing, copy, blurred, defer, wide, n_threads)
         names = frame.names if names is None else names
     elif hasattr(data, "tocsr"):
         csr = canonical_csr(data)
         block, schema = sparse_block(csr, missing, copy, n_threads), Schema(int(csr.shape[1]))
         if blurred is not None and precision.may_lose_precision(csr.dtype):
             blurred += precision.blurred_sparse_columns(csr.indices, csr.data).tolist()
+        block = widened_sparse(block, csr) if wide else block
+    elif isinstance(data, np.ndarray) and data.dtype.kind in KIND_OF_DTYPE:
+        exact, kind = nanoseconds(data), KIND_OF_DTYPE[data.dtype.kind]
+        block = widened(dense_block(exact.real, missing), enumerate(exact.T))
+        schema = Schema(data.shape[1], times=dict.fromkeys(range(data.shape[1]), kind))
     else:
         array = as_numbers(data, "data")
         block = dense_block(array, missing, copy, defer, n_threads)
+        block = widened_array(block, array, n_threads) if wide else block
         schema = Schema(array.shape[1])
         if blurred is not None and precision.may_lose_precision(array.dtype):
             blurred += precision.blurred_columns(to_host(precision.sample_rows(array))).tolist()

@@ -43,6 +43,37 @@ def has_infinity(values, int n_threads=1):
     return search.found
 
 
+ctypedef struct Reach:
+    const double* values
+    Py_ssize_t count
+    double limit
+    bint found
+
+
+cdef void reach_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Reach* search = <Reach*>context
+    cdef const double* values = search.values
+    cdef Py_ssize_t i, first = index * WORDS_PER_TASK
+    cdef float limit = <float>search.limit
+    cdef int found = 0
+    for i in range(first, min(first + WORDS_PER_TASK, search.count)):
+        found |= -<int>(fabsf(<float>values[i]) >= limit)
+    if found:
+        search.found = True
+
+
+def reaches(doubles, double limit, int n_threads=1):
+    """Tell whether a contiguous float64 array has a magnitude of `limit` or more, in float32."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(doubles, &view, PyBUF_ANY_CONTIGUOUS)
+    cdef Reach search = Reach(<const double*>view.buf, view.len // 8, limit, False)
+    with nogil:
+        run_tasks(reach_task, &search, (search.count + WORDS_PER_TASK - 1) // WORDS_PER_TASK,
+                  n_threads, 0.2 * search.count)
+    PyBuffer_Release(&view)
+    return search.found
+
+
 ctypedef struct Narrowing:
     const char* lines  # rows, or columns if those are the contiguous ones
     float* singles

@@ -10,7 +10,10 @@ import numpy as np
 
 from fastimpl.data.block import MAX_COLUMNS
 from fastimpl.data.levels import Level, check_text, checked_levels, is_text
+from fastimpl.data.marks import Marks
 from fastimpl.data.spelling import Spellings
+from fastimpl.data.times import TIME_KINDS
+from fastimpl.data.wide import WIDE, pairs
 from fastimpl.runtime.errors import XGBoostError
 
 CATEGORICAL = "c"
@@ -42,6 +45,10 @@ class Schema:
     # there are at least as many as `codes_in_use` says that the trees need.
     legacy_levels: bool = False
     codes_in_use: Mapping[int, int] | None = field(default=None, compare=False)
+    # The columns that count nanoseconds, each with one of `TIME_KINDS`.
+    times: Mapping[int, str] = field(default_factory=dict)
+    # Blocks in this schema have these columns coded by marks. A model's own schema has none.
+    marks: Mapping[int, Marks] = field(default_factory=dict)
 
     @cached_property
     def categorical(self) -> np.ndarray:
@@ -87,6 +94,20 @@ class Schema:
     def unnamed(self) -> "Schema":
         """This schema without its names, so that columns are matched by position."""
         return replace(self, names=None)
+
+    @property
+    def unmarked(self) -> "Schema":
+        """This schema without marks, in which a block holds the values' plain float32."""
+        return self.with_marks({})
+
+    def with_marks(self, marks: Mapping[int, Marks]) -> "Schema":
+        return replace(self, marks=marks) if marks or self.marks else self
+
+    def marked_like(self, data: "Schema") -> "Schema":
+        """Return this schema with the marks that the same numeric columns have in `data`."""
+        positions = enumerate(self.positions_in(data) if data.marks else ())
+        found = ((f, data.marks[at]) for f, at in positions if at in data.marks)
+        return self.with_marks({f: marks for f, marks in found if not self.categorical[f]})
 
     @property
     def has_real_names(self) -> bool:
@@ -171,7 +192,7 @@ class Schema:
             self.n_features == data.n_features
             and (self.names == data.names or not (self.names and data.names))
             and self.categorical_columns == data.categorical_columns
-            and self.levels == data.levels
+            and (self.levels, self.times, self.marks) == (data.levels, data.times, data.marks)
         )
 
     def merge(self, other: "Schema") -> "Schema":
@@ -198,7 +219,10 @@ class Schema:
                 plain_text.add(column)
         types = self._merged_types(other, positions, levels)
         names = self.names or other.names
-        return Schema(self.n_features, names, types, levels, dtypes, frozenset(plain_text))
+        places = enumerate(positions if other.times else ())
+        times = {**{f: other.times[at] for f, at in places if at in other.times}, **self.times}
+        text = frozenset(plain_text)
+        return Schema(self.n_features, names, types, levels, dtypes, text, times=times)
 
     def _merged_types(
         self, other: "Schema", positions: Sequence[int], levels: Mapping[int, Any]
@@ -254,6 +278,8 @@ class Schema:
             "types": self.types and list(self.types),
             "levels": {str(column): list(levels) for column, levels in self.levels.items()},
             "level_dtypes": {str(column): dtype for column, dtype in self.level_dtypes.items()},
+            "times": {str(column): kind for column, kind in self.times.items()},
+            "marks": {str(f): marks.exact.view(float).tolist() for f, marks in self.marks.items()},
         }
 
     @classmethod
@@ -282,7 +308,21 @@ class Schema:
                 *levels[column]
             ]:
                 raise ValueError(f"The levels of column {column} are not of type {dtype!r}.")
-        return replace(schema, levels=levels, level_dtypes=dtypes)
+        times = {int(key): kind for key, kind in plain.get("times", {}).items()}
+        marks = {int(key): _checked_marks(flat) for key, flat in plain.get("marks", {}).items()}
+        if not all(0 <= f < n_features and f not in levels for f in (*times, *marks)):
+            raise ValueError("A numeric column is described that does not exist.")
+        if unknown := set(times.values()).difference(TIME_KINDS):
+            raise ValueError(f"{unknown.pop()!r} is not a kind of time.")
+        return replace(schema, levels=levels, level_dtypes=dtypes, times=times, marks=marks)
+
+
+def _checked_marks(flat: Sequence[float]) -> Marks:
+    exact = pairs(flat[::2], flat[1::2])
+    is_valid = np.isfinite(exact).all() and (np.abs(exact.real) >= WIDE).all()
+    if not (is_valid and (exact[1:] > exact[:-1]).all()):
+        raise ValueError("A column's marks are not wide values in ascending order.")
+    return Marks(exact)
 
 
 class Categories:
@@ -292,7 +332,7 @@ class Categories:
     """
 
     def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+        self.schema = schema.unmarked
 
     def empty(self) -> bool:
         """Return True if no column has levels. A column of bare category codes has none."""

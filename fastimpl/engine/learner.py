@@ -97,7 +97,7 @@ class Learner:
     def meet(self, matrix: Matrix) -> None:
         """Take the columns of a matrix if the model has none yet, and otherwise check them."""
         if self.model.schema is NO_FEATURES:
-            self.model.schema = matrix.schema
+            self.model.schema = matrix.schema.unmarked
             n_outputs = count_outputs(self.params, matrix.info)
             self.model.base_score = initial_score(self.params, n_outputs)
         self.schema_for(matrix)

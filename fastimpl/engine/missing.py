@@ -1,12 +1,14 @@
 """What counts as missing to a model that an estimator has fitted, wherever that model is used."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastimpl.data.arrays import as_float32
 from fastimpl.data.block import Block, SparseBlock, array_module, keep_entries
 from fastimpl.data.info import host_numbers
+from fastimpl.data.marks import recoded
 from fastimpl.data.reading import missing_marker
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr
@@ -65,10 +67,10 @@ class MissingRule(NamedTuple):
             return X
         # A matrix takes only one marker, which must be 0 here, so the other marker becomes NaN.
         if not hasattr(X, "tocsr"):
-            values = np.asarray(X, np.float32)
-            return np.where(values == np.float32(self.marker), np.nan, values)
-        X = canonical_csr(X).astype(np.float32)
-        X.data[X.data == np.float32(self.marker)] = np.nan
+            values = np.asarray(X, np.float64)
+            return np.where(as_float32(values) == np.float32(self.marker), np.nan, values)
+        X = canonical_csr(X).astype(np.float64)
+        X.data[as_float32(X.data) == np.float32(self.marker)] = np.nan
         return X
 
     def in_chunks(self, X: Any) -> Iterator[tuple[slice, Any]]:
@@ -93,7 +95,7 @@ class MissingRule(NamedTuple):
             ]
         )
 
-    def blocks(self, matrix: Matrix, trees: list[Tree], schema: Schema) -> Iterator[Block]:
+    def blocks(self, matrix: Matrix, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
         """Return a matrix's blocks for these trees to score, with the rule's values missing."""
         if isinstance(matrix, BinnedMatrix):
             self.check(matrix, schema)
@@ -136,9 +138,13 @@ def _blanked(block: Block, values: list[float], schema: Schema) -> Block:
     """Return the block with these values made missing, or the block itself if it has none."""
     is_number = np.ones(schema.n_features, bool)
     is_number[list(schema.levels)] = False
+    plain = recoded(block, None, schema.marks, {})
     if isinstance(block, SparseBlock):
-        found = np.isin(block.values, np.array(values, np.float32)) & is_number[block.indices]
+        found = (
+            np.isin(cast(SparseBlock, plain).values, np.array(values, np.float32))
+            & is_number[block.indices]
+        )
         return keep_entries(block, ~found)
     xp = array_module(block)
-    found = xp.isin(block, xp.array(values, np.float32)) & xp.asarray(is_number)
+    found = xp.isin(plain, xp.array(values, np.float32)) & xp.asarray(is_number)
     return xp.where(found, np.float32(np.nan), block) if found.any() else block

@@ -1,6 +1,6 @@
 """Predictions of every kind, in XGBoost's shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from fastimpl.formulas import losses
 from fastimpl.matrix.margins import block_margins, by_block, start_margins
 from fastimpl.matrix.protocol import Matrix
 from fastimpl.model.ensemble import Model
+from fastimpl.model.thresholds import encoded
 from fastimpl.objectives import Objective, make_objective
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
@@ -35,7 +36,9 @@ class Scorer:
             )
         self.rounds = model.rounds[begin : end or n_rounds]
         self.trees = [tree for trees in self.rounds for tree in trees]
-        self.schema, self.n_outputs, self.params = model.schema, model.n_outputs, params
+        self._coded, marks = encoded(self.trees)
+        self.schema = model.schema.with_marks(marks)
+        self.n_outputs, self.params = model.n_outputs, params
         self.objective = make_objective(params)
         self.intercept = self.objective.link(model.base_score)
         self.rule = MissingRule.from_notes(model.estimator)
@@ -48,11 +51,11 @@ class Scorer:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return self.backend.predictor(self.trees, self.schema.n_features, self.n_outputs)
+        return self.backend.predictor(self._coded, self.schema.n_features, self.n_outputs)
 
     @cached_property
     def explainer(self) -> Explainer:
-        return self._host.explainer(self.trees, self.schema.n_features, self.n_outputs)
+        return self._host.explainer(self._coded, self.schema.n_features, self.n_outputs)
 
     def read(self, data: Any, missing: float | None, validate_features: bool) -> Block:
         """Convert an array, a sparse matrix or a frame to a block with the model's columns."""
@@ -84,17 +87,20 @@ class Scorer:
         values = cast(Any, self.predictor).margins(block, start, link)
         return shaped(values, objective if picks_class else None, strict_shape)
 
+    def _blocks(self, matrix: Matrix, schema: Schema) -> Iterator[Block]:
+        return self.rule.blocks(matrix, self._coded, schema.with_marks(self.schema.marks))
+
     def margins(
         self, matrix: Matrix, schema: Schema, start: np.ndarray | None = None
     ) -> np.ndarray:
         """Return float32 (rows, outputs) margins, with the matrix read as `schema` says."""
         start = start_margins(matrix.info, self.intercept) if start is None else start
-        return block_margins(self.predictor, self.rule.blocks(matrix, self.trees, schema), start)
+        return block_margins(self.predictor, self._blocks(matrix, schema), start)
 
     def leaves(self, matrix: Matrix, schema: Schema, strict_shape: bool) -> np.ndarray:
         """Return the leaf that each row reaches in each tree, as float32."""
-        blocks = self.rule.blocks(matrix, self.trees, schema)
-        host = self._host.predictor(self.trees, schema.n_features, self.n_outputs)
+        blocks = self._blocks(matrix, schema)
+        host = self._host.predictor(self._coded, schema.n_features, self.n_outputs)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), blocks, self.intercept)
         leaves = leaves.astype(np.float32)
         if not strict_shape:
@@ -114,7 +120,7 @@ class Scorer:
                 "feature_names mismatch: the columns are not in the model's order, so SHAP values "
                 "could be taken for the wrong ones; pass X[booster.feature_names]."
             )
-        blocks = self.rule.blocks(matrix, self.trees, schema)
+        blocks = self._blocks(matrix, schema)
 
         def values_of(block: Block, start: np.ndarray) -> np.ndarray:
             return self.explainer.values(to_host(block), start, bool(pairs), approximate)

@@ -17,6 +17,7 @@ from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
+from fastimpl.model.thresholds import decoded
 from fastimpl.objectives import make_objective
 from fastimpl.objectives.scales import refuse_flat_hessians
 from fastimpl.params import Params
@@ -42,13 +43,15 @@ class TrainingRun:
         if model.rounds:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
         else:
-            schema, n_outputs = dtrain.schema, count_outputs(params, dtrain.info)
+            schema, n_outputs = dtrain.schema.unmarked, count_outputs(params, dtrain.info)
         if not custom:
             self._check_labels(n_outputs)
 
         MissingRule.from_notes(model.estimator).check(dtrain, schema)
         fields = self.objective.spec.fields
-        setup = RunSetup(params.device, params.nthread, schema, n_outputs, fields)
+        marked = schema.marked_like(dtrain.marked_schema(params.max_bin))
+        self._marks = marked.marks
+        setup = RunSetup(params.device, params.nthread, marked, n_outputs, fields)
         self._updater = make_updater(dtrain, setup, params)
         self._rows = self._updater.rows
         base_score = model.base_score
@@ -100,6 +103,8 @@ class TrainingRun:
         for _, rows in self._evaluated.values() if self._evaluated else ():
             self._updater.apply(trees, rows)
 
+        if self._marks:
+            trees = [decoded(tree, self._marks) for tree in trees]
         if is_light:
             trees = list(map(self._lightness.restated, trees))
         if not 0 < params.max_depth <= MAX_DEPTH:

@@ -62,4 +62,10 @@ def categorical_splits(model: Model) -> str | None:
 
 def trees(model: Model) -> str | None:
     """Report trees whose file, read as float32 thresholds, does not give the same margins."""
+    for tree in model.trees:
+        if tree.remainders is not None:
+            column = model.schema.label(int(tree.nodes["feature"][tree.remainders.argmax()]))
+            return f"it splits {column} between values that are equal in float32"
+    if times := model.schema.times:
+        return f"{model.schema.label(min(times))} holds {times[min(times)]}s"
     return None

@@ -13,6 +13,7 @@ from fastimpl.formats import configuration, state, ubjson  # type: ignore[attr-d
 from fastimpl.formats.levels import drop_garbled, read_levels, with_legacy_levels, write_levels
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
+from fastimpl.formats.remainders import with_remainders
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params, parse_params
@@ -140,6 +141,7 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
         "types": learner.get("feature_types"),
         "levels": levels | stored.state.get("levels", {}),
         "level_dtypes": level_dtypes,
+        "times": stored.state.get("times", {}),
     }
     schema = Schema.from_plain(plain_schema)
 
@@ -149,6 +151,7 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
     rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
     of_trees = state.about_trees(stored, learner, records)
+    rounds = with_remainders(rounds, of_trees.get("remainders", ()))
     if garbled:  # Without the legacy rules, text is refused and not read by a frame's own codes.
         warn(
             f"XGBoost before 3.4 garbled accented categories, so the model knows only the codes of "

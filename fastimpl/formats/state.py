@@ -12,6 +12,7 @@ from fastimpl.formats import checksum
 from fastimpl.formats.levels import is_storable
 from fastimpl.formats.packing import require
 from fastimpl.formats.records import Records
+from fastimpl.formats.remainders import write_remainders
 from fastimpl.model.ensemble import Model
 from fastimpl.params import Params
 
@@ -35,13 +36,17 @@ class Stored(NamedTuple):
 def write_state(model: Model, params: Params, trees: Records) -> str:
     """Return the state as text, which keeps float64 values and big integers in both formats."""
     levels = model.schema.levels
-    state = {
+    state: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "estimator": model.estimator,
         "levels": {f: values for f, values in levels.items() if not is_storable(values)},
         "params": params.portable(),
         "of_trees": {"checksum": checksum.of_trees(trees), "arithmetic": model.arithmetic},
     }
+    if remainders := write_remainders(model.trees):
+        state["of_trees"] |= {"remainders": remainders}
+    if model.schema.times:
+        state["times"] = model.schema.times
     if model.schema.legacy_levels:
         state["legacy_levels"] = True
     return json.dumps(state, sort_keys=True)

@@ -16,10 +16,19 @@ import numpy as np
 from fastimpl.backends.protocol import Backend, Bins
 from fastimpl.backends.registry import get_backend
 from fastimpl.config import get_config
-from fastimpl.data.block import Block, count_entries, join_rows, on_device, take_rows, to_csr
+from fastimpl.data.block import (
+    Block,
+    count_entries,
+    join_rows,
+    on_device,
+    split_wide,
+    take_rows,
+    to_csr,
+)
 from fastimpl.data.cuts import Cuts, bin_edges, fixed_point_weights, levels_in_order, same_cuts
 from fastimpl.data.info import ARGUMENTS, MetaInfo, host_numbers
-from fastimpl.data.matching import match, retype
+from fastimpl.data.mark_search import find_marks, rounded_columns
+from fastimpl.data.matching import match, match_exactly, retype
 from fastimpl.data.reading import missing_marker, read_features
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.matrix.accessors import Accessors
@@ -59,7 +68,7 @@ class Binning:
 class DMatrix(Accessors):
     """Features with their labels and other meta information, for training and prediction.
 
-    The matrix keeps its own float32 copy of the features, and bins them when it is trained on.
+    The matrix keeps its own copy of the features, and bins them when it is trained on.
 
     Args:
         data: An array, nested lists, a SciPy sparse matrix, a pandas, polars, Arrow or cuDF frame,
@@ -88,6 +97,7 @@ class DMatrix(Accessors):
     _rounded: Rounded | None = None  # set for a quantile matrix, and for a copy of one
     _rounding: Rounding | None = None  # cached for the schema most recently asked for
     _stream: Stream | None = None  # set only if rounded values can be read again as they came
+    _marked: tuple[int, Any, Schema] | None = None  # (max_bin, weights, result) of `marked_schema`
 
     @keywords_by_position
     def __init__(
@@ -116,7 +126,7 @@ class DMatrix(Accessors):
             refuse_arguments_beside_iterator(**columns, **fields)
             batches: list[Batch] = []
             self.schema, self.info = Stream(data, self.missing, enable_categorical).survey(batches)
-            blocks = [match(b.block, b.schema, self.schema, merged=True) for b in batches]
+            blocks = [match_exactly(b.block, b.schema, self.schema, merged=True) for b in batches]
             self._block = join_rows(blocks)
         else:
             contents = self._read(data, columns, fields, enable_categorical, copy=True)
@@ -160,6 +170,7 @@ class DMatrix(Accessors):
 
     def _backend(self, block: Any = None) -> Backend:
         """Return the back end of the device whose memory holds the block."""
+        block = split_wide(block)[0]
         device = f"cuda:{block.device.id}" if on_device(block) else "cpu"
         return get_backend(device, self._threads())
 
@@ -168,7 +179,7 @@ class DMatrix(Accessors):
 
     def _rename(self, schema: Schema) -> None:
         # An index may have its columns in a model's order, which the old names decided.
-        self.schema, self._indexes, self._binning = schema, {}, None
+        self.schema, self._indexes, self._binning, self._marked = schema, {}, None, None
 
     def _retype(self, feature_types: Sequence[str] | None) -> None:
         if self._rounded is None:
@@ -189,10 +200,10 @@ class DMatrix(Accessors):
     def get_data(self) -> Any:
         """Return the features as a new SciPy CSR matrix, with categories as their codes.
 
-        Missing values are absent entries. A quantile matrix gives each value as the smallest
-        training value in its bin.
+        The values are float32, and missing ones are absent entries. A quantile matrix gives each
+        value as the smallest training value in its bin.
         """
-        csr = to_csr(join_rows(list(self.blocks(self.schema)))).copy()
+        csr = to_csr(join_rows(list(self.blocks(self.schema.unmarked)))).copy()
         csr.data += np.float32(0)  # This turns -0 into 0.
         return csr
 
@@ -209,7 +220,11 @@ class DMatrix(Accessors):
                 "The quantile cut hasn't been generated yet. Train on this DMatrix first, or use "
                 "a QuantileDMatrix."
             )
-        return bin_edges(self._binning.cuts)
+        indptr, edges = bin_edges(self._binning.cuts)
+        for column, marks in self._binning.schema.marks.items():
+            inner = edges[int(indptr[column]) + 1 : int(indptr[column + 1]) - 1]
+            inner[:] = marks.decode(inner).real
+        return indptr, edges
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Save the features and meta information, for `DMatrix(fname)` or `QuantileDMatrix(fname)`.
@@ -218,8 +233,11 @@ class DMatrix(Accessors):
         values that `get_data` returns, marked as binned. `silent` has no effect.
         """
         self.schema.refuse_numerals()  # A file would make plain text look like declared categories.
-        blocks, max_bin = self.blocks(self.schema), self._fixed_max_bin()
+        blocks, max_bin = self._stored_blocks(), self._fixed_max_bin()
         save_matrix(fname, blocks, self.schema, self.info, max_bin, self._rounded)
+
+    def _stored_blocks(self) -> Iterable[Block]:
+        return [self._block]
 
     def _fixed_max_bin(self) -> int | None:
         return None
@@ -258,6 +276,20 @@ class DMatrix(Accessors):
     def blocks(self, schema: Schema) -> Generator[Block]:
         """Yield the rows in order, as blocks converted to `schema`."""
         yield match(self._block, self.schema, schema)
+
+    @property
+    def remainders(self) -> Any:
+        """What `get_data` leaves out of wide values, as a SciPy sparse array, or None."""
+        return split_wide(self._block)[1] if self._rounded is None else None
+
+    def marked_schema(self, max_bin: int) -> Schema:
+        if self.remainders is None:
+            return self.schema
+        weights, known = self.info.row_weights, self._marked
+        if known is None or known[0] != max_bin or known[1] is not weights:
+            schema = with_marks_of(self._block, weights, max_bin, self.schema)
+            known = self._marked = max_bin, weights, schema
+        return known[2]
 
     def blocks_for(self, trees: Sequence[Tree], schema: Schema) -> Iterator[Block]:
         rows = self._rows_for(Questions.of_trees(trees), schema) if self._rounded else self
@@ -348,11 +380,11 @@ class DMatrix(Accessors):
             check_max_bin(max_bin or binning.max_bin, binning.max_bin)
             max_bin = binning.max_bin
         max_bin, weights = max_bin or DEFAULT_MAX_BIN, self.info.row_weights
-        if binning is None or not binning.made_from(max_bin, self.schema, weights):
-            cuts = exact_cuts(
-                self._backend(self._block), self._block, weights, max_bin, self.schema
-            )
-            binning = self._binning = Binning(cuts, max_bin, self.schema, weights)
+        schema = self.marked_schema(max_bin)
+        if binning is None or not binning.made_from(max_bin, schema, weights):
+            block = match(self._block, self.schema, schema)
+            cuts = exact_cuts(self._backend(block), block, weights, max_bin, schema)
+            binning = self._binning = Binning(cuts, max_bin, schema, weights)
         return binning
 
 
@@ -366,9 +398,20 @@ def exact_cuts(
     backend: Backend, block: Block, weights: np.ndarray | None, max_bin: int, schema: Schema
 ) -> Cuts:
     """Compute the cuts of one block on a back end, from float32 row weights if there are any."""
-    if weights is not None:
-        weights = fixed_point_weights(weights, float(weights.max(initial=0)))
-    return levels_in_order(backend.cuts(block, weights, max_bin, schema.categorical), schema)
+    cuts = backend.cuts(block, _in_fixed_point(weights), max_bin, schema.categorical)
+    return levels_in_order(cuts, schema)
+
+
+def with_marks_of(block: Block, weights: np.ndarray | None, max_bin: int, schema: Schema) -> Schema:
+    """Return a block's schema with the marks that its wide values need, if it has any."""
+    if not (columns := rounded_columns(block)):
+        return schema
+    steps = _in_fixed_point(weights)
+    return schema.with_marks(find_marks(lambda look: [look(block, steps)], columns, max_bin))
+
+
+def _in_fixed_point(weights: np.ndarray | None) -> np.ndarray | None:
+    return None if weights is None else fixed_point_weights(weights, float(weights.max(initial=0)))
 
 
 def check_max_bin(asked: int, binned: int) -> None:

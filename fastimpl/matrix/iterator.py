@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
-from fastimpl.data.block import Block, SparseBlock, check_shape, count_entries, to_host
+from fastimpl.data.block import Block, SparseBlock, check_shape, count_entries, split_wide, to_host
 from fastimpl.data.info import MetaInfo, join_infos
-from fastimpl.data.matching import match
+from fastimpl.data.mark_search import rounded_columns
+from fastimpl.data.matching import match, match_exactly
 from fastimpl.data.reading import read_features
 from fastimpl.data.scan import checksum
 from fastimpl.data.schema import Schema
@@ -64,12 +65,13 @@ class Batch(NamedTuple):
     info: MetaInfo
 
     def checksums(self) -> list[int]:
-        block = self.block
+        block, remainders = split_wide(self.block)
         arrays = (
             [block.indptr, block.indices, block.values]
             if isinstance(block, SparseBlock)
             else [block]
         )
+        arrays += [] if remainders is None else [remainders.indices, remainders.data]
         return [*block.shape, *map(checksum, (*arrays, *self.info.fields.values()))]
 
     def fingerprint(self) -> int:
@@ -88,6 +90,7 @@ class Stream:
         self._schema: Schema | None = None
         self._locks: dict[int, threading.Lock] = {}
         self.n_entries = 0
+        self.rounded_columns: set[int] = set()  # These have remainders in some batch.
 
     def survey(self, keep: list[Batch] | None = None) -> tuple[Schema, MetaInfo]:
         """Make the first pass, and return the joint schema and meta information of all batches.
@@ -107,6 +110,9 @@ class Stream:
             check_shape((n_rows, schema.n_features))
             infos.append(batch.info)
             self.n_entries += count_entries(block)
+            if rounded := rounded_columns(block):
+                positions = enumerate(schema.positions_in(batch.schema))
+                self.rounded_columns.update(f for f, at in positions if at in rounded)
             self._fingerprints.append(batch.fingerprint())
             batch.info.update(feature_weights=batch.info.weights_of(schema, batch.schema))
             if keep is not None:
@@ -118,12 +124,15 @@ class Stream:
         self._schema = schema
         return schema, join_infos(infos)
 
-    def blocks(self, schema: Schema) -> Generator[Block, None, None]:
+    def blocks(self, schema: Schema, exactly: bool = False) -> Generator[Block]:
         """Make another pass, and yield each batch as a block in `schema`.
 
         A block is valid only until the next is requested. A batch that has changed is refused.
         The iterator has one position, so other threads wait until this pass ends or is closed.
+        With `exactly`, wide values keep their remainders.
         """
+        convert = match_exactly if exactly else match
+        merged = self._schema is not None and schema.levels is self._schema.levels
         expected = iter(self._fingerprints)
         count = 0
         # Each process has its own lock, as one that was held during a fork is never released.
@@ -132,7 +141,7 @@ class Stream:
                 if batch.fingerprint() != next(expected, None):
                     raise _changed(f"batch {count} differs from the first pass")
                 count += 1
-                yield match(batch.block, batch.schema, schema, merged=schema is self._schema)
+                yield convert(batch.block, batch.schema, schema, merged)
         if count < len(self._fingerprints):
             raise _changed(f"it gave {count} batches after {len(self._fingerprints)} at first")
 

@@ -14,6 +14,7 @@ from fastimpl.data.info import MetaInfo
 from fastimpl.data.schema import Schema
 from fastimpl.matrix.margins import block_margins, start_margins
 from fastimpl.matrix.protocol import RowSet, RunSetup
+from fastimpl.model.thresholds import encoded
 from fastimpl.model.tree import Tree
 
 
@@ -68,10 +69,13 @@ class LocalRows(RowSet):
 
     def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
         start = start_margins(self._source.info, intercept)
-        self.part.set_margins(self._predict(trees, start) if trees else start)
+        if trees:
+            trees, marks = encoded(trees)
+            start = self._predict(trees, self._setup.schema.with_marks(marks), start)
+        self.part.set_margins(start)
 
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
-        self.part.set_margins(self._predict(trees, self.part.margins()))
+        self.part.set_margins(self._predict(trees, self._setup.schema, self.part.margins()))
 
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
         self.rebin(self._source.training_pages(self._backend, max_bin, self._setup.schema, weights))
@@ -80,7 +84,6 @@ class LocalRows(RowSet):
         """Replace the bins with other bins of the same rows, in pages of the same sizes."""
         self.part.rebin(pages if isinstance(self.part, Parts) else pages[0])
 
-    def _predict(self, trees: Sequence[Tree], start: np.ndarray) -> np.ndarray:
-        schema = self._setup.schema
+    def _predict(self, trees: Sequence[Tree], schema: Schema, start: np.ndarray) -> np.ndarray:
         predictor = self._backend.predictor(trees, schema.n_features, self._setup.n_outputs)
         return block_margins(predictor, self._source.blocks_for(trees, schema), start)

@@ -53,6 +53,10 @@ class Matrix(ABC):
     schema: Schema
 
     @abstractmethod
+    def marked_schema(self, max_bin: int) -> Schema:
+        """Return this matrix's schema, with the marks that training on it needs."""
+
+    @abstractmethod
     def training_rows(self, setup: RunSetup, max_bin: int) -> RowSet:
         """Bin the rows by their own cuts."""
 

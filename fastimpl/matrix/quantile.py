@@ -4,15 +4,26 @@ import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, cast
 
 import numpy as np
 
 from fastimpl.backends.protocol import Backend, Bins, HostBins
 from fastimpl.backends.registry import host_backend
-from fastimpl.data.block import MAX_CODE, Block, is_sparse, join_rows, take_rows, to_sparse
+from fastimpl.data.block import (
+    MAX_CODE,
+    Block,
+    is_sparse,
+    join_rows,
+    join_wide,
+    split_wide,
+    take_rows,
+    to_sparse,
+)
 from fastimpl.data.cut_search import CutSearch, summarise
 from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights
+from fastimpl.data.mark_search import find_marks
 from fastimpl.data.matching import match
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.matrix.dmatrix import (
@@ -22,6 +33,7 @@ from fastimpl.matrix.dmatrix import (
     check_max_bin,
     exact_cuts,
     split_arguments,
+    with_marks_of,
 )
 from fastimpl.matrix.iterator import DataIter, Stream, refuse_arguments_beside_iterator
 from fastimpl.matrix.page_file import PAGE_BYTES, PageFile, cache_folder
@@ -57,28 +69,36 @@ class BinnedMatrix(DMatrix):
                 f"{own.n_features} and the reference {ref.num_col()}; pass the same columns."
             )
         self._binning = ref.reference_binning(self.max_bin)
+        schema = ref.schema.with_marks(self._binning.schema.marks)
         if self._rounded is not None:  # The values came from a saved quantile matrix.
-            self._rows_for(Questions.of_cuts(self._binning.cuts), ref.schema)
-        self.schema, self._had_names = ref.schema, own.has_real_names
+            self._rows_for(Questions.of_cuts(self._binning.cuts), schema)
+        self.schema, self._had_names = schema, own.has_real_names
         self.info.update(feature_weights=self.info.weights_of(ref.schema, own))
         if ref.schema.names is None and own.names and not own.open_width:
-            self.schema = replace(ref.schema, names=own.names)
+            self.schema = replace(schema, names=own.names)
         self._binning = replace(self._binning, schema=self.schema, weights=None)
 
     def _bin_block(self, block: Block, ref: DMatrix | None, max_bin: int) -> None:
         own, backend = self.schema, self._backend(block)
         if ref is None:
-            cuts = exact_cuts(backend, block, self.info.row_weights, max_bin, own)
-            self._binning = Binning(cuts, max_bin, own, None)
+            self.schema = with_marks_of(block, self.info.row_weights, max_bin, own)
         else:
             self._take_cuts_of(ref)
         matched = match(block, own, self.schema)
+        if ref is None:
+            cuts = exact_cuts(backend, matched, self.info.row_weights, max_bin, self.schema)
+            self._binning = Binning(cuts, max_bin, self.schema, None)
         self._keep(backend.device, [backend.bins(matched, self._binning.cuts)])
 
     def _bin_stream(self, stream: Stream, ref: DMatrix | None, page_bytes: int) -> None:
         """Find or adopt the cuts and bin every batch. `stream.survey()` must have run."""
         if ref is None:
             max_bin, weights = self.max_bin or DEFAULT_MAX_BIN, self.info.row_weights
+
+            def visit(look: Callable[..., Any]) -> Iterator[Any]:
+                return starmap(look, _weighed(stream.blocks(self.schema, exactly=True), weights))
+
+            self.schema = self.schema.with_marks(find_marks(visit, stream.rounded_columns, max_bin))
             cuts = self._search_cuts(stream.blocks, self.schema, weights, max_bin, stream.n_entries)
             self._binning = Binning(cuts, max_bin, self.schema, None)
         else:
@@ -95,20 +115,10 @@ class BinnedMatrix(DMatrix):
         max_bin: int,
         n_entries: int,
     ) -> Cuts:
-        largest = 0.0 if weights is None else float(weights.max(initial=0))
-
-        def parts() -> Iterator[tuple[Block, np.ndarray | None]]:
-            end = 0
-            for block in blocks(schema):
-                start, end = end, end + block.shape[0]
-                yield (
-                    block,
-                    None if weights is None else fixed_point_weights(weights[start:end], largest),
-                )
-
         search = CutSearch(schema, max_bin, n_entries)
         while search.request is not None:
-            search.advance(summarise(search.request, parts(), thread_count(self._threads())))
+            parts = _weighed(blocks(schema), weights)
+            search.advance(summarise(search.request, parts, thread_count(self._threads())))
         return search.cuts()
 
     def _keep(self, device: str, pages: Iterable[Bins]) -> None:
@@ -134,6 +144,9 @@ class BinnedMatrix(DMatrix):
         self._had_names = None
         self._stream = None  # The iterator's batches still have the old names and types.
         self._indexes = {name: (self._binning, index[1]) for name, index in self._indexes.items()}
+
+    def _stored_blocks(self) -> Iterable[Block]:
+        return self.blocks(self.schema)
 
     def _fixed_max_bin(self) -> int:
         return self._binning.max_bin
@@ -254,7 +267,8 @@ class QuantileDMatrix(BinnedMatrix):
                 self._bin_stream(stream, ref, page_bytes=sys.maxsize)
                 return
             # Sparse values take less memory than their bins, so more passes would save nothing.
-            block = join_rows([to_sparse(part).copy() for part in stream.blocks(self.schema)])
+            parts = map(split_wide, stream.blocks(self.schema, exactly=True))
+            block = join_rows([join_wide(to_sparse(own).copy(), table) for own, table in parts])
         else:
             contents = self._read(data, columns, fields, enable_categorical, copy=False)
             block, self.schema, self.info, saved, self._rounded = contents
@@ -312,3 +326,13 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
         return PageFile(self._folder, thread_count(self._threads())).store(
             cast(Iterable[HostBins], pages)
         )
+
+
+def _weighed(
+    blocks: Iterable[Block], weights: np.ndarray | None
+) -> Iterator[tuple[Block, np.ndarray | None]]:
+    """Pair each block with its rows' `fixed_point_weights`, or with None if there are none."""
+    end, largest = 0, 0.0 if weights is None else float(weights.max(initial=0))
+    for block in blocks:
+        start, end = end, end + block.shape[0]
+        yield block, None if weights is None else fixed_point_weights(weights[start:end], largest)

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastimpl.data.block import SparseBlock
 from fastimpl.data.cuts import Cuts
+from fastimpl.data.marks import NO_MARKS, PLAIN
 from fastimpl.data.matching import match
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.model.nodes import join_nodes
@@ -79,14 +80,24 @@ class Rounding:
         columns, values = Questions.of_cuts(rounded.cuts)
         shape = (len(values), source.n_features)
         one_per_row = SparseBlock(np.arange(len(values) + 1), columns.astype("i4"), values, shape)
-        known = cast(SparseBlock, match(one_per_row, source, target))
-        keys = Questions(known.indices.astype(np.int64), known.values).keys()
-        keys = keys[is_alike[known.indices]]
+        known = cast(SparseBlock, match(one_per_row, source.unmarked, target.unmarked))
+        values, is_kept = known.values.copy(), is_alike[known.indices]
+        old = target.marked_like(source).marks
+        for column in {*old, *target.marks}:  # A cut is of no use if the target has no code for it.
+            own, marks = known.indices == column, target.marks.get(column, NO_MARKS)
+            exact = old.get(column, NO_MARKS).decode(values[own])
+            values[own] = marks.encode(exact)
+            is_kept[own] &= marks.decode(values[own]) == exact
+        keys = Questions(known.indices.astype(np.int64), values).keys()[is_kept]
         self._known = np.append(np.sort(keys), np.iinfo(np.int64).max)
 
     def first_unanswered(self, questions: Questions) -> int | None:
         """Return the column of the first question that needs the raw values, or None."""
-        keys = questions.keys()[self._rounded[questions.columns]]
+        in_doubt = self._rounded[questions.columns]
+        for column, marks in self.target.marks.items():  # Bins keep no remainders but their cuts'.
+            own = questions.columns == column
+            in_doubt[own] |= marks.decode(questions.values[own]).imag > PLAIN
+        keys = questions.keys()[in_doubt]
         unknown = keys[self._known[self._known.searchsorted(keys)] != keys]
         return int(unknown[0] >> 32) if len(unknown) else None
 
@@ -94,7 +105,7 @@ class Rounding:
 def retype_rounded(schema: Schema, feature_types: Any) -> Schema:
     """Apply `feature_types` to binned values, which cannot change between numbers and codes."""
     given = feature_types.schema if isinstance(feature_types, Categories) else None
-    changed = given or schema.with_types(feature_types)
+    changed = given.with_marks(schema.marks) if given else schema.with_types(feature_types)
     if not changed.codes_alike(schema):
         raise XGBoostError(
             "feature_types cannot change which columns of a binned matrix are categorical, or "

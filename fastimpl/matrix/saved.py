@@ -3,7 +3,7 @@
 A saved matrix is MAGIC and then records. A record is the length of a JSON head, the head, the raw
 arrays that the head lists, and a CRC-32 of all three. The first record holds the schema and the
 meta information. If its head says "rounded", the next has the cuts that rounded the values. Each
-later one holds a block of rows.
+later one holds a block of rows, with any remainders of its wide values.
 """
 
 import json
@@ -19,7 +19,16 @@ from urllib.parse import parse_qsl
 import numpy as np
 
 from fastimpl.data.arrays import dense_block
-from fastimpl.data.block import Block, SparseBlock, check_shape, join_rows, to_csr, to_host
+from fastimpl.data.block import (
+    Block,
+    SparseBlock,
+    WideBlock,
+    check_shape,
+    join_rows,
+    split_wide,
+    to_csr,
+    to_host,
+)
 from fastimpl.data.cuts import Cuts
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.matching import check_codes, retype
@@ -32,7 +41,7 @@ from fastimpl.runtime.errors import XGBoostError
 from fastimpl.runtime.files import PathLike, write_atomically
 
 MAGIC, FIRST_MAGIC = b"\x89Lockstep matrix 2\n", b"\x89Lockstep matrix 1\n"
-DTYPES = ("<f4", "<i4", "<i8")
+DTYPES = ("<f4", "<f8", "<i4", "<i8")
 _LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
 
 
@@ -62,11 +71,13 @@ def save_matrix(
         yield from _record(head | {"rounded": rounded is not None}, info.fields)
         if rounded is not None:
             yield from _record({}, _arrays_of(rounded))
-        for block in map(to_host, blocks):
+        for block, table in map(split_wide, map(to_host, blocks)):
             if isinstance(block, SparseBlock):
                 arrays = {"indptr": block.indptr, "indices": block.indices, "values": block.values}
             else:
                 arrays = {"dense": block}
+            if table is not None:
+                arrays |= {"remainders": table.data, "rows": table.indices, "starts": table.indptr}
             yield from _record({}, arrays)
 
     write_atomically(path, pieces())
@@ -174,6 +185,19 @@ def _read_record(file: BinaryIO, end: int) -> tuple[dict[str, Any], dict[str, np
 
 
 def _block_of(arrays: dict[str, np.ndarray], schema: Schema) -> Block:
+    block = _singles_of(arrays, schema)
+    if "remainders" not in arrays:
+        return block
+    from scipy.sparse import csc_array
+
+    remainders, rows, starts = arrays["remainders"], arrays["rows"], arrays["starts"]
+    check_compressed(starts, rows, len(remainders), *block.shape[::-1])
+    if schema.marks or not np.isfinite(remainders).all():
+        raise ValueError("a block's remainders are impossible")
+    return WideBlock(block, csc_array((remainders, rows, starts), block.shape, float, copy=True))
+
+
+def _singles_of(arrays: dict[str, np.ndarray], schema: Schema) -> Block:
     if "dense" in arrays:
         if arrays["dense"].shape[1] != schema.n_features:
             raise ValueError("a block has the wrong width")

@@ -18,12 +18,14 @@ type Nodes = dict[str, np.ndarray]
 _CONDITIONS = {
     Kind.THRESHOLD: "%(name)s<%(value).9g",
     Kind.WHOLE_THRESHOLD: "%(name)s<%(value)d",
+    Kind.WIDE_THRESHOLD: "%(name)s<%(value).20g",
     Kind.INDICATOR: "%(name)s",
     Kind.CATEGORIES: "%(name)s:{%(members)s}",
 }
 _JSON_CONDITIONS = {
     Kind.THRESHOLD: "%(value).9g",
     Kind.WHOLE_THRESHOLD: "%(value)d",
+    Kind.WIDE_THRESHOLD: "%(value).20g",
     Kind.CATEGORIES: "%(codes)s",
 }
 _FIELD = re.compile(r"%\((\w+)\)")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastimpl.data.marks import PLAIN
 from fastimpl.model.nodes import join_nodes
 from fastimpl.model.tree import Tree
 from fastimpl.runtime.errors import XGBoostError
@@ -50,6 +51,7 @@ class Kind(IntEnum):
     WHOLE_THRESHOLD = 2
     INDICATOR = 3
     CATEGORIES = 4
+    WIDE_THRESHOLD = 5  # This one lies among the values that round to one float32.
 
 
 _KIND_OF_TYPE = {"int": Kind.WHOLE_THRESHOLD, "i": Kind.INDICATOR}
@@ -70,6 +72,12 @@ def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
 
     kind = by_value(nodes["feature"], lambda f: _KIND_OF_TYPE.get(legend.type(f), Kind.THRESHOLD))
     kind[(kind == Kind.WHOLE_THRESHOLD) & (np.abs(value) >= 2**63)] = Kind.THRESHOLD
+    for number, own in enumerate(trees):
+        if own.remainders is not None:
+            places = np.arange(*tree.searchsorted([number, number + 1]))
+            remainders = own.remainders[order[places] - starts[number]]
+            places, remainders = places[remainders > PLAIN], remainders[remainders > PLAIN]
+            kind[places], value[places] = Kind.WIDE_THRESHOLD, value[places] + remainders
     kind[end > begin] = Kind.CATEGORIES
     kind[left < 0] = Kind.LEAF
     codes = np.full(len(nodes), None)

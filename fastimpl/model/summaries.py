@@ -12,7 +12,7 @@ from fastimpl.runtime.errors import XGBoostError
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 
-_THRESHOLDS = (Kind.THRESHOLD, Kind.WHOLE_THRESHOLD)
+_THRESHOLDS = (Kind.THRESHOLD, Kind.WHOLE_THRESHOLD, Kind.WIDE_THRESHOLD)
 _COLUMN_TYPES = {
     **dict.fromkeys(("Tree", "Target", "Node"), "Int64"),
     **dict.fromkeys(("ID", "Feature"), "string"),

@@ -26,3 +26,6 @@ class Tree(NamedTuple):
     nodes: np.ndarray  # TREE_NODE
     categories: np.ndarray  # int32: per categorical split, the codes that go right, ascending
     output: int  # the class or target whose margin the tree adds to
+    # If a threshold lies among the values that round to one float32, this has each node's remainder
+    # as float64, with minus infinity for an ordinary node. See model/thresholds.py.
+    remainders: np.ndarray | None = None

@@ -95,6 +95,7 @@ class Objective:
         """Refuse labels that a new model could not learn. This may overwrite the margins."""
         if self.spec.loss in _UNBOUNDED:
             labels = self.labels(scores, info)
+            scales.refuse_merged_labels(labels, info)
             scales.refuse_far_labels(labels, self.params, self._logs)
             if self.spec.loss not in _ROBUST:
                 scales.refuse_wild_labels(labels, self.name)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastimpl.data.info import MetaInfo
 from fastimpl.formulas import exact_sum, losses
 from fastimpl.formulas.functions import log
 from fastimpl.objectives.labels import LabelSummary
@@ -14,6 +15,15 @@ FIXED_POINT_STEP = 2.0**-30
 SLOWEST_RATE = 0.01  # A lower learning rate that stalls a fit is the user's own choice.
 LEAST_SHARE = 1e-7  # This is a tenth of the least intercept that a logistic link takes.
 LEAST_EXPECTILE_SPREAD = 1e-5  # This is ten times the least gap between two expectiles.
+
+
+def refuse_merged_labels(labels: LabelSummary, info: MetaInfo) -> None:
+    """Refuse labels that differed when they were given, but that float32 has made equal."""
+    if info.has_blurred_labels and not labels.variance.any():
+        raise XGBoostError(
+            "The labels are all equal in float32, so nothing can be learned. Subtract an offset "
+            "from the labels, and add it to the predictions."
+        )
 
 
 def refuse_far_labels(labels: LabelSummary, params: Params, logs: bool) -> None:

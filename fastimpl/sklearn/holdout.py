@@ -85,7 +85,11 @@ def _hash_features(matrix: DMatrix, key: int) -> np.ndarray:
         entries = _bits(table.data) + np.repeat(column_keys, np.diff(table.indptr))
         table.data = random_bits(key, entries)
         hashes.append(random_bits(key, table @ np.ones(table.shape[1], np.uint64)))
-    return np.concatenate(hashes)
+    joined = np.concatenate(hashes)
+    if matrix.remainders is not None:
+        wide = matrix.remainders.tocoo()
+        np.add.at(joined, wide.row, random_bits(key, _bits(wide.data) + column_keys[wide.col]))
+    return joined
 
 
 def _hash_fields(key: int, *fields: np.ndarray) -> np.ndarray:

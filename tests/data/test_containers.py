@@ -1,6 +1,5 @@
 """Dense containers are read by value, on every path."""
 
-import datetime
 import tracemalloc
 import warnings
 from decimal import Decimal
@@ -95,7 +94,7 @@ def test_names_and_types_come_from_the_frame(frame):
 
 
 @pytest.mark.parametrize("frame", FRAMES)
-@pytest.mark.parametrize("value", [datetime.date(2020, 1, 1), datetime.timedelta(1), [1], b"1"])
+@pytest.mark.parametrize("value", [{"a": 1}, [1], b"1"])
 def test_unusable_column_is_refused_by_name(frame, value):
     with pytest.raises(ValueError, match=r"column 'when'.*convert"):
         xgb.DMatrix(frame({"x": [1.0], "when": [value]}))
@@ -112,7 +111,7 @@ def test_unusable_column_is_refused_by_name(frame, value):
         ([["1", "2"]], "dtype <U1"),
         ([[10**400]], "too large"),
         (np.ones((1, 1), complex), "complex"),
-        (np.zeros((1, 1), "datetime64[s]"), "datetime"),
+        (np.zeros((1, 1), "S1"), "S1"),
         (np.broadcast_to(np.float32(0), (2**31, 1)), "limit"),
         (np.broadcast_to(np.float32(0), (1, 2**26 + 1)), "limit"),
     ],
@@ -222,17 +221,18 @@ def _with_neighbour(X):
     return pd.DataFrame({"0": X[:, 0], "1": np.float32(1)})
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.int64])
 @pytest.mark.parametrize("container", [np.array, csr, pd.DataFrame, pl.DataFrame, _with_neighbour])
-def test_values_that_coincide_in_float32_are_flagged(matrix, container, dtype):
-    seconds = (1_700_000_000 + np.arange(600) % 60).astype(dtype)[:, None]
+def test_fractions_that_coincide_in_float32_are_flagged(matrix, container):
+    days = (2_460_000 + np.arange(600) % 60 / 1440)[:, None]
     with pytest.warns(UserWarning, match=r"column '?(column_)?0'? coincide in float32"):
-        matrix(container(seconds))
+        matrix(container(days))
 
 
 def test_labels_that_coincide_in_float32_are_flagged(matrix):
     with pytest.warns(UserWarning, match="Labels from 1700000000.0 to 1700000059.0 all but"):
-        matrix(np.zeros((60, 1)), 1.7e9 + np.arange(60))
+        merged = matrix(Batches([{"data": np.zeros((60, 1)), "label": 1.7e9 + np.arange(60)}]))
+    with pytest.raises(ValueError, match=r"all equal in float32.* Subtract an offset"):
+        xgb.train({}, merged)
     with warnings.catch_warnings(action="error"):
         for labels in (np.full(60, 1.7e9), 1.7e9 + 86400 * np.arange(60)):
             matrix(np.zeros((60, 1)), labels)
