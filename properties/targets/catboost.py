@@ -94,6 +94,9 @@ def _translate(problem: Problem) -> dict[str, Any]:
         raise Unsupported("CatBoost's symmetric trees have a depth of 1 to 16")
     if params["classes_count"] and params["monotone_constraints"]:
         raise Unsupported("CatBoost has no monotone constraints on several classes")
+    lacks_a_class = len(np.unique(problem.y)) < (params["classes_count"] or 0)
+    if lacks_a_class and problem.base_margin is not None:
+        raise Unsupported("CatBoost refuses base margins of a class without rows")
     params["border_count"] -= 1
     params["bootstrap_type"] = "Bernoulli" if params["subsample"] < 1 else "No"
     params["subsample"] = params["subsample"] if params["subsample"] < 1 else None

@@ -103,6 +103,8 @@ def _translate(problem: Problem) -> dict[str, Any]:
         raise Unsupported("LightGBM fits one inner quantile at a time")
     if params["monotone_constraints"] and params["objective"] in ("regression_l1", "quantile"):
         raise Unsupported("LightGBM refuses monotone constraints where it refits the leaves")
+    if params["objective"] in ("poisson", "tweedie") and not problem.y.any():
+        raise Unsupported("LightGBM refuses counts that are all 0")
     params["num_leaves"] = min(2 ** (params["max_depth"] or 11), _MAX_LEAVES)
     # With no least weight and no least row count, LightGBM fails on an empty child.
     params["min_sum_hessian_in_leaf"] = max(params["min_sum_hessian_in_leaf"], 1e-3)

@@ -1,0 +1,59 @@
+"""A device's kernels give the same model when they share out their work as on a large card."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from hypothesis import strategies as st
+
+from fastimpl.backends.registry import get_backend
+from properties.divergence import Skip
+from properties.laws import law
+from properties.problem import Problem, Setup
+from properties.strategies import problems, setups
+from properties.targets import Target
+from properties.test_consistency import assert_setups_agree
+
+_RESIDENT_GROUPS = 528  # This many run at once on an H100.
+_SHAPES = ["small", "long", "tiny", "wide", "sparse", "many_bins", "long_and_wide", "deep"]
+
+
+@contextmanager
+def as_a_large_card(impl: Target, variant: int) -> Iterator[None]:
+    """Make the device sort for its own cuts, launch many groups, and use one variant of kernels."""
+    if impl.device == "cpu":
+        raise Skip("needs a CUDA or SYCL device")
+    backend: Any = get_backend(impl.device)
+    shapes = [backend.launcher.shapes[variant % len(backend.launcher.shapes)]]
+    with mock.patch.multiple(
+        backend.launcher, is_gpu=True, resident_groups=_RESIDENT_GROUPS, shapes=shapes
+    ):
+        yield
+
+
+@law(
+    examples=30,
+    needs={"lockstep"},
+    problem=problems(shape=_SHAPES),
+    setup=setups(),
+    variant=st.integers(0, 5),
+)
+def test_as_on_a_large_card(impl: Target, problem: Problem, setup: Setup, variant: int) -> None:
+    """Each variant of the kernels gives the CPU's model, with work spread as on a large card."""
+    with as_a_large_card(impl, variant):
+        assert_setups_agree(impl, problem, replace(setup, device="cpu"), setup)
+
+
+@law(needs={"lockstep"})
+def test_more_nodes_than_one_step_takes(impl: Target) -> None:
+    """A tree with thousands of nodes at one depth is the CPU's."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(12_000, 14)).astype(np.float32)
+    y = X @ 2.0 ** np.arange(14)  # Every split halves its node.
+    with as_a_large_card(impl, 0):
+        for max_leaves in (0, 5000):
+            problem = Problem({"max_depth": 0, "lambda": 0, "max_leaves": max_leaves}, X, y, 1)
+            assert_setups_agree(impl, problem, Setup(device="cpu"), Setup())
