@@ -19,6 +19,7 @@ _MEANINGS = {
     "exact_spelling": "whether categories must match in case",
     "markers": "the list of missing markers",
     "classes": "the list of class labels",
+    "times": "the list of time columns",
     "best_trees": "the tree count at the best round",
 }
 

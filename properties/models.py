@@ -85,6 +85,7 @@ class Usage:
     exact_spelling: bool = False  # Text must match a level in case and spaces too.
     markers: tuple[float, ...] = ()  # These values are missing, like NaN.
     classes: tuple[Any, ...] = ()  # It is empty if the classes are 0, 1, 2 and so on.
+    times: Mapping[int, str] = field(default_factory=dict)  # by column: "date" or the like
     best_trees: int | None = None  # An estimator scores with this many trees, if not with all.
 
 
@@ -148,6 +149,7 @@ def usage_of(model: Any) -> Usage:
         has_text and schema.legacy_levels,
         tuple(differences.markers_of(model)),
         tuple(model.estimator["classes"]) if differences.class_labels(model) else (),
+        dict(schema.times),
         sum(map(len, model.rounds[:n_rounds])) if 0 < n_rounds < len(model.rounds) else None,
     )
 

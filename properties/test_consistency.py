@@ -167,7 +167,7 @@ def test_resuming_ranking(impl: Target, problem: Problem) -> None:
 @law(
     examples=20,
     needs={"sparse"},
-    applies_to=any_problem,
+    applies_to=lambda problem: problem.X.dtype != np.longdouble,  # Float64 would round these.
     problem=problems(shape=[*_USUAL, "tiny", "sparse"]),
     container=st.sampled_from(list(CONTAINERS)[1:]),
 )

@@ -137,7 +137,9 @@ def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem
     X = np.full(shape, np.nan, np.float32)
     X[entries.row, entries.col] = entries.data
     if matrix.remainders is not None:
-        X = X + matrix.remainders.toarray()
+        exact = X.astype(np.longdouble) + matrix.remainders.toarray()  # This holds any int64.
+        rounded = exact.astype(np.float64)
+        X = rounded if np.array_equal(rounded, exact, equal_nan=True) else exact
     for column, ranks in schema.ranks.items():
         present = ~np.isnan(X[:, column])
         X[present, column] = ranks[X[present, column].astype(int)]

@@ -35,7 +35,7 @@ def exact_form(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         singles = values.astype(np.float32)
         if values.dtype.kind == "f":
-            remainders = values.astype(np.float64, copy=False) - singles
+            remainders = values.astype(np.promote_types(values.dtype, "f8"), copy=False) - singles
         else:
             # Without its last 11 bits, a 64-bit integer fits float64.
             low = values & 2047 if values.itemsize > 4 else 0

@@ -1,4 +1,4 @@
-"""Convert a table's cells to numbers or category codes, or name the first cell that is neither.
+"""Convert a table's cells to numbers, times or category codes, or name the first bad cell.
 
 The model says which each column must be, so no type is guessed.
 """
@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 # These are the spellings of a missing value that pandas, R and spreadsheets write.
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none")
@@ -53,6 +54,25 @@ def codes(column: pd.Series, levels: Sequence[Any], what: str) -> np.ndarray:
     if (is_unknown := (found < 0) & ~is_missing).any():
         refuse(column, is_unknown, f"is not among the model's {what}, {list(levels)!r:.200}")
     return found
+
+
+def times(column: pd.Series, kind: str) -> Any:
+    """Return a column of the kind "date", "time" or "duration" in a type that says so."""
+    if not pd.api.types.is_string_dtype(column):
+        return column.array
+    text = column.astype("str").str.strip()
+    text = text.mask(text.str.lower().isin(_MISSING))
+    if kind == "date":
+        values = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    else:
+        values = pd.to_timedelta(text, errors="coerce")
+    if (is_bad := values.isna() & text.notna()).any():
+        example = "2024-01-31 23:59:00" if kind == "date" else "23:59:00"
+        refuse(column, is_bad, f"is not a {kind} in the form {example}")
+    if kind == "time":
+        nanoseconds = pa.array(values.dt.as_unit("ns")).cast(pa.int64())
+        return pd.arrays.ArrowExtensionArray(nanoseconds.cast(pa.time64("ns")))
+    return values.array
 
 
 def refuse(column: pd.Series, is_bad: Any, complaint: str) -> NoReturn:

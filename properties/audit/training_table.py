@@ -76,6 +76,8 @@ def _feature_names(frame: pd.DataFrame, schema: Any, columns: Columns) -> list[s
 def _feature(column: pd.Series, schema: Any, at: int) -> Any:
     if (levels := schema.levels.get(at)) is not None:
         return pd.Categorical.from_codes(cells.codes(column, levels, "categories"), list(levels))
+    if at in schema.times:
+        return cells.times(column, schema.times[at])
     return cells.numbers(column, whole=bool(schema.types) and schema.types[at] == "int").array
 
 

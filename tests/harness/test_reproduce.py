@@ -102,6 +102,19 @@ def test_parquet_with_margins_several_targets_and_unnamed_features(table):
     assert main([*command.split(), "--ignore", "sold"]) == 0
 
 
+@pytest.mark.parametrize("target", ["fastimpl", "refimpl"])
+def test_dates_and_large_numbers_keep_all_their_digits(table, target):
+    steps = pd.to_timedelta(table["count"] * 1001, "us")
+    when = (pd.Timestamp("2024-01-31", tz="Europe/Paris") + steps).mask(table["size"].isna())
+    X = pd.DataFrame({"when": when, "id": 2**60 + table["floor"].astype(int), "wait": steps})
+    X["at"] = (pd.Timestamp(0) + pd.to_timedelta(table["w"].round(1), "h")).dt.time
+    y = table["price"] + table["count"]
+    model = fastimpl.XGBRegressor(n_estimators=3).fit(X, y)
+    assert reproduce(model, X.assign(y=y), f"--label y --target {target}") == 0
+    X.assign(y=y).to_parquet("data.parquet")
+    assert main(["reproduce", "model.json", "data.parquet", "--label", "y"]) == 0
+
+
 def test_a_ranker_is_reproduced_from_scattered_queries(table):
     table = table.assign(grade=table["price"].clip(0, 4) // 1, q=np.arange(len(table)) % 12)
     table["w"] = table["q"] + 1
