@@ -3,6 +3,7 @@ import os
 import pytest
 
 from fastimpl.backends.gpu.backend import GpuBackend
+from fastimpl.backends.gpu.source import SHAPES
 from fastimpl.backends.registry import get_backend
 
 H100_RESIDENT_GROUPS = 132 * 4
@@ -31,3 +32,11 @@ def gpu(launcher, cpu, monkeypatch):
     monkeypatch.setattr(launcher, "resident_groups", H100_RESIDENT_GROUPS)
     monkeypatch.setattr(launcher, "is_gpu", True)
     return GpuBackend(launcher, cpu)
+
+
+@pytest.fixture(params=SHAPES, ids=lambda shape: f"{shape.threads} threads")
+def shape(request, launcher, monkeypatch):
+    """Make the device use each variant of its kernels in turn."""
+    if request.param not in launcher.shapes:
+        pytest.skip("this device does not offer the shape")
+    monkeypatch.setattr(launcher, "shapes", [request.param])

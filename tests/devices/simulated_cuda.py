@@ -8,6 +8,7 @@ own CUDA code. It says nothing of a driver, of NVRTC's machine code or of speed.
 import ctypes
 import functools
 import importlib.machinery
+import os
 import re
 import subprocess
 import sys
@@ -20,7 +21,10 @@ import cupy as real
 import numpy as np
 
 MEMORY = 2**33
-_thread = threading.local()
+_thread, _sources = threading.local(), {}
+# Machine code from an earlier run would have no source here.
+_cache = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _cache.name
 
 
 class Device:
@@ -145,11 +149,11 @@ def _empty(shape, dtype=float, order="C"):
 
 
 class Module:
-    """Loads the source that NVRTC was last given, in place of its machine code."""
+    """Loads the source that NVRTC was given, in place of its machine code."""
 
     def load(self, cubin):
         assert isinstance(cubin, bytes) and cubin.startswith(b"\x7fELF")
-        self._card, self._library = Device(), _build(_thread.source)
+        self._card, self._library = Device(), _build(_sources[cubin])
 
     def get_function(self, name):
         return Function(self._card, getattr(self._library, f"launch_{name}"))
@@ -192,6 +196,11 @@ def _create_program(source, *rest):
     return real.cuda.nvrtc.createProgram(source, *rest)
 
 
+def _get_cubin(program):
+    _sources[cubin := real.cuda.nvrtc.getCUBIN(program)] = _thread.source
+    return cubin
+
+
 def _stand_in(original, fallback, **members):
     module = types.ModuleType(original.__name__)
     for name in members:
@@ -216,6 +225,7 @@ _H100 |= {"maxThreadsPerBlock": 1024, "sharedMemPerBlockOptin": 227 * 1024}
 _runtime = _stand_in(
     real.cuda.runtime,
     real.cuda.runtime.__getattribute__,
+    driverGetVersion=lambda: 13000,
     getDeviceCount=lambda: 2,
     getDeviceProperties=lambda card: {"name": b"a simulated card", **_H100},
     memcpyAsync=lambda to, start, nbytes, kind, stream: ctypes.memmove(to, start, nbytes),
@@ -234,7 +244,7 @@ _cuda = _stand_in(
         funcSetAttribute=lambda kernel, _, nbytes: setattr(kernel, "most_shared", nbytes),
     ),
     nvrtc=_stand_in(
-        real.cuda.nvrtc, real.cuda.nvrtc.__getattribute__, createProgram=_create_program
+        real.cuda.nvrtc, real.cuda.nvrtc.__getattribute__, createProgram=_create_program, getCUBIN=_get_cubin
     ),
 )
 cupy = _stand_in(

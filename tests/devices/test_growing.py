@@ -172,12 +172,8 @@ def test_trees_grown_by_the_device(gpu, cpu, monkeypatch, name):
         assert_same(*(other.margins() for other in others))
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("name", LARGE)
 def test_each_node_in_each_shape(gpu, cpu, monkeypatch, name, shape):
-    if shape not in gpu.launcher.shapes:
-        pytest.skip("this device does not offer the shape")
-    monkeypatch.setattr(gpu.launcher, "shapes", [shape])
     case = Case(name, cpu, monkeypatch)
     found, expected = Steps(case.cuts), Steps(case.cuts)
     assert_same_trees(

@@ -8,8 +8,10 @@ import numpy as np
 
 from fastimpl.backends.devices import DeviceError, DeviceName
 from fastimpl.backends.gpu.launcher import Buffer, Launch, Launcher
+from fastimpl.backends.gpu.disk_cache import cached
 
 _INSTALL = "pip install 'lockstep-boost[cuda]'"
+_EXACT = "--fmad=false", "--ftz=false"
 
 
 def find_devices() -> dict[DeviceName, str]:
@@ -29,19 +31,29 @@ def find_devices() -> dict[DeviceName, str]:
         ) from None
 
 
-def compile_cuda(source: str, architecture: str, output: str = "CUBIN") -> bytes:
-    """The "CUBIN" or "PTX" for, say, "sm_90". CuPy's own RawModule would flush denormals."""
+def _nvrtc_version() -> tuple[int, int]:
     from cupy.cuda import nvrtc
 
-    options = [f"--gpu-architecture={architecture}", "--fmad=false", "--ftz=false"]
     try:
-        program = nvrtc.createProgram(source, "lockstep.cu", [], [])
+        return nvrtc.getVersion()
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
             f"CUDA needs NVRTC, which failed to load ({error}); {_INSTALL}."
         ) from None
+
+
+def _machine_code(source: str, architecture: str) -> bytes:
+    key = source, architecture, _EXACT, _nvrtc_version()
+    return cached(key, lambda: compile_cuda(source, architecture))
+
+
+def compile_cuda(source: str, architecture: str, output: str = "CUBIN") -> bytes:
+    """The "CUBIN" or "PTX" for, say, "sm_90". CuPy's own RawModule would flush denormals."""
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(source, "lockstep.cu", [], [])
     try:
-        nvrtc.compileProgram(program, options)
+        nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *_EXACT])
         return getattr(nvrtc, f"get{output}")(program)
     except nvrtc.NVRTCError:
         log = nvrtc.getProgramLog(program)
@@ -65,6 +77,7 @@ class CudaLauncher(Launcher):
         facts = cupy.cuda.runtime.getDeviceProperties(name.ordinal)
         self._architecture = f"sm_{facts['major']}{facts['minor']}"
         super().__init__(str(name), facts["multiProcessorCount"], facts["totalGlobalMem"], True)
+        self.identity = facts["name"], cupy.cuda.runtime.driverGetVersion()
         self.allow_shapes(facts["maxThreadsPerBlock"], facts["sharedMemPerBlockOptin"])
 
     def _allocate(self, nbytes: int) -> Buffer | None:
@@ -77,7 +90,7 @@ class CudaLauncher(Launcher):
     def _compile(self, source: str, shared_bytes: int) -> Callable[[str], Any]:
         module, driver = self._cupy.cuda.Module(), self._cupy.cuda.driver
         with self._card:
-            module.load(compile_cuda(source, self._architecture))
+            module.load(_machine_code(source, self._architecture))
 
         def kernel_of(name: str) -> Any:
             with self._card:

@@ -73,7 +73,7 @@ class DeviceGrower:
         margins: Buffer,
         is_observed: bool,
     ) -> None:
-        """`inputs` are the arguments of `Steps.opening`."""
+        """`inputs` are what `open_trees` and what `start_rows` must know of the gradients."""
         self._launcher, self._bins, self._plan = bins.launcher, bins, plans[0]
         self._inputs, self._margins, self._is_observed = inputs, margins, is_observed
         self._build(_sizes(bins, plans[0][0], 1 if is_observed else len(plans)))
@@ -81,11 +81,14 @@ class DeviceGrower:
     def _build(self, sizes: Sizes) -> None:
         launcher, (setup, columns) = self._launcher, self._plan
         self._space = space = Workspace(self._bins, sizes, setup.max_levels)
+        largest, gradients = self._inputs
+        open_trees = space.prepare("open_trees", 1, *largest, *space.tree_state)
+        self._roots = open_trees, space.start_rows(gradients)
+        space.choose_shape(self._open_sample_roots)
         self._steps = steps = Steps(space, setup, columns, self._is_observed)
         self._states = np.empty(sizes.n_trees, GROWTH)
         self._branches = np.empty((sizes.n_trees, sizes.capacity), BRANCH)
         self._levels = np.empty((sizes.n_trees, sizes.capacity, setup.max_levels), LEVEL)
-        self._roots = steps.opening(*self._inputs)
         self._opening_steps = self._expected_steps = min(*_depth_and_leaves(setup), _OPENING_STEPS)
         later_steps = steps.on_children * (self._opening_steps - 1)
         self._open = launcher.sequence([*self._roots, *steps.on_root, *later_steps])
@@ -94,6 +97,10 @@ class DeviceGrower:
         leaves = space.routes, space.levels, setup.max_levels, steps.values, self._margins
         groups = launcher.groups_for(sizes.n_rows)
         self._add_trees = launcher.prepare("add_trees", groups, sizes.n_trees, *trees, *leaves)
+
+    def _open_sample_roots(self) -> None:
+        self._space.describe(growth_record(*self._plan) * self._space.sizes.n_trees, [])
+        self._launcher.queue(*self._roots)
 
     def grow(self, plans: Sequence[Plan], observer: GrowthObserver | None) -> list[Tree]:
         """Do what `Part.grow_trees` does, once the gradients have been measured."""

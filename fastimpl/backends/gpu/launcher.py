@@ -42,7 +42,9 @@ class Launcher(ABC):
         self.resident_groups = n_units * _GROUPS_PER_UNIT
         self.memory = memory
         self.is_gpu = is_gpu
+        self.identity: tuple[Any, ...] = (device,)  # A subclass names the model and the driver.
         self.shapes = list(SHAPES[:1])
+        self.chosen_shapes: dict[Any, Shape] = {}
         self._programs: dict[tuple[str, Shape], Callable[[str], Any]] = {}
         self._kernels: dict[tuple[str, Shape], Any] = {}
         self._seconds: Counter[str] | None = None

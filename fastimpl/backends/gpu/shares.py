@@ -26,7 +26,6 @@ class Span(NamedTuple):
 class Shares(NamedTuple):
     """The arguments of `sum_histograms` that depend on its shape."""
 
-    shape: Shape
     n_groups: int  # for each tree
     owners: Buffer
     shares: Buffer
@@ -47,7 +46,7 @@ def share_out(bins: GpuBins, shape: Shape, n_trees: int) -> Shares:
     most = max(1, bins.n_rows // _FEWEST_ROWS)
     counts = np.clip(resident * costs // costs.sum(), 1, most).astype(int).tolist()
     table = [(*s[:4], i, n) for s, n in zip(spans, counts, strict=True) for i in range(n)]
-    return Shares(shape, len(table), *map(launcher.upload, (owners, np.array(table, np.int32))))
+    return Shares(len(table), *map(launcher.upload, (owners, np.array(table, np.int32))))
 
 
 def _words_of_bytes(bins: GpuBins) -> int:

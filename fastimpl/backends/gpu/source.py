@@ -1,5 +1,6 @@
 """The kernels' source, put together for a compiler, and their signatures."""
 
+import hashlib
 import re
 from functools import cache
 from pathlib import Path
@@ -54,6 +55,14 @@ def program_source(program: str, dialect: str, shape: Shape = SHAPES[0]) -> str:
     constants = "".join(f"#define {name} {value}\n" for name, value in values.items())
     files = _KERNELS / f"{dialect}.h", _KERNELS / f"{program}.c"
     return constants + "".join(map(_with_includes, files))
+
+
+@cache
+def source_digest() -> str:
+    """Return a text that changes whenever any kernel does."""
+    programs = sorted({signature.program for signature in signatures().values()})
+    text = "".join(program_source(program, "cuda") for program in programs)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @cache

@@ -28,7 +28,6 @@ class Steps:
         self, space: Workspace, setup: TreeSetup, columns: ColumnChoice, is_observed: bool
     ) -> None:
         self._space, launcher, bins, sizes = space, space.launcher, space.bins, space.sizes
-        self._free_slots = space.for_each_tree(4 * sizes.n_slots)
         self.values = space.for_each_tree(4 * sizes.capacity)
         cuts, by_node = bins.cuts, columns.varies_by_node
         starts = np.concatenate([[0], np.cumsum(cuts.n_bins * cuts.categorical)], dtype=np.int64)
@@ -54,7 +53,7 @@ class Steps:
         inputs = space.branches, space.used, monotone, levels, n_levels, is_observed
         columns_of = bins.indptr, level_starts, bins.fields, monotone, n_levels, space.max_levels
         queues = (space.for_each_tree(n * sizes.capacity) for n in (_PENDING_BYTES, _WAITING_BYTES))
-        state = *self._tree_state(), *queues, self.values
+        state = *space.tree_state, *queues, self.values
         self.on_root = [
             space.sum_histograms(space.jobs, space.pool),
             *before,
@@ -63,15 +62,6 @@ class Steps:
             *after,
         ]
         self.on_children = [space.move_rows(), *self.on_root]
-
-    def opening(self, largest: tuple[Any, ...], gradients: tuple[Any, ...]) -> list[Launch]:
-        """Return the launches that make the roots, from the arguments that `GpuScores` gives."""
-        roots = self._space.prepare("open_trees", 1, *largest, *self._tree_state())
-        return [roots, self._space.start_rows(gradients)]
-
-    def _tree_state(self) -> tuple[Buffer, ...]:
-        space = self._space
-        return space.trees, space.branches, space.jobs, space.routes, self._free_slots
 
     def _choose_columns(self, columns: ColumnChoice, allowed: Buffer) -> Launch:
         space, upload = self._space, self._space.launcher.upload

@@ -118,6 +118,7 @@ class SyclLauncher(Launcher):
         import dpctl.program
 
         super().__init__(str(name), device.max_compute_units, device.global_mem_size, device.is_gpu)
+        self.identity = device.name, device.backend.name, device.driver_version
         self.allow_shapes(device.max_work_group_size, device.local_mem_size)
         self._dpctl = dpctl
         self._queue = dpctl.SyclQueue(device, property="in_order")

@@ -4,7 +4,7 @@ The records here mirror kernels/trees.h.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from fastimpl.backends.column_choice import ColumnChoice
 from fastimpl.backends.gpu.bins import GpuBins
 from fastimpl.backends.gpu.launcher import Buffer, Launch
-from fastimpl.backends.gpu.shares import share_out
-from fastimpl.backends.gpu.source import MOVE_TILE
+from fastimpl.backends.gpu.shares import Shares, share_out
+from fastimpl.backends.gpu.source import MOVE_TILE, Shape
+from fastimpl.backends.gpu.tuning import fastest_shape
 from fastimpl.backends.records import BRANCH, LIMITS, RULES, TreeSetup
 
 GROWING, GROWN, OUT_OF_ROOM, NOT_FINITE = range(4)
@@ -62,9 +63,12 @@ class Workspace:
             for n in (BRANCH.itemsize, JOB_BYTES, ROUTE_BYTES, 4 * max_levels)
         )
         self.pool = self.for_each_tree(CELL_BYTES * sizes.n_cells * sizes.n_slots)
+        free_slots = self.for_each_tree(4 * sizes.n_slots)
+        self.tree_state = self.trees, self.branches, self.jobs, self.routes, free_slots
         self.used = self.launcher.upload(np.ones((sizes.n_trees, sizes.n_features), np.uint8))
         self._uses_all = True
-        self.shares = share_out(bins, self.launcher.shapes[-1], sizes.n_trees)
+        self._shares: dict[Shape, Shares] = {}
+        self.shape = self.launcher.shapes[0]
 
     def for_each_tree(self, nbytes: int) -> Buffer:
         """Allocate that many bytes for each tree."""
@@ -109,7 +113,22 @@ class Workspace:
         )
 
     def sum_histograms(self, jobs: Buffer, pool: Buffer) -> Launch:
-        shape, groups, owners, shares = self.shares
+        if (shape := self.shape) not in self._shares:
+            self._shares[shape] = share_out(self.bins, shape, self.sizes.n_trees)
+        groups, owners, shares = self._shares[shape]
         columns = *self.bins.arguments, owners, self.bins.fields, self.used, shares
         rows = jobs, self.rows, self.fixed, pool
         return self.prepare("sum_histograms", groups, self.trees, *columns, *rows, shape=shape)
+
+    def choose_shape(self, open_roots: Callable[[], None]) -> None:
+        """Choose the shape of `sum_histograms`. Timing it spoils any trees in this workspace."""
+
+        def on_roots(shape: Shape) -> Launch:
+            open_roots()
+            self.shape = shape
+            return self.sum_histograms(self.jobs, self.pool)
+
+        bins = self.bins
+        work = (bins.n_entries or bins.n_rows * bins.n_features) * self.sizes.n_trees
+        kind = "histograms", min(bins.row_words, 33), bins.n_cells.bit_length()
+        self.shape = fastest_shape(self.launcher, kind, work, on_roots)
