@@ -78,7 +78,7 @@ def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels)
         return math.sqrt(mean) if stem in ("rmse", "rmsle") else mean
 
     if stem in ("auc", "aucpr") and data.has_queries:
-        measure = concordance if stem == "auc" else lambda p, y: area(stem, p, y, np.ones(len(y)))
+        measure = concordance if stem == "auc" else precision_area_of_query
         return weighted_mean([measure(p[q, 0], y[q, 0]) for q in data.queries], data.query_weights)
 
     if stem in ("auc", "aucpr"):
@@ -132,10 +132,18 @@ def concordance(p: np.ndarray, y: np.ndarray) -> float:
     return ((p[high] > p[low]).sum() + (p[high] >= p[low]).sum()) / (2 * len(high) or math.nan)
 
 
-def area(metric: str, p: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+def precision_area_of_query(p: np.ndarray, y: np.ndarray) -> float:
+    """Return the area under one query's precision-recall curve."""
+    return area("aucpr", p, y, np.ones(len(y)), in_order)
+
+
+def area(
+    metric: str, p: np.ndarray, y: np.ndarray, weights: np.ndarray, add: Callable = math.fsum
+) -> float:
     """Return the area under the ROC curve ("auc") or the precision-recall curve ("aucpr").
 
     The curve has a step for each distinct prediction. The area is NaN if a class is absent.
+    The steps' areas are summed by `add`: exactly, unless the rows are those of one query.
     """
     masses = np.stack([weights, weights * y, weights * (1 - y)])  # The first row sets the unit.
     distinct, step_of_row = np.unique(-p, return_inverse=True)
@@ -147,9 +155,9 @@ def area(metric: str, p: np.ndarray, y: np.ndarray, weights: np.ndarray) -> floa
     all_hits, all_misses = steps.sum(axis=0).astype(np.float64)
     if metric == "auc":
         trapezoids = new_misses.astype(np.float64) * (2 * hits + new_hits)
-        return min(in_order(trapezoids) / (2 * all_hits * all_misses), 1.0)
+        return min(add(trapezoids) / (2 * all_hits * all_misses), 1.0)
     # Integrate precision over each step's hits, among which the step's misses are spread evenly.
     hits, misses, new_hits, new_misses = 1.0 * np.stack([hits, misses, *steps.T])[:, new_hits > 0]
     rate, seen = new_misses / new_hits, hits + misses
     correction = (misses - rate * hits) * log((seen + new_hits + new_misses) / np.maximum(seen, 1))
-    return min(in_order((new_hits - correction / (1 + rate)) / (1 + rate)) / all_hits, 1.0)
+    return min(add((new_hits - correction / (1 + rate)) / (1 + rate)) / all_hits, 1.0)

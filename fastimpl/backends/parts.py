@@ -24,6 +24,8 @@ HISTOGRAM_BYTES = 1 << 25
 class Parts(NodePart):
     """A `Part` made of parts. Override `_ask` and `_tell` to reach members that are elsewhere."""
 
+    device_work = None
+
     def __init__(
         self, members: Sequence[Any], sizes: Sequence[int], cuts: Cuts, nthread: int
     ) -> None:

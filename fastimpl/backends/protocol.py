@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
@@ -28,10 +29,73 @@ class RowData(NamedTuple):
     first_row: int  # the global number of the first row
 
 
+@dataclass(eq=False)
+class Pairing:
+    """Which pairs of rows LambdaMART takes, and how it weighs them: see docs/objectives.md."""
+
+    kind: str  # "pairwise", "ndcg" or "map"
+    queries: Any  # an `objectives.queries.Queries`
+    gains: np.ndarray  # float64 (rows,)
+    scales: np.ndarray  # float64 (queries,): the reciprocal of the best figure that each can reach
+    weights: np.ndarray  # float64 (queries,)
+    top: int  # So many first ranks pair with all later ones,
+    draws: int  # or else each row pairs with so many random rows.
+    by_gap: bool
+    normalise: bool
+
+
+@dataclass(eq=False)
+class QueryMeasure:
+    """The arguments of `Queries.measure`, where row i takes the score of row `sources[i]`."""
+
+    name: str
+    queries: Any
+    sources: np.ndarray
+    gains: np.ndarray
+    top: int
+
+
+@dataclass(eq=False)
+class Masses:
+    """Each row's positive and negative weight for a curve, as int32 (rows, 2)."""
+
+    values: np.ndarray
+
+
+class DeviceWork(Protocol):
+    """Work on all of a matrix's rows at once, which a device does without sending them back.
+
+    The device keeps its copy of an argument for as long as that lives. A `link` is one of losses.h.
+    """
+
+    shape: tuple[int, int]  # rows and outputs
+
+    def suits(self, queries: Any) -> bool:
+        """Tell whether these queries are short enough to be ranked here."""
+
+    def compute_pair_gradients(self, pairing: Pairing, key: int) -> None:
+        """Keep LambdaMART's gradients, as `Scores.set_gradients` would."""
+
+    def query_figures(self, measure: QueryMeasure, link: int) -> np.ndarray:
+        """Return the float64 figure of each query."""
+
+    def areas(self, curve: str, link: int, masses: Iterable[Masses]) -> list[float]:
+        """Return the area under the "roc" or "pr" curve of each output in turn."""
+
+    def gradient_samples(
+        self, largest: list[list[float]], share: float, keys: Sequence[Sequence[int]]
+    ) -> Iterator[int]:
+        """Do what the updaters' function of this name does, given the largest gradients."""
+
+
 class Scores(Protocol):
     """Margins, gradients and losses of some rows. Margins start at 0."""
 
     n_rows: int
+
+    @property
+    def device_work(self) -> DeviceWork | None:
+        """None unless one GPU holds all the rows. The host then does that work."""
 
     def margins(self) -> np.ndarray:
         """A float32 (rows, outputs) copy."""
@@ -205,5 +269,5 @@ class HostBackend(Backend, Protocol):
     def ranking(self) -> Any:
         """The compiled ranking metrics and areas under curves: `measure`, `masses` and `area`."""
 
-    def pairs(self, *arguments: Any, **options: Any) -> Any:
-        """Prepare LambdaMART's gradients. `objectives.lambdarank` shows the arguments."""
+    def pairs(self, pairing: Pairing) -> Any:
+        """Prepare LambdaMART's gradients, for a call of the result's `gradients` in each round."""

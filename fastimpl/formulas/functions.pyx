@@ -5,6 +5,9 @@ import numpy as np
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from fastimpl.formulas.keys cimport LS_INFINITY_KEY, ls_bits_of_key
+from fastimpl.formulas.ranking cimport (
+    LS_DCG, LS_MAP, LS_NDCG, LS_PAIRWISE, LS_PR, LS_PRECISIONS, LS_ROC, LS_SUM, ls_curve_share
+)
 from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_uniform
 
 cdef extern from "columns.h" nogil:
@@ -22,6 +25,9 @@ cdef _elementwise(double (*formula)(double) noexcept nogil, x):
         for i in range(flat.shape[0]):
             flat[i] = formula(flat[i])
     return result
+
+PAIR_KINDS = {"pairwise": LS_PAIRWISE, "ndcg": LS_NDCG, "map": LS_MAP}
+MEASURES = {"sum": LS_SUM, "dcg": LS_DCG, "precisions": LS_PRECISIONS, "roc": LS_ROC, "pr": LS_PR}
 
 
 def exp(x):
@@ -92,3 +98,8 @@ def floats_of_keys(keys):
     for i in range(words.shape[0]):
         words[i] = ls_bits_of_key(words[i])
     return result.view(np.float32)
+
+
+def curve_share(curve, double area, int64_t hits, int64_t misses):
+    """Return the area under a "roc" or "pr" curve, from the sum of its steps' areas."""
+    return ls_curve_share(MEASURES[curve], area, hits, misses)

@@ -13,6 +13,12 @@ LS_FN unsigned ls_key_of_bits(unsigned bits) {
     return LS_ZERO_KEY + (((bits & 0x7FFFFFFFu) ^ sign) - sign);
 }
 
+/* A signed key that is lower for a higher float. The zeros are equal, and NaN comes last. */
+LS_FN int ls_descending_key(unsigned bits) {
+    int is_nan = (int)(bits & 0x7FFFFFFFu) > 0x7F800000;
+    return is_nan ? 2147483646 : (int)(LS_ZERO_KEY - ls_key_of_bits(bits));
+}
+
 /* The inverse of ls_key_of_bits. */
 LS_FN unsigned ls_bits_of_key(unsigned key) {
     return key >= LS_ZERO_KEY ? key - LS_ZERO_KEY : 0x80000000u | (LS_ZERO_KEY - key);

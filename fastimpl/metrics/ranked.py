@@ -1,14 +1,13 @@
-"""Metrics that depend on the order of the predictions, which the host computes."""
+"""Metrics that depend on the order of the predictions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from fastimpl.backends.protocol import Scores
-from fastimpl.formulas import exact_sum
+from fastimpl.backends.protocol import Masses, QueryMeasure, Scores
+from fastimpl.formulas import exact_sum, losses
 from fastimpl.metrics.request import Metric, Request, Scorer, class_count
 from fastimpl.objectives import domains
 from fastimpl.objectives.base import n_targets
@@ -24,6 +23,10 @@ def _queries(request: Request, domain: domains.Domain) -> Queries:
         raise XGBoostError(f"The metric {name} ranks queries by one output, not by several.")
     domain.check(info.labels, f"the metric {name}")
     return Queries(info, n_rows, objective.host)
+
+
+def _link_of(request: Request) -> int:
+    return losses.LINKS[request.objective.spec.link]
 
 
 def of_queries(request: Request, metric: Metric) -> Scorer:
@@ -45,11 +48,16 @@ def of_queries(request: Request, metric: Metric) -> Scorer:
         best = np.minimum(queries.sizes, top)
     # With each query's rows in order of gain, the gains of tied rows always add up in one order.
     rows = np.lexsort((gains, np.repeat(np.arange(len(best)), queries.sizes)))
-    gains = gains[rows]
+    measure = QueryMeasure(metric.formula, queries, rows, gains[rows], top)
     if_none_relevant = np.full(len(best), 0.0 if request.name.endswith("-") else 1.0)
 
     def score(scores: Scores) -> float:
-        found = queries.measure(metric.formula, linked(scores.margins()).ravel()[rows], gains, top)
+        if (device := scores.device_work) and device.suits(queries):
+            found = device.query_figures(measure, _link_of(request))
+        else:
+            found = queries.measure(
+                measure.name, linked(scores.margins()).ravel()[rows], measure.gains, top
+            )
         mean = queries.mean(np.divide(found, best, out=if_none_relevant.copy(), where=best > 0))
         return 0.0 if math.isnan(mean) else mean
 
@@ -63,7 +71,7 @@ def area_under_curve(request: Request, metric: Metric) -> Scorer:
     area = (_area_of_queries if by_query else _area_of_outputs)(request, metric)
 
     def score(scores: Scores) -> float:
-        result = area(objective.linked(scores.margins()))
+        result = area(scores)
         if math.isnan(result):
             message = f"{name} is NaN: the data is empty, or has only positive or negative samples."
             warn(message, verbosity=objective.params.verbosity)
@@ -72,19 +80,22 @@ def area_under_curve(request: Request, metric: Metric) -> Scorer:
     return score
 
 
-def _area_of_queries(request: Request, metric: Metric) -> Callable[[np.ndarray], float]:
+def _area_of_queries(request: Request, metric: Metric) -> Scorer:
     queries = _queries(request, REAL if metric.formula == "roc" else PROBABILITY)
     gains = queries.gains(exponential=False)
-    return lambda predictions: queries.mean(
-        queries.measure(metric.formula, predictions.reshape(-1), gains, queries.longest)
-    )
+
+    def area(scores: Scores) -> float:
+        predictions = request.objective.linked(scores.margins()).reshape(-1)
+        return queries.mean(queries.measure(metric.formula, predictions, gains, queries.longest))
+
+    return area
 
 
-def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray], float]:
+def _area_of_outputs(request: Request, metric: Metric) -> Scorer:
     """Prepare the mean area over the label columns, or over each class against the rest."""
     name, _, objective, info, n_rows = request
     if info.labels is None or n_rows == 0:
-        return lambda predictions: math.nan
+        return lambda scores: math.nan
     labels, n_outputs = info.labels, objective.n_outputs(info)
     weights = np.ones(n_rows) if info.row_weights is None else info.row_weights.astype(np.float64)
     curves = objective.host.ranking
@@ -94,23 +105,31 @@ def _area_of_outputs(request: Request, metric: Metric) -> Callable[[np.ndarray],
     kept = []
     if n_outputs == n_targets(info):
         PROBABILITY.check(labels, f"the metric {name}")
-        kept = [curves.masses(column.astype(np.float64), weights) for column in labels.T]
+        kept = [Masses(curves.masses(column.astype(np.float64), weights)) for column in labels.T]
     else:
         classes = range(class_count(request))
         if metric.formula == "roc":
             shares = np.array([exact_sum.total(weights[labels[:, 0] == k]) for k in classes])
 
-    def masses(k: int) -> np.ndarray:
-        return kept[k] if kept else curves.masses((labels[:, 0] == k).astype(np.float64), weights)
+    def masses(k: int) -> Masses:
+        if kept:
+            return kept[k]
+        return Masses(curves.masses((labels[:, 0] == k).astype(np.float64), weights))
 
-    total = exact_sum.total(shares)
+    total, outputs = exact_sum.total(shares), range(n_outputs)
 
-    def area(predictions: np.ndarray) -> float:
-        if predictions.shape != (n_rows, n_outputs):
-            raise XGBoostError(f"{name} needs a label for each of {predictions.shape[1]} outputs.")
-        areas = [
-            curves.area(metric.formula, predictions[:, k], masses(k)) for k in range(n_outputs)
-        ]
+    def area(scores: Scores) -> float:
+        if (device := scores.device_work) and device.shape == (n_rows, n_outputs):
+            areas = device.areas(metric.formula, _link_of(request), map(masses, outputs))
+        else:
+            predictions = objective.linked(scores.margins())
+            if predictions.shape != (n_rows, n_outputs):
+                raise XGBoostError(
+                    f"{name} needs a label for each of {predictions.shape[1]} outputs."
+                )
+            areas = [
+                curves.area(metric.formula, predictions[:, k], masses(k).values) for k in outputs
+            ]
         return exact_sum.total(areas * shares) / total if total else math.nan
 
     return area

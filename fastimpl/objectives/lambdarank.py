@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.protocol import Scores
+from fastimpl.backends.protocol import Pairing, Scores
 from fastimpl.data.arrays import saturate
 from fastimpl.data.info import MetaInfo
 from fastimpl.formulas import exact_sum
@@ -23,7 +23,7 @@ BIAS_NAMES = ("ti+", "tj-")
 
 
 class LambdaRank(Objective):
-    """The ranking objectives. Their gradients are computed on the host, whatever the device."""
+    """The ranking objectives."""
 
     def __init__(self, spec: Spec, params: Params) -> None:
         super().__init__(spec, params)
@@ -49,19 +49,22 @@ class LambdaRank(Objective):
         return np.zeros(1, np.float32)
 
     def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
-        queries, pairs = self.prepared(info, "pairs", lambda: self._prepare(info, scores.n_rows))
-        biases = None
+        pairing = self.prepared(info, "pairing", lambda: self._prepare(info, scores.n_rows))
+        key, device = random_key(self.params.seed, Purpose.RANKING_PAIRS, round), scores.device_work
+        if device and device.suits(pairing.queries) and not self.params.lambdarank_unbiased:
+            device.compute_pair_gradients(pairing, key)
+            return
+        pairs, biases = self.prepared(info, "pairs", lambda: self.host.pairs(pairing)), None
         if self.params.lambdarank_unbiased:
-            biases = np.ones((2, min(self.top or DEFAULT_TOP, queries.longest)))
+            biases = np.ones((2, min(self.top or DEFAULT_TOP, pairing.queries.longest)))
             known = self.biases[:, : biases.shape[1]]
             biases[:, : known.shape[1]] = known
-        key = random_key(self.params.seed, Purpose.RANKING_PAIRS, round)
         grad, hess, costs = pairs.gradients(scores.margins().reshape(-1), key, biases)
         scores.set_gradients(grad[:, None], hess[:, None])
         if biases is not None:
             self.biases = saturate(np.array([*map(self._updated_biases, biases, costs)]))
 
-    def _prepare(self, info: MetaInfo, n_rows: int) -> tuple[Queries, Any]:
+    def _prepare(self, info: MetaInfo, n_rows: int) -> Pairing:
         queries = Queries(info, n_rows, self.host)
         if queries.longest * max(self.draws, 1) > MAX_PAIRS_OF_A_ROW:
             raise XGBoostError(
@@ -75,7 +78,7 @@ class LambdaRank(Objective):
         else:
             best = queries.measure("sum", queries.labels, gains, queries.longest)
         total = exact_sum.total(queries.weights)
-        return queries, self.host.pairs(
+        return Pairing(
             self.spec.loss,
             queries,
             gains,

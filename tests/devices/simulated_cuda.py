@@ -244,7 +244,10 @@ _cuda = _stand_in(
         funcSetAttribute=lambda kernel, _, nbytes: setattr(kernel, "most_shared", nbytes),
     ),
     nvrtc=_stand_in(
-        real.cuda.nvrtc, real.cuda.nvrtc.__getattribute__, createProgram=_create_program, getCUBIN=_get_cubin
+        real.cuda.nvrtc,
+        real.cuda.nvrtc.__getattribute__,
+        createProgram=_create_program,
+        getCUBIN=_get_cubin,
     ),
 )
 cupy = _stand_in(

@@ -14,7 +14,7 @@ KINDS = ["normal", "skewed", "edges", "few", "absent", 300, "constant", "normal"
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     ("n_rows", "max_bin", "layout"),
-    [(1, 2, "C"), (300, 2, "F"), (4096, 16, "C"), (9001, 256, "F"), (70_000, 65_536, "C")],
+    [(1, 2, "C"), (300, 2, "F"), (3840, 16, "C"), (9001, 256, "F"), (70_000, 65_536, "C")],
 )
 def test_cuts(gpu, cpu, monkeypatch, n_rows, max_bin, layout, weighted):
     monkeypatch.setattr(cuts, "BATCH_VALUES", 30_000)

@@ -7,7 +7,6 @@ import pytest
 
 from fastimpl.backends.column_choice import ColumnChoice
 from fastimpl.backends.gpu import grower
-from fastimpl.backends.gpu.source import SHAPES
 from fastimpl.backends.parts import Parts
 from fastimpl.backends.protocol import NonFiniteGradients, RowData
 from fastimpl.backends.records import TreeSetup, limits_of, rules_of

@@ -13,7 +13,7 @@ import fastimpl as xgb
 from fastimpl.backends.devices import DeviceError, DeviceMemoryError, parse_device
 from fastimpl.backends.gpu import launcher as launcher_module
 from fastimpl.backends.gpu import opening, sycl
-from fastimpl.backends.gpu.source import signatures
+from fastimpl.backends.gpu.source import SHAPES, signatures
 from fastimpl.backends.registry import get_backend, list_devices
 
 from .samples import table
@@ -102,11 +102,12 @@ def test_the_listing_has_the_device(launcher):
 
 def assert_refused(launcher, monkeypatch, program, old, new, symptom):
     """Reopen the device as if its compiler read `old` as `new` in one program."""
-    source, others = launcher_module.program_source, launcher._kernels
+    source = launcher_module.program_source
     assert old in source(program, launcher.dialect)
     monkeypatch.setattr(launcher_module, "program_source", lambda *a: source(*a).replace(old, new))
-    kept = {name: k for name, k in others.items() if signatures()[name].program != program}
-    monkeypatch.setattr(launcher, "_kernels", kept)
+    kept = {key: built for key, built in launcher._programs.items() if key[0] != program}
+    monkeypatch.setattr(launcher, "_programs", kept)
+    monkeypatch.setattr(launcher, "_kernels", {})
     platform = parse_device(launcher.device).platform
     monkeypatch.setitem(
         opening._PLATFORMS, platform, (opening._PLATFORMS[platform][0], lambda name: launcher)
@@ -140,7 +141,9 @@ def test_the_spirv_for_level_zero_builds_the_same_model(launcher, on_sycl, unope
     X, categorical = table(np.random.default_rng(0), 5000, ["normal"])
     found, expected = (b.cuts(X, None, 9, categorical).values for b in (backend, get_backend()))
     assert found.tobytes() == expected.tobytes()
-    assert backend.launcher.uses_spirv and backend.launcher._kernels.keys() == signatures().keys()
+    assert backend.launcher.uses_spirv
+    for name in signatures():
+        assert backend.launcher._load(name, SHAPES[0]).get_function_name() == name
 
 
 def test_an_allocation_that_is_too_large_is_a_clear_error(launcher):

@@ -16,7 +16,11 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_result_is_made_once_for_each_key(folder):
-    assert [cached(key, lambda n=n: bytes([n])) for n, key in enumerate("aba")] == [b"\0", b"\1", b"\0"]
+    assert [cached(key, lambda n=n: bytes([n])) for n, key in enumerate("aba")] == [
+        b"\0",
+        b"\1",
+        b"\0",
+    ]
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?"])
@@ -32,7 +36,9 @@ def test_a_folder_that_cannot_be_written_does_no_harm(folder):
     assert cached("key", lambda: b"made") == b"made"
 
 
-def test_the_fastest_shape_is_chosen_once_and_changes_no_byte(folder, launcher, device, monkeypatch):
+def test_the_fastest_shape_is_chosen_once_and_changes_no_byte(
+    folder, launcher, device, monkeypatch
+):
     if len(launcher.shapes) < 3:
         pytest.skip("this device offers too few shapes")
     timed, real = [], launcher.seconds_of

@@ -14,7 +14,7 @@ from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.cpu.losses.scores import CpuScores
 from fastimpl.backends.cpu.predicting.explain import Explainer
 from fastimpl.backends.cpu.predicting.predictor import CpuPredictor
-from fastimpl.backends.protocol import RowData, SplitScanner
+from fastimpl.backends.protocol import Pairing, RowData, SplitScanner
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.cuts import Cuts
 from fastimpl.model.tree import Tree
@@ -64,5 +64,5 @@ class CpuBackend:
     def ranking(self) -> Any:
         return kernels(losses.__name__, "ranking")
 
-    def pairs(self, *arguments: Any, **options: Any) -> Any:
-        return kernels(losses.__name__, "pairs").Pairs(*arguments, **options)
+    def pairs(self, pairing: Pairing) -> Any:
+        return kernels(losses.__name__, "pairs").Pairs(pairing)

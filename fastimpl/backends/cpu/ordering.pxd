@@ -2,20 +2,19 @@
 #
 # A tag is a sort key in the upper half of an int64 and a row number in the lower half.
 
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
+from libc.stdint cimport INT32_MIN, int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
-from fastimpl.formulas.keys cimport LS_ZERO_KEY, ls_key_of_bits
+from fastimpl.formulas.keys cimport ls_descending_key
 
 cdef enum:
     RUN = 256  # Up to this many rows, counting places in vector registers beats a comparison sort.
 
 
 cdef inline int32_t descending_key(float score) noexcept nogil:
-    """Higher scores get lower keys. The zeros are equal, and NaN comes last."""
     cdef uint32_t bits
     memcpy(&bits, &score, 4)
-    return <int32_t>(LS_ZERO_KEY - ls_key_of_bits(bits)) if score == score else INT32_MAX - 1
+    return ls_descending_key(bits)
 
 
 cdef inline int64_t tagged(int32_t key, Py_ssize_t row) noexcept nogil:

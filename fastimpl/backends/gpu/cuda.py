@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.devices import DeviceError, DeviceName
-from fastimpl.backends.gpu.launcher import Buffer, Launch, Launcher
 from fastimpl.backends.gpu.disk_cache import cached
+from fastimpl.backends.gpu.launcher import Buffer, Launch, Launcher
 
 _INSTALL = "pip install 'lockstep-boost[cuda]'"
 _EXACT = "--fmad=false", "--ftz=false"

@@ -6,12 +6,12 @@ import numpy as np
 
 from fastimpl.backends.gpu.blocks import Dense, upload_dense
 from fastimpl.backends.gpu.launcher import Buffer, Launcher
+from fastimpl.backends.gpu.sorting import Columns
 from fastimpl.backends.gpu.source import SORT_TILE
 from fastimpl.data.cuts import Cuts, bin_limit
 from fastimpl.formulas.functions import floats_of_keys
 
 BATCH_VALUES = 2**24  # sorted together, at 16 to 24 bytes each; a longer column goes alone
-_DIGITS = 16
 _ABSENT = 0xFFFFFFFF
 _COLUMN: np.dtype = np.dtype(
     [(name, "i8") for name in ("n_distinct", "weight", "light_weight", "light_bins", "first_cut")]
@@ -28,39 +28,32 @@ def device_cuts(
     step = max(1, BATCH_VALUES // max(n_rows, SORT_TILE))
     columns: list[np.ndarray] = []
     for first in range(0, n_features, step):
-        batch = _Batch(launcher, n_rows, min(step, n_features - first))
-        batch.find_distinct(dense, first, row_weights)
+        batch = _Batch(launcher, n_rows, min(step, n_features - first), row_weights)
+        batch.find_distinct(dense, first)
         columns += batch.cuts(max_bin, categorical[first : first + step])
+        del batch  # The next one can then have its memory.
     return Cuts(np.cumsum([0, *map(len, columns)]), np.concatenate(columns), categorical)
 
 
 class _Batch:
     """Some neighbouring columns."""
 
-    def __init__(self, launcher: Launcher, n_rows: int, n_columns: int) -> None:
+    def __init__(
+        self, launcher: Launcher, n_rows: int, n_columns: int, row_weights: Buffer | None
+    ) -> None:
         self._launcher, self._n_rows, self._n_columns = launcher, n_rows, n_columns
-        self._n_tiles = -(-n_rows // SORT_TILE)
-        self._sums = launcher.empty(16 * n_columns * self._n_tiles * _DIGITS)
-        self._totals = launcher.empty(16 * n_columns)
+        self._row_weights = row_weights
+        self._keys = Columns(launcher, n_columns, n_rows, carries=row_weights is not None)
 
-    def find_distinct(self, dense: Dense, first_column: int, row_weights: Buffer | None) -> None:
-        launcher, n_columns, n_rows = self._launcher, self._n_columns, self._n_rows
-        size, weighted = n_columns * n_rows, row_weights is not None
-        current, spare = (
-            (launcher.empty(4 * size), launcher.empty(4 * size * weighted)) for _ in range(2)
-        )
-        self._has_missing = launcher.upload(np.zeros(n_columns, np.int32))
-        arguments = *dense, first_column, n_columns, n_rows, row_weights, weighted
-        launcher.run(
-            "make_keys", launcher.groups_for(size), *arguments, *current, self._has_missing
-        )
-        for shift in range(0, 32, 4):
-            self._count("sort_by_digit", _DIGITS, shift, weighted, *current, *spare)
-            self._apply("sort_by_digit", shift, weighted, *current, *spare)
-            current, spare = spare, current
-        self._distinct = spare[0], launcher.empty(8 * size)
-        self._count("find_distinct", 1, weighted, *current, *self._distinct)
-        self._apply("find_distinct", weighted, *current, *self._distinct)
+    def find_distinct(self, dense: Dense, first_column: int) -> None:
+        launcher, keys, weighted = self._launcher, self._keys, self._row_weights is not None
+        self._has_missing = launcher.upload(np.zeros(self._n_columns, np.int32))
+        table = *dense, first_column, self._n_columns, self._n_rows, self._row_weights, weighted
+        launcher.run("make_keys", keys.n_groups, *table, *keys.arrays, self._has_missing)
+        keys.sort()
+        self._distinct = keys.spare[0], launcher.empty(8 * self._n_columns * self._n_rows)
+        keys.count("find_distinct", weighted, *keys.arrays, *self._distinct)
+        keys.apply("find_distinct", weighted, *keys.arrays, *self._distinct)
 
     def cuts(self, max_bin: int, categorical: np.ndarray) -> list[np.ndarray]:
         launcher = self._launcher
@@ -78,24 +71,15 @@ class _Batch:
             columns["light_bins"] = sizes - heavy[0]
             columns["light_weight"] = np.where(exact, 0, weight - heavy[1])
             arguments = launcher.upload(columns), *self._distinct
-            self._count("find_cuts", 1, *arguments, None)
+            self._keys.count("find_cuts", *arguments, None)
             heavy, before = self._read_totals(), heavy
             if np.array_equal(heavy, before):
                 break
         found = launcher.upload(np.full(sizes.sum(), _ABSENT, np.uint32))
-        self._apply("find_cuts", *arguments, found)
+        self._keys.apply("find_cuts", *arguments, found)
         keys = launcher.download(found, np.uint32, sizes.sum())
         values = floats_of_keys(keys)
         return [cuts[~np.isnan(cuts)] for cuts in np.split(values, columns["first_cut"][1:])]
 
-    def _count(self, kernel: str, sums_per_tile: int, *arguments: Any) -> None:
-        groups, length = self._n_columns * self._n_tiles, sums_per_tile * self._n_tiles
-        self._launcher.run(kernel, groups, False, self._sums, self._n_rows, *arguments)
-        self._launcher.run("scan_tiles", self._n_columns, self._sums, length, self._totals)
-
-    def _apply(self, kernel: str, *arguments: Any) -> None:
-        groups = self._n_columns * self._n_tiles
-        self._launcher.run(kernel, groups, True, self._sums, self._n_rows, *arguments)
-
     def _read_totals(self) -> np.ndarray:
-        return self._launcher.download(self._totals, np.int64, (self._n_columns, 2)).T
+        return self._launcher.download(self._keys.totals, np.int64, (self._n_columns, 2)).T

@@ -58,7 +58,8 @@ class GpuPredictor:
                 launcher.queue(prepare(fastest_shape(launcher, kind, work, prepare)))
         if link:
             raw, margins = margins, launcher.empty(margins.nbytes)
-            launcher.run("apply_link", launcher.groups_for(shape[0]), link, raw, *shape, margins)
+            groups = launcher.groups_for(shape[0])
+            launcher.run("apply_link", groups, link, raw, *shape, True, margins)
         if isinstance(block, SparseBlock | np.ndarray):
             return launcher.download(margins, np.float32, shape)
         return launcher.result(margins, shape, like=block)

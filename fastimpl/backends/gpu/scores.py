@@ -1,24 +1,31 @@
 """Margins, gradients and losses of rows held on a device."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fastimpl.backends.gpu.launcher import Buffer, Launcher, Scratch
-from fastimpl.backends.protocol import RowData
+from fastimpl.backends.gpu.ranking import DeviceCurves, DeviceMeasure, DevicePairs
+from fastimpl.backends.gpu.sampling import sample_output
+from fastimpl.backends.protocol import DeviceWork, Masses, Pairing, QueryMeasure, RowData
 from fastimpl.formulas import exact_sum, losses
 from fastimpl.formulas.formula import Formula
 
+# Ranking a query takes the square of its length in steps, so the host sorts longer ones sooner.
+LONGEST_QUERY = 2**14
+
 
 class GpuScores:
-    """The `Scores` protocol. On the device, arrays are float32 (outputs, rows)."""
+    """The `Scores` and `DeviceWork` protocols. On the device, arrays are (outputs, rows)."""
 
     def __init__(self, launcher: Launcher, n_rows: int, rows: RowData) -> None:
         if rows.weights is not None and rows.weights.shape != (n_rows,):
             raise ValueError(f"weight has shape {rows.weights.shape}; pass {n_rows} values.")
-        self.n_rows = n_rows
+        self.n_rows, self.shape = n_rows, (n_rows, rows.n_outputs)
         self._launcher, self._scratch = launcher, Scratch(launcher)
         self._shape = rows.n_outputs, n_rows
         self._nbytes = 4 * rows.n_outputs * n_rows
@@ -26,6 +33,7 @@ class GpuScores:
         self._labels = None if rows.labels is None else self._upload(rows.labels.T)
         self._weights = None if rows.weights is None else self._upload(rows.weights)
         self._gradients_weighted = False
+        self._copies: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self._margin = self._filled(launcher.empty(self._nbytes), np.zeros(rows.n_outputs))
 
     @cached_property
@@ -81,6 +89,61 @@ class GpuScores:
         launcher.run("sum_terms", groups, *arguments, n_terms, predictions, totals)
         return [*map(exact_sum.value, launcher.download(totals, np.int64, shape))]
 
+    @property
+    def device_work(self) -> DeviceWork | None:
+        return self if self.n_rows else None
+
+    def suits(self, queries: Any) -> bool:
+        return queries.longest <= LONGEST_QUERY and self.shape == (len(queries.labels), 1)
+
+    def compute_pair_gradients(self, pairing: Pairing, key: int) -> None:
+        self._gradients_weighted = False
+        self._copy_of(pairing, DevicePairs).write_gradients(self._margin, key, self._gradients)
+
+    def query_figures(self, measure: QueryMeasure, link: int) -> np.ndarray:
+        return self._copy_of(measure, DeviceMeasure).figures(self._linked(link))
+
+    def areas(self, curve: str, link: int, masses: Iterable[Masses]) -> list[float]:
+        def send(launcher: Launcher, _: Scratch, own: Masses) -> Buffer:
+            return launcher.upload(own.values)
+
+        scores, outputs = self._linked(link), zip(range(self._shape[0]), masses, strict=True)
+        return [self._curves.area(curve, scores, k, self._copy_of(own, send)) for k, own in outputs]
+
+    def gradient_samples(
+        self, largest: list[list[float]], share: float, keys: Sequence[Sequence[int]]
+    ) -> Iterator[int]:
+        launcher, originals, weighted = self._launcher, self._gradients, self._gradients_weighted
+        if len(keys) > 1:
+            originals = tuple(self._scratch.room(name, self._nbytes) for name in ("grad", "hess"))
+            for copy, buffer in zip(originals, self._gradients, strict=True):
+                launcher.copy(copy, buffer, self._nbytes)
+        self._gradients_weighted = False
+        for number, own_keys in enumerate(keys):
+            for k, key in enumerate(own_keys):
+                rows = *originals, self._weights, weighted, self.n_rows, k
+                sample_output(
+                    launcher, self._scratch, rows, largest[k], (share, key), self._gradients
+                )
+            yield number
+
+    @cached_property
+    def _curves(self) -> DeviceCurves:
+        return DeviceCurves(self._launcher, self._scratch, self.n_rows)
+
+    def _copy_of(self, original: Any, send: Callable[[Launcher, Scratch, Any], Any]) -> Any:
+        if original not in self._copies:
+            self._copies[original] = send(self._launcher, self._scratch, original)
+        return self._copies[original]
+
+    def _linked(self, link: int) -> Buffer:
+        if not link:
+            return self._margin
+        predictions = self._scratch.room("predictions", self._nbytes)
+        arguments = link, self._margin, *self.shape, False, predictions
+        self._launcher.run("apply_link", self._launcher.groups_for(self.n_rows), *arguments)
+        return predictions
+
     def _slices(self, n_jobs: int) -> int:
         """Into how many slices to cut the rows, for that many jobs at once to fill the device."""
         return max(1, self._launcher.groups_for(self.n_rows * n_jobs) // n_jobs)
@@ -109,7 +172,7 @@ class GpuScores:
     def _assign(self, buffer: Buffer, values: np.ndarray) -> None:
         if values.shape == self._shape[:1]:
             self._filled(buffer, values)
-        elif values.shape != self._shape[::-1]:
-            raise ValueError(f"An array has shape {values.shape}; pass {self._shape[::-1]}.")
+        elif values.shape != self.shape:
+            raise ValueError(f"An array has shape {values.shape}; pass {self.shape}.")
         elif self._nbytes:
             self._launcher.copy(buffer, self._upload(values.T), self._nbytes)

@@ -11,7 +11,7 @@ THREADS = 256  # work items in a group, unless the kernel is shaped
 SEARCH_THREADS = 64  # in a group that searches for a split
 MOVE_TILE = 8 * THREADS  # rows that a group moves with one global atomic for each child
 MOST_JOBS = 2048  # nodes in one step of a tree's growth
-SORT_TILE = 16 * THREADS  # keys that a group ranks at once
+SORT_TILE = 15 * THREADS  # keys that a group ranks at once; a thread's 15 are counted in four bits
 
 _CONSTANTS = {
     "THREADS": THREADS,

@@ -1,7 +1,6 @@
 """The kernels with which a device grows trees by itself. kernels/growing.c explains the steps."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Steps:
             space.sum_histograms(space.jobs, space.pool),
             *before,
             space.prepare("search_splits", n_searchers, *search, *inputs, space.pool, candidates),
-            space.prepare("advance", 1, candidates, n_searchers, *columns_of, *state),
+            space.prepare("advance_trees", 1, candidates, n_searchers, *columns_of, *state),
             *after,
         ]
         self.on_children = [space.move_rows(), *self.on_root]

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from fastimpl.backends.column_choice import ColumnChoice
-from fastimpl.backends.protocol import finite_largest
 from fastimpl.backends.records import TreeSetup, limits_of, rules_of
 from fastimpl.engine.observer import current_observer
 from fastimpl.engine.updaters.base import Round, Updater
 from fastimpl.engine.updaters.constraints import column_rules
-from fastimpl.engine.updaters.sampling import sample_by_gradient
+from fastimpl.engine.updaters.sampling import gradient_samples
 from fastimpl.formulas.draws import Purpose
 from fastimpl.formulas.functions import random_key
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
@@ -83,13 +80,9 @@ class HistUpdater(Updater):
 
     def _grow_on_gradient_samples(self, round: Round) -> list[Tree]:
         part, outputs = self.rows.part, range(self._setup.n_outputs)
-        finite_largest(part.largest_gradients())
-        (grad, hess), share = part.gradients(), round.params.subsample
-        trees = []
-        for member in range(round.params.num_parallel_tree):
-            keys = [self._row_key(round.number, k, member) for k in outputs]
-            samples = [sample_by_gradient(grad[:, k], hess[:, k], share, keys[k]) for k in outputs]
-            part.set_gradients(*map(np.column_stack, zip(*samples, strict=True)))
+        members, trees = range(round.params.num_parallel_tree), []
+        keys = [[self._row_key(round.number, k, member) for k in outputs] for member in members]
+        for member in gradient_samples(part, round.params.subsample, keys):
             plans = [self._plan(round, k, member, 1.0) for k in outputs]
             trees += part.grow_trees(plans, current_observer.get())
         return sorted(trees, key=lambda tree: tree.output)

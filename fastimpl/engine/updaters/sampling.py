@@ -1,10 +1,31 @@
 """Sampling rows by the size of their gradients. See "Randomness" in docs/arithmetic.md."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
+from fastimpl.backends.protocol import Scores, finite_largest
 from fastimpl.data.arrays import saturate
 from fastimpl.data.cuts import fixed_point_unit
+from fastimpl.formulas.draws import sampling_threshold
 from fastimpl.formulas.functions import uniform
+
+
+def gradient_samples(scores: Scores, share: float, keys: Sequence[Sequence[int]]) -> Iterator[int]:
+    """Replace the gradients with one sample of them after another, and yield each one's number.
+
+    `keys` has each sample's random key for each output.
+    """
+    largest = finite_largest(scores.largest_gradients())
+    if scores.device_work is not None:
+        yield from scores.device_work.gradient_samples(largest, share, keys)
+        return
+    grad, hess = scores.gradients()
+    for number, own_keys in enumerate(keys):
+        outputs = zip(grad.T, hess.T, own_keys, strict=True)
+        samples = [sample_by_gradient(g, h, share, key) for g, h, key in outputs]
+        scores.set_gradients(*map(np.column_stack, zip(*samples, strict=True)))
+        yield number
 
 
 def sample_by_gradient(
@@ -19,15 +40,12 @@ def sample_by_gradient(
     ratio = float(np.abs(g).sum()) / float(h.sum()) if h.sum() > 0 else 0.0
     size = _fixed_point(np.sqrt(g.astype(np.float64) ** 2 + (ratio * h) ** 2))
 
-    threshold, unmarked = np.inf, size
-    while len(unmarked):
-        room = subsample * len(size) - (len(size) - len(unmarked))
-        threshold = float(unmarked.sum()) / room if room > 0 else np.inf
-        if unmarked.max() <= threshold:
-            break
-        unmarked = unmarked[unmarked <= threshold]
-    marked = size > unmarked.max(initial=-1)
-    chance = np.where(marked, 1.0, size / (threshold or 1.0))
+    def survey(limit: float) -> tuple[int, int, int]:
+        within = size[size <= limit]
+        return len(within), int(within.sum()), int(within.max(initial=-1))
+
+    threshold, largest_unsure = sampling_threshold(len(size), subsample, survey)
+    chance = np.where(size > largest_unsure, 1.0, size / threshold)
 
     kept = uniform(key, np.arange(len(size))) < chance
     divisor = np.where(kept, chance, np.inf)

@@ -17,6 +17,8 @@ class CpuScores:
     The kernels point into those arrays: write to them, but never replace them.
     """
 
+    device_work = None
+
     def __init__(self, n_rows: int, rows: RowData, n_threads: int) -> None:
         self.n_rows = n_rows
         self.margin = np.zeros((rows.n_outputs, n_rows), np.float32)

@@ -38,6 +38,16 @@ LS_FN Pair highest(Pair a, Pair b) {
 }
 LS_FN int is_zero(Pair a) { return (a.first | a.second) == 0; }
 
+/* Returns the highest of each half over a group of THREADS, to its first thread. */
+LS_FN Pair highest_of_group(LOCAL Pair *room, Pair top) {
+    for (int stride = THREADS / 2; stride; stride /= 2) {
+        if (THREAD < 2 * stride) room[THREAD] = top;
+        BARRIER();
+        if (THREAD < stride) top = highest(top, room[THREAD + stride]);
+    }
+    return top;
+}
+
 typedef struct { Pair before, total; } Scan;
 #define SCAN_ROOM(threads) ((threads) + (threads) / 16)
 

@@ -1,99 +1,27 @@
-/* Exact cuts of a batch of dense columns: a radix sort, then the rule in docs/arithmetic.md.
+/* Exact cuts of a batch of dense columns, from their sorted keys: see docs/arithmetic.md.
  *
- * Arrays are (columns, n_rows), and a group takes one tile of one column. Three kernels run twice:
- * first to leave sums for each tile, and again with `apply` set, once scan_tiles has made those
- * into the sums over all earlier tiles. */
-#include "common.h"
+ * Two kernels run twice: first to leave sums for each tile, and again with `apply` set, once
+ * scan_tiles has made those into the sums over all earlier tiles. */
 #include "cuts.h"
 #include "keys.h"
+#include "tiles.h"
 
 #define ABSENT 0xFFFFFFFFu /* the key of what is missing or has no weight, which sorts last */
-#define RUN (SORT_TILE / THREADS)
-#define DIGITS 16
 
-typedef struct { i64 column, tile, n_tiles, first, begin, end; } Place;
-
-/* `first` is where the column starts. The thread has items `begin` to `end` of that column. */
-LS_FN Place place_in(i64 n_rows) {
-    Place place;
-    place.n_tiles = divide_up(n_rows, SORT_TILE);
-    place.column = GROUP / place.n_tiles;
-    place.tile = GROUP % place.n_tiles;
-    place.first = place.column * n_rows;
-    place.begin = smaller(place.tile * SORT_TILE + THREAD * RUN, n_rows);
-    place.end = smaller(place.begin + RUN, n_rows);
-    return place;
-}
-
+/* Neighbouring groups take the same rows, so that a row-major table is read from the cache. */
 KERNEL(make_keys, THREADS)(IN(float) values, i64 row_stride, i64 column_stride, i64 first_column,
                            i64 n_columns, i64 n_rows, IN(int) row_weights, i64 weighted,
                            OUT(u32) keys, OUT(int) weights, OUT(int) has_missing) {
-    FOR_EACH(i, n_columns * n_rows) {
-        i64 column = i / n_rows, row = i - column * n_rows;
+    i64 column = GROUP % n_columns, row = GROUP / n_columns * SORT_TILE + THREAD;
+#pragma unroll
+    for (int k = 0; k < RUN; k++, row += THREADS) {
+        if (row >= n_rows) break;
         float value = values[row * row_stride + (first_column + column) * column_stride];
         int weight = weighted ? row_weights[row] : 1;
         if (weight && value != value) has_missing[column] = 1;
-        keys[i] = !weight || value != value ? ABSENT : ls_key_of_bits(float_bits(value));
-        if (weighted) weights[i] = weight;
-    }
-}
-
-/* A group for each column. */
-KERNEL(scan_tiles, THREADS)(OUT(Pair) sums, i64 length, OUT(Pair) totals) {
-    SHARED Pair room[SCAN_ROOM(THREADS)];
-    Range run = own_run(length, THREADS);
-    Pair sum = pair(0, 0);
-    for (i64 i = run.begin; i < run.end; i++) sum = plus(sum, sums[GROUP * length + i]);
-    Scan scan = scan_group(room, THREADS, sum);
-    for (i64 i = run.begin; i < run.end; i++) {
-        Pair next = sums[GROUP * length + i];
-        sums[GROUP * length + i] = scan.before;
-        scan.before = plus(scan.before, next);
-    }
-    if (THREAD == 0) totals[GROUP] = scan.total;
-}
-
-/* A stable pass on four bits. `sums` is (columns, DIGITS, tiles). A tile is ordered in shared
- * memory first, so that neighbouring threads write to neighbouring places. */
-KERNEL(sort_by_digit, THREADS)(i64 apply, OUT(Pair) sums, i64 n_rows, i64 shift, i64 weighted,
-                               IN(u32) keys, IN(int) weights, OUT(u32) new_keys,
-                               OUT(int) new_weights) {
-    SHARED Pair room[SCAN_ROOM(THREADS)];
-    SHARED unsigned short ranks[DIGITS * THREADS], sources[SORT_TILE];
-    SHARED int digit_starts[DIGITS + 1];
-    Place at = place_in(n_rows);
-    for (int digit = 0; digit < DIGITS; digit++) ranks[digit * THREADS + THREAD] = 0;
-    for (i64 i = at.begin; i < at.end; i++)
-        ranks[(keys[at.first + i] >> shift & DIGITS - 1) * THREADS + THREAD]++;
-    BARRIER();
-    int count = 0;
-    for (int i = DIGITS * THREAD; i < DIGITS * THREAD + DIGITS; i++) count += ranks[i];
-    Scan scan = scan_group(room, THREADS, pair(count, 0));
-    int rank = (int)scan.before.first, n = (int)scan.total.first;
-    if (DIGITS * THREAD % THREADS == 0) digit_starts[DIGITS * THREAD / THREADS] = rank;
-    if (THREAD == 0) digit_starts[DIGITS] = n;
-    for (int i = DIGITS * THREAD; i < DIGITS * THREAD + DIGITS; i++) {
-        rank += ranks[i];
-        ranks[i] = (unsigned short)(rank - ranks[i]);
-    }
-    BARRIER();
-    OUT(Pair) own_sums = sums + at.column * DIGITS * at.n_tiles + at.tile;
-    if (!apply) {
-        if (THREAD >= DIGITS) return;
-        own_sums[THREAD * at.n_tiles] = pair(digit_starts[THREAD + 1] - digit_starts[THREAD], 0);
-        return;
-    }
-    for (i64 i = at.begin; i < at.end; i++) {
-        int place = ranks[(keys[at.first + i] >> shift & DIGITS - 1) * THREADS + THREAD]++;
-        sources[place] = (unsigned short)(i % SORT_TILE);
-    }
-    BARRIER();
-    for (int place = THREAD; place < n; place += THREADS) {
-        i64 from = at.first + at.tile * SORT_TILE + sources[place];
-        int digit = keys[from] >> shift & DIGITS - 1;
-        i64 to = at.first + own_sums[digit * at.n_tiles].first + place - digit_starts[digit];
-        new_keys[to] = keys[from];
-        if (weighted) new_weights[to] = weights[from];
+        keys[column * n_rows + row] =
+            !weight || value != value ? ABSENT : ls_key_of_bits(float_bits(value));
+        if (weighted) weights[column * n_rows + row] = weight;
     }
 }
 

@@ -1,6 +1,6 @@
 /* The grower that runs on the device, with one group for each tree.
  *
- * A step moves the rows of a batch of nodes, sums their histograms and searches them. `advance`
+ * A step moves the rows of a batch of nodes, sums their histograms and searches them. `advance_trees`
  * then judges the results, and expands the splits whose children make the next batch. Without a
  * limit on leaves, every split will be accepted, and only the host needs their order. */
 #include "search.h"
@@ -10,7 +10,7 @@
 /* A split that has yet to be expanded, and the slot that keeps its node's histogram, or -1. */
 typedef struct ALIGNED(8) { int id, slot; } Pending;
 
-/* The threads of `advance` count with these. A ticket may be drawn and then not used. */
+/* The threads of `advance_trees` count with these. A ticket may be drawn and then not used. */
 typedef struct {
     u32 n_pending, n_free, n_kept, n_waiting, n_expanded, n_slots_taken, n_inherited;
     u32 pair_tickets, slot_tickets;
@@ -38,11 +38,7 @@ KERNEL(open_trees, THREADS)(SIZES_PARAMETERS, IN(Pair) largest, i64 n_slices, i6
         if (larger(largest[i].first, largest[i].second) >> 52 == 2047) add_shared(&n_infinite, 1);
         if (i % (int)n_outputs == tree->output) top = highest(top, largest[i]);
     }
-    for (int stride = THREADS / 2; stride; stride /= 2) {
-        if (THREAD < 2 * stride) tops[THREAD] = top;
-        BARRIER();
-        if (THREAD < stride) top = highest(top, tops[THREAD + stride]);
-    }
+    top = highest_of_group(tops, top);
     for (int slot = THREAD + 1; slot < n_slots; slot += THREADS)
         free_slots[GROUP * n_slots + slot - 1] = (int)n_slots - slot;
     if (THREAD) return;
@@ -106,7 +102,7 @@ LS_FN void find_least_urgency(LOCAL Pair *room, LOCAL u32 *counts, LOCAL Tally *
     BARRIER();
 }
 
-KERNEL(advance, THREADS)(SIZES_PARAMETERS, IN(Candidate) candidates, i64 n_searchers,
+KERNEL(advance_trees, THREADS)(SIZES_PARAMETERS, IN(Candidate) candidates, i64 n_searchers,
                          IN(i64) indptr, IN(i64) level_starts, IN(u32) fields,
                          IN(signed char) monotone, IN(int) n_sorted, i64 max_levels,
                          OUT(Growth) trees, OUT(Branch) branches, OUT(Job) jobs, OUT(Route) routes,

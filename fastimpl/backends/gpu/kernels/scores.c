@@ -1,8 +1,7 @@
 /* Margins, gradients and losses. Arrays are (outputs, rows). */
 #define LS_TILE 1
-#include "common.h"
-#include "exact_sum.h"
 #include "losses.h"
+#include "sums.h"
 
 #define ROWS_PARAMETERS IN(float) margins, IN(float) labels, i64 label_stride, IN(float) weights, \
     i64 weighted, OUT(float) grad, OUT(float) hess, i64 n_outputs, i64 n_rows
@@ -31,14 +30,15 @@ KERNEL(compute_gradients, THREADS)(ROWS_PARAMETERS, i64 kind, IN(double) argumen
     FOR_EACH(row, n_rows) ls_gradients((int)kind, tile_of(ROWS, arguments, grad, row));
 }
 
-/* For prediction, so these two arrays are (rows, outputs). */
-KERNEL(apply_link, THREADS)(i64 link, IN(float) margins, i64 n_rows, i64 n_outputs,
+/* The two arrays are (rows, outputs) if `by_row` is set. */
+KERNEL(apply_link, THREADS)(i64 link, IN(float) margins, i64 n_rows, i64 n_outputs, i64 by_row,
                             OUT(float) predictions) {
     FOR_EACH(row, n_rows) {
         Tile tile;
-        tile.margin = margins + row * n_outputs;
-        tile.prediction = predictions + row * n_outputs;
-        tile.stride = tile.prediction_stride = tile.n_rows = 1;
+        tile.margin = margins + (by_row ? row * n_outputs : row);
+        tile.prediction = predictions + (by_row ? row * n_outputs : row);
+        tile.stride = tile.prediction_stride = by_row ? 1 : n_rows;
+        tile.n_rows = 1;
         tile.n_outputs = (int)n_outputs;
         ls_predict((int)link, tile);
     }
@@ -48,8 +48,8 @@ KERNEL(apply_link, THREADS)(i64 link, IN(float) margins, i64 n_rows, i64 n_outpu
 LS_FN i64 magnitude(double x) { return (i64)(ls_bits(x) << 1 >> 1); }
 
 /* Group g measures output g % n_outputs on one slice of the rows. */
-KERNEL(measure_gradients, THREADS)(ROWS_PARAMETERS, OUT(i64) largest) {
-    SHARED i64 room[2][THREADS];
+KERNEL(measure_gradients, THREADS)(ROWS_PARAMETERS, OUT(Pair) largest) {
+    SHARED Pair room[THREADS];
     i64 first = GROUP % n_outputs * n_rows, step = N_GROUPS / n_outputs * THREADS;
     i64 top_grad = 0, top_hess = 0;
     for (i64 row = GROUP / n_outputs * THREADS + THREAD; row < n_rows; row += step) {
@@ -57,54 +57,21 @@ KERNEL(measure_gradients, THREADS)(ROWS_PARAMETERS, OUT(i64) largest) {
         top_grad = larger(top_grad, magnitude(grad[first + row] * weight));
         top_hess = larger(top_hess, magnitude(hess[first + row] * weight));
     }
-    room[0][THREAD] = top_grad;
-    room[1][THREAD] = top_hess;
-    BARRIER();
-    if (THREAD >= 2) return;
-    i64 top = 0;
-    for (int i = 0; i < THREADS; i++) top = larger(top, room[THREAD][i]);
-    largest[2 * GROUP + THREAD] = top;
+    Pair top = highest_of_group(room, pair(top_grad, top_hess));
+    if (THREAD == 0) largest[GROUP] = top;
 }
 
-/* A limb in shared memory is a low and a high word. */
-LS_FN void add_to_limb(LOCAL u32 *limb, i64 x) {
-    if (!x) return;
-    u32 carry = add_shared(limb, (u32)x) + (u32)x < (u32)x;
-    add_shared(limb + 1, (u32)((u64)x >> 32) + carry);
-}
-
-LS_FN void add_digits(LOCAL u32 *limbs, Digits digits) {
-    add_to_limb(limbs + 2 * digits.limb, digits.low);
-    add_to_limb(limbs + 2 * digits.limb + 2, digits.middle);
-    add_to_limb(limbs + 2 * digits.limb + 4, digits.high);
-}
-
-/* Group g sums term g % n_terms on one slice of the rows. Terms are mostly of one size, so a
- * thread adds in registers until the limb changes. */
+/* Group g sums term g % n_terms on one slice of the rows. */
 KERNEL(sum_terms, THREADS)(ROWS_PARAMETERS, i64 kind, IN(double) arguments, i64 n_terms,
                            OUT(float) predictions, OUT(i64) totals) {
     SHARED u32 limbs[2 * LS_LIMBS];
-    if (THREAD < 2 * LS_LIMBS) limbs[THREAD] = 0;
-    BARRIER();
+    Digits sum = open_sum(limbs);
     int term = (int)(GROUP % n_terms);
-    Digits sum = {0, 0, 0, 0};
     i64 step = N_GROUPS / n_terms * THREADS;
     for (i64 row = GROUP / n_terms * THREADS + THREAD; row < n_rows; row += step) {
         double value;
         ls_terms((int)kind, tile_of(ROWS, arguments, predictions, row), term, &value);
-        Digits digits = ls_digits(ls_weigh(value, weighted ? weights[row] : 1.0f));
-        if (digits.limb == sum.limb) {
-            sum.low += digits.low;
-            sum.middle += digits.middle;
-            sum.high += digits.high;
-        } else if (digits.low | digits.middle | digits.high) {
-            add_digits(limbs, sum);
-            sum = digits;
-        }
+        sum = add_term(limbs, sum, ls_weigh(value, weighted ? weights[row] : 1.0f));
     }
-    add_digits(limbs, sum);
-    BARRIER();
-    if (THREAD >= LS_LIMBS) return;
-    i64 limb = (i64)((u64)limbs[2 * THREAD + 1] << 32 | limbs[2 * THREAD]);
-    if (limb) add_global(totals + term * LS_LIMBS + THREAD, limb);
+    close_sum(limbs, sum, totals + term * LS_LIMBS);
 }

@@ -6,37 +6,29 @@ pair's share is rounded to an integer, so the passes vectorise without changing 
 
 import numpy as np
 
-from libc.math cimport NAN, fabs, isfinite
+from fastimpl.formulas.functions import PAIR_KINDS
+
+from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport llabs
 
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
 from fastimpl.runtime.threads cimport run_tasks
-from fastimpl.formulas.exact_sum cimport ls_bits
+from fastimpl.formulas.ranking cimport (
+    LS_MAP, LS_NDCG, LS_PAIRWISE, Precision, Pull, Spacing, ls_pair_gap, ls_pair_units,
+    ls_pair_weight, ls_precision_after, ls_precision_worth, ls_pull, ls_query_factor, ls_spacing
+)
 from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_saturate, ls_uniform
-
-
-cdef extern from *:
-    """
-    #define LS_PAIR_UNIT 0x1p-32
-    #define LS_PAIR_ROUNDER 0x1.8p20
-    #define LS_PAIR_LIMIT 0x1p14
-    """
-    const double UNIT "LS_PAIR_UNIT"
-    const double ROUNDER "LS_PAIR_ROUNDER"  # adding it rounds to a whole number of units
-    const double LIMIT "LS_PAIR_LIMIT"
-
-cdef enum Kind:
-    PAIRWISE, NDCG, MAP
 
 cdef enum:
     LANES = 8  # runs start and end on multiples of this; the padding pairs with nothing
     TASK_ROWS = 2048
+    LIMIT = 1 << 14  # on a debiased weight or cost
     N_COLUMNS = 20  # those of Ranked, and five for sorting
 
 
 cdef struct Job:
-    Kind kind
+    int kind
     const int64_t* bounds
     const int64_t* tasks  # the first query of each task
     const float* labels
@@ -71,39 +63,22 @@ cdef struct Ranked:
     int64_t* own_hess
     int64_t* plus_cost
     int64_t* minus_cost
-    double scale, gap_factor, gap_floor
+    double scale
+    Spacing spacing
 
 
 cdef inline Py_ssize_t _padded(Py_ssize_t count) noexcept nogil:
     return (count + LANES - 1) & -LANES
 
 
-cdef inline int64_t _units(double x) noexcept nogil:
-    return <int64_t>(ls_bits(x + ROUNDER) - ls_bits(ROUNDER))
-
-
-cdef inline void _weigh(Kind kind, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
+cdef inline void _weigh(int kind, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                         Py_ssize_t end) noexcept nogil:
     """Weigh each later rank by the metric's change if it swaps with rank i. Others weigh 0."""
     cdef double gain = r.gain[i], worth = r.worth[i], reciprocal = r.reciprocal[i], scale = r.scale
-    cdef double change
     cdef Py_ssize_t j
-    if kind == PAIRWISE:
-        for j in range(first, end):
-            r.weight[j] = 1.0 if (j > i) & (fabs(gain - r.gain[j]) > 0) else 0.0
-    elif kind == NDCG:
-        for j in range(first, end):
-            change = fabs(gain - r.gain[j]) * (worth - r.worth[j]) * scale
-            r.weight[j] = change if change > 0 else 0.0
-    else:
-        for j in range(first, end):
-            change = (reciprocal - r.reciprocal[j]) * (1.0 - gain)
-            change = fabs((worth - r.worth[j]) + change) * scale
-            r.weight[j] = change if (j > i) & (fabs(gain - r.gain[j]) > 0) else 0.0
-
-
-cdef inline double _gap(const Ranked* r, double score, double other) noexcept nogil:
-    return fabs(score - other) * r.gap_factor + r.gap_floor
+    for j in range(first, end):
+        r.weight[j] = ls_pair_weight(kind, j > i, gain, r.gain[j], worth - r.worth[j],
+                                     reciprocal - r.reciprocal[j], scale)
 
 
 cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
@@ -117,12 +92,12 @@ cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
         if r.plus[j] < 0 or r.weight[j] == 0:
             continue
         high, low = (i, j) if r.gain[i] > r.gain[j] else (j, i)
-        gap = _gap(r, r.score[i], r.score[j])
+        gap = ls_pair_gap(r.spacing, r.score[i], r.score[j])
         cost = ls_log((r.power[i] + r.power[j]) / r.power[low]) * r.weight[j] / gap
         if r.minus[low] > 0:
-            r.plus_cost[high] += _units(min(cost / r.minus[low], LIMIT))
+            r.plus_cost[high] += ls_pair_units(min(cost / r.minus[low], LIMIT))
         if r.plus[high] > 0:
-            r.minus_cost[low] += _units(min(cost / r.plus[high], LIMIT))
+            r.minus_cost[low] += ls_pair_units(min(cost / r.plus[high], LIMIT))
         if r.plus[high] > 0 and r.minus[low] > 0:
             r.weight[j] = min(r.weight[j] / (r.plus[high] * r.minus[low]), LIMIT * gap)
 
@@ -131,21 +106,18 @@ cdef inline int64_t _pull(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                           Py_ssize_t end) noexcept nogil:
     """Add each pair's gradient and Hessian to both rows, and return the gradients' total size."""
     cdef double gain = r.gain[i], score = r.score[i], power = r.power[i]
-    cdef double gap, inverse, upper, down, up
-    cdef int64_t total = 0, grad = 0, hess = 0, force, curvature
+    cdef Spacing spacing = r.spacing
+    cdef Pull pull
+    cdef int64_t total = 0, grad = 0, hess = 0
     cdef Py_ssize_t j
     for j in range(first, end):
-        gap = _gap(r, score, r.score[j])
-        inverse = 1.0 / ((power + r.power[j]) * gap)
-        upper = power * inverse
-        down, up = r.power[j] * inverse * r.weight[j], upper * r.weight[j]
-        force = _units(down if gain > r.gain[j] else -up)
-        curvature = _units(2.0 * down * (upper * gap))
-        r.grad[j] += force
-        r.hess[j] += curvature
-        grad -= force
-        hess += curvature
-        total += llabs(force)
+        pull = ls_pull(r.weight[j], ls_pair_gap(spacing, score, r.score[j]), power, r.power[j],
+                       gain > r.gain[j])
+        r.grad[j] += pull.force
+        r.hess[j] += pull.curvature
+        grad -= pull.force
+        hess += pull.curvature
+        total += llabs(pull.force)
     r.own_grad[i] += grad
     r.own_hess[i] += hess
     return total
@@ -153,7 +125,13 @@ cdef inline int64_t _pull(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
 
 cdef inline int64_t _pair(Job* job, const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                           Py_ssize_t end) noexcept nogil:
-    _weigh(job.kind, r, i, first, end)
+    # With a constant kind, each loop is compiled without the others' branches.
+    if job.kind == LS_NDCG:
+        _weigh(LS_NDCG, r, i, first, end)
+    elif job.kind == LS_MAP:
+        _weigh(LS_MAP, r, i, first, end)
+    else:
+        _weigh(LS_PAIRWISE, r, i, first, end)
     if job.biases:
         _debias(r, i, first, end)
     return _pull(r, i, first, end)
@@ -163,7 +141,8 @@ cdef void _lay_out(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first,
                    Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t rank, row
     cdef Py_ssize_t padded = _padded(count)
-    cdef double hits = 0, precisions = 0, top
+    cdef Precision above = Precision(0, 0)
+    cdef double top
     for rank in range(count):
         row = first + row_of(tags[rank])
         r.score[rank], r.gain[rank] = job.margins[row], job.gains[row]
@@ -175,16 +154,11 @@ cdef void _lay_out(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first,
         r.power[rank] = ls_exp(r.score[rank] - top)
     for rank in range(padded):
         r.grad[rank] = r.hess[rank] = r.own_grad[rank] = r.own_hess[rank] = 0
-    if job.by_gap and top != r.score[count - 1]:
-        r.gap_factor, r.gap_floor = 1.0, 0.01
-    else:
-        r.gap_factor, r.gap_floor = 0.0, 1.0
-    if job.kind == MAP:
+    r.spacing = ls_spacing(job.by_gap, top, r.score[count - 1])
+    if job.kind == LS_MAP:
         for rank in range(count):
-            r.reciprocal[rank] = 1.0 / (rank + 1)
-            r.worth[rank] = hits * r.reciprocal[rank] - precisions
-            hits += r.gain[rank]
-            precisions += r.gain[rank] * r.reciprocal[rank]
+            r.reciprocal[rank], r.worth[rank] = 1.0 / (rank + 1), ls_precision_worth(above, rank)
+            above = ls_precision_after(above, rank, r.gain[rank])
     if job.biases:
         for rank in range(count):
             row = row_of(tags[rank])
@@ -219,21 +193,15 @@ cdef void _draw_pairs(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first
 cdef void _solve_query(Job* job, Ranked* r, Py_ssize_t query, int64_t* space) noexcept nogil:
     cdef Py_ssize_t first = job.bounds[query], count = job.bounds[query + 1] - first, rank, row
     cdef const int64_t* tags = sort_rows(job.margins + first, count, space)
-    cdef double total = 0, factor = 1
+    cdef double total = 0, factor
     _lay_out(job, r, tags, first, count)
     r.scale = job.scales[query]
     for rank in range(min(job.top, count - 1)):
         total += _pair(job, r, rank, (rank + 1) & -LANES, _padded(count))
     if job.draws:
         _draw_pairs(job, r, tags, first, count, space + 2 * count)
-    total *= 2 * UNIT
-    if job.normalise and job.draws:
-        factor = 1.0 / job.draws
-    elif job.normalise and total > 0:
-        factor = ls_log(1.0 + total) / (0.6931471805599453 * total)
-    factor = factor * job.weights[query] * UNIT
-    if not isfinite(r.score[0] - r.score[count - 1]):
-        factor = NAN  # The integer sums cannot carry NaN, so it is restored here.
+    factor = ls_query_factor(total, job.normalise, job.draws, job.weights[query],
+                             r.score[0] - r.score[count - 1])
     for rank in range(count):
         row = first + row_of(tags[rank])
         job.grad[row] = ls_saturate((r.grad[rank] + r.own_grad[rank]) * factor)
@@ -251,21 +219,23 @@ cdef void _solve_queries(void* context, Py_ssize_t index, int thread) noexcept n
     cdef Ranked r = Ranked(reals, reals + n, reals + 2 * n, reals + 3 * n, reals + 4 * n,
                            reals + 5 * n, reals + 6 * n, reals + 7 * n,
                            wholes, wholes + n, wholes + 2 * n, wholes + 3 * n,
-                           wholes + 4 * n, wholes + 5 * n, 0, 0, 0)
+                           wholes + 4 * n, wholes + 5 * n, 0, Spacing(0, 0))
     for query in range(job.tasks[index], job.tasks[index + 1]):
         _solve_query(job, &r, query, wholes + 6 * n)
 
 
 cdef class Pairs:
-    """Pairs the first `top` ranks with all later ones, or each row with `draws` random rows."""
+    """Computes the gradients of a `Pairing`."""
 
     cdef Job job
     cdef object queries, arrays, positions
     cdef Py_ssize_t n_tasks
     cdef int n_threads
 
-    def __init__(self, kind, queries, const double[::1] gains, const double[::1] scales,
-                 const double[::1] weights, top, draws, by_gap, normalise):
+    def __init__(self, pairing):
+        queries = pairing.queries
+        cdef const double[::1] gains = pairing.gains, scales = pairing.scales
+        cdef const double[::1] weights = pairing.weights
         cdef const int64_t[::1] bounds = queries.bounds
         cdef const float[::1] labels = queries.labels
         cdef const double[::1] discounts = queries.discounts
@@ -276,14 +246,14 @@ cdef class Pairs:
         self.job.capacity = _padded(queries.longest)
         cdef double[::1] space = np.zeros(N_COLUMNS * self.job.capacity * self.n_threads + LANES)
         self.queries, self.arrays = queries, (gains, scales, weights, tasks, space)
-        self.job.kind = {"pairwise": PAIRWISE, "ndcg": NDCG, "map": MAP}[kind]
+        self.job.kind = PAIR_KINDS[pairing.kind]
         self.job.bounds, self.job.tasks, self.job.labels = &bounds[0], &tasks[0], &labels[0]
         self.job.gains, self.job.discounts = &gains[0], &discounts[0]
         self.job.scales, self.job.weights = &scales[0], &weights[0]
         self.job.space = <char*>&space[0] + (-<size_t>&space[0] & 63)  # on a cache line
         self.job.n_rows = labels.shape[0]
-        self.job.top, self.job.draws = top, draws
-        self.job.by_gap, self.job.normalise = by_gap, normalise
+        self.job.top, self.job.draws = pairing.top, pairing.draws
+        self.job.by_gap, self.job.normalise = pairing.by_gap, pairing.normalise
 
     def gradients(self, const float[::1] margins, uint64_t key, const double[:, ::1] biases):
         """Return the gradients, the Hessians and, given (2, positions) biases, their costs."""

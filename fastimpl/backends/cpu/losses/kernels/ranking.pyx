@@ -2,17 +2,16 @@
 
 import numpy as np
 
+from fastimpl.formulas import exact_sum
+from fastimpl.formulas.functions import MEASURES
+
 from libc.math cimport NAN, frexp, ldexp
 from libc.stdint cimport int32_t, int64_t
 
 from fastimpl.backends.cpu.ordering cimport descending_key, row_of, sort_rows, tagged
 from fastimpl.runtime.threads cimport run_tasks
-from fastimpl.formulas.scalar cimport ls_fixed_hessian, ls_log
-
-cdef enum Measure:
-    SUM, DCG, PRECISIONS, ROC, PR
-
-MEASURES = {"sum": SUM, "dcg": DCG, "precisions": PRECISIONS, "roc": ROC, "pr": PR}
+from fastimpl.formulas.ranking cimport LS_PR, LS_ROC, ls_curve_share, ls_measure, ls_step_area
+from fastimpl.formulas.scalar cimport ls_fixed_hessian
 
 cdef enum:
     TASK_QUERIES = 32
@@ -35,36 +34,24 @@ cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t c
         masses[2 * i + 1] = ls_fixed_hessian(weight * (1.0 - labels[i]), scale)
 
 
-cdef inline double _precision_area(double hits, double misses, double new_hits,
-                                   double new_misses) noexcept nogil:
-    """Integrate precision over the new hits, with the new misses spread evenly among them."""
-    if new_hits == 0:
-        return 0
-    cdef double rate = new_misses / new_hits, seen = hits + misses, correction = 0
-    if seen > 0:
-        correction = (misses - rate * hits) * ls_log((seen + new_hits + new_misses) / seen)
-    return (new_hits - correction / (1.0 + rate)) / (1.0 + rate)
+cdef struct Curve:
+    int64_t hits, misses, n_steps
 
 
-cdef double _curve_area(Measure curve, const int64_t* tags, Py_ssize_t count,
-                        const int32_t* masses) noexcept nogil:
+cdef Curve _trace(int kind, const int64_t* tags, Py_ssize_t count, const int32_t* masses,
+                  double* areas) noexcept nogil:
+    """Write the area under each step of the curve, which has a step for each distinct score."""
     cdef int64_t hits = 0, misses = 0, new_hits = 0, new_misses = 0
-    cdef double area = 0
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, n_steps = 0
     for i in range(count):
         new_hits += masses[2 * row_of(tags[i])]
         new_misses += masses[2 * row_of(tags[i]) + 1]
         if i + 1 < count and tags[i + 1] >> 32 == tags[i] >> 32:
             continue
-        if curve == ROC:
-            area += <double>new_misses * <double>(2 * hits + new_hits)
-        else:
-            area += _precision_area(hits, misses, new_hits, new_misses)
-        hits, misses = hits + new_hits, misses + new_misses
+        areas[n_steps] = ls_step_area(kind, hits, misses, new_hits, new_misses)
+        hits, misses, n_steps = hits + new_hits, misses + new_misses, n_steps + 1
         new_hits = new_misses = 0
-    if hits == 0 or misses == 0:
-        return NAN
-    return min(area / (2.0 * hits * misses if curve == ROC else <double>hits), 1.0)
+    return Curve(hits, misses, n_steps)
 
 
 def masses(const double[::1] labels, const double[::1] weights):
@@ -79,16 +66,17 @@ def area(curve, const float[:] scores, const int32_t[:, ::1] masses):
     """Return the area under the "roc" or "pr" curve of all the rows."""
     order = np.empty(scores.shape[0], np.int64)
     cdef int64_t[::1] tags = order
-    cdef Measure kind = MEASURES[curve]
+    cdef double[::1] areas = np.empty(scores.shape[0])
+    cdef int kind = MEASURES[curve]
     cdef Py_ssize_t i
-    cdef double result
+    cdef Curve whole
     with nogil:
         for i in range(tags.shape[0]):
             tags[i] = tagged(descending_key(scores[i]), i)
     order.sort()
     with nogil:
-        result = _curve_area(kind, &tags[0], tags.shape[0], &masses[0, 0])
-    return result
+        whole = _trace(kind, &tags[0], tags.shape[0], &masses[0, 0], &areas[0])
+    return ls_curve_share(kind, exact_sum.total(areas[:whole.n_steps]), whole.hits, whole.misses)
 
 
 cdef inline int64_t _count_below(const int64_t* counts, Py_ssize_t grade) noexcept nogil:
@@ -130,7 +118,7 @@ cdef double _concordance(const int64_t* tags, const float* labels, Py_ssize_t co
 
 
 cdef struct Job:
-    Measure kind
+    int kind
     const int64_t* bounds
     const float* scores
     const float* labels
@@ -145,30 +133,19 @@ cdef double _measure_query(Job* job, Py_ssize_t first, Py_ssize_t count,
                            int64_t* space) noexcept nogil:
     cdef const double* gains = job.gains + first
     cdef const int64_t* tags = sort_rows(job.scores + first, count, space)
-    if job.kind == ROC:
+    if job.kind == LS_ROC:
         return _concordance(tags, job.labels + first, count, space + 2 * count)
-    if job.kind == PR:
-        _fill_masses(gains, NULL, count, <int32_t*>(space + 2 * count))
-        return _curve_area(PR, tags, count, <int32_t*>(space + 2 * count))
-    # Each run of tied scores adds its mean over all the orders of its rows.
-    cdef double hits = 0, total = 0, gain, excess, run_hits, others
-    cdef Py_ssize_t rank, start, end = 0
-    while end < min(count, job.top):
-        start, gain, excess = end, gains[row_of(tags[end])], 0
-        while end < count and tags[end] >> 32 == tags[start] >> 32:
-            excess += gains[row_of(tags[end])] - gain
-            end += 1
-        run_hits, others = gain * (end - start) + excess, 0
-        if end - start > 1:
-            gain += excess / (end - start)
-            others = (run_hits - 1) / (end - start - 1)  # This is the chance of each further hit.
-        for rank in range(start, min(end, job.top)):
-            if job.kind == PRECISIONS:
-                total += gain * ((hits + 1 + (rank - start) * others) / (rank + 1))
-            else:
-                total += gain * job.discounts[rank] if job.kind == DCG else gain
-        hits += run_hits
-    return total
+    if job.kind != LS_PR:
+        return ls_measure(job.kind, tags, gains, job.discounts, count, job.top)
+    cdef int32_t* row_masses = <int32_t*>(space + 2 * count)
+    cdef double* areas = <double*>(space + 3 * count)
+    _fill_masses(gains, NULL, count, row_masses)
+    cdef Curve whole = _trace(LS_PR, tags, count, row_masses, areas)
+    cdef double total = 0
+    cdef Py_ssize_t step
+    for step in range(whole.n_steps):
+        total += areas[step]
+    return ls_curve_share(LS_PR, total, whole.hits, whole.misses)
 
 
 cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept nogil:
