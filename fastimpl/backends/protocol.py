@@ -15,6 +15,9 @@ from fastimpl.data.cuts import Cuts
 from fastimpl.formulas.formula import Formula
 from fastimpl.model.tree import Tree
 
+# Writes arrays to a file, and returns a mapping that reads them from there.
+type Store = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
+
 
 class NonFiniteGradients(ArithmeticError):
     """A gradient or Hessian is NaN or infinite, so no tree can grow from them."""
@@ -199,19 +202,16 @@ class Backend(Protocol):
 
     def bins(self, block: Block, cuts: Cuts) -> Bins: ...
 
+    def copied(self, bins: Bins) -> Bins:
+        """Return another back end's bins in this one's layout and memory."""
+
+    def paged_out(self, pages: Iterable[Any], store: Store) -> Iterator[Bins]:
+        """Yield this back end's pages. Those that memory should not hold go through `store`."""
+
     def part(self, bins: Any, rows: RowData) -> Part:
         """`bins` come from this back end."""
 
     def predictor(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> Predictor: ...
-
-
-class HostBins(Bins, Protocol):
-    """Bins in host memory, which can move to a file."""
-
-    def moved(
-        self, store: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]], n_threads: int
-    ) -> Bins:
-        """Pass all the arrays that training needs to `store`, and read from its result."""
 
 
 class HostPredictor(Predictor, Protocol):
@@ -259,7 +259,7 @@ class HostBackend(Backend, Protocol):
 
     def pages(
         self, blocks: Iterable[Block], cuts: Cuts, n_rows: int, n_entries: int, page_bytes: int
-    ) -> Iterator[HostBins]:
+    ) -> Iterator[Bins]:
         """Bin blocks that hold `n_entries` values in all, as pages of about `page_bytes` each."""
 
     def link(self, kind: int) -> Callable[[np.ndarray], np.ndarray]:

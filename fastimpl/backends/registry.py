@@ -27,6 +27,13 @@ def get_backend(device: str = "cpu", nthread: int = 0) -> Backend:
     return GpuBackend(open_device(parse_device(device), FIRST_USE_CHECKS), CpuBackend(nthread))
 
 
+def count_cards() -> int:
+    """Return the number of CUDA cards, or raise `DeviceError` if there is none."""
+    from fastimpl.backends.gpu import cuda
+
+    return len(cuda.find_devices())
+
+
 def list_devices() -> list[DeviceStatus]:
     """Every device, tried as training would try it, and each platform that has none."""
     from fastimpl.backends.gpu import cuda, sycl

@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from distributed import get_worker
 
 from fastimpl.backends.protocol import Bins
-from fastimpl.backends.registry import get_backend, host_backend
+from fastimpl.backends.registry import count_cards, get_backend, host_backend
 from fastimpl.dask.cluster import Actor
 from fastimpl.dask.partitions import Pieces, join_pieces
 from fastimpl.data.block import Block, count_entries, join_rows, to_host
@@ -39,8 +40,16 @@ class Survey(NamedTuple):
 
 
 def device_of_worker(asked: str) -> str:
-    """Return the device in this worker's Dask configuration, or else the one that was asked for."""
-    return dask.config.get("lockstep.device", None) or asked
+    """Return the device in this worker's Dask configuration, or else the one that was asked for.
+
+    Numbered workers that are asked for no particular card take their machine's cards in turn.
+    """
+    device = dask.config.get("lockstep.device", None) or asked
+    # Dask-CUDA lists each worker's own card first, so its workers all use card 0.
+    if device in ("cuda", "gpu") and "dask_cuda" not in sys.modules:
+        with suppress(ValueError):  # This is no worker, it has no number, or there is no card.
+            return f"cuda:{int(get_worker().name) % count_cards()}"
+    return device
 
 
 class Shard(Actor):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.data.block import Block, DeferredBlock, array_module, check_shape, on_device
+from fastimpl.data.block import Block, DeferredBlock, array_module, as_cupy, check_shape, on_device
 from fastimpl.data.scan import has_infinity, narrowed
 from fastimpl.runtime.errors import XGBoostError
 
@@ -22,7 +22,7 @@ def as_numbers(data: Any, what: str) -> Any:
     `what` names the argument in error messages.
     """
     if on_device(data):
-        array = array_module(data).asarray(data)
+        array = as_cupy(data)
     elif isinstance(data, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(data), np.nan, data.data)
     elif hasattr(data, "columns"):  # As an array, a frame would lose its column names.

@@ -8,6 +8,7 @@ Until `matching.match` prepares it for a back end, a block may be wrapped in a `
 import importlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, cast
 
 import numpy as np
@@ -114,6 +115,38 @@ def array_module(array: Any) -> Any:
     return importlib.import_module("cupy") if on_device(array) else np
 
 
+def on_own_card[F: Callable[..., Any]](function: F) -> F:
+    """Run a function on the card that holds its first argument, if one does.
+
+    CuPy computes on the current card, and would refuse an array on another one, or copy it.
+    """
+
+    @wraps(function)
+    def call(data: Any, *arguments: Any, **options: Any) -> Any:
+        array = data.block if type(data) is WideBlock else data
+        if type(array) is np.ndarray or not (on_device(array) and hasattr(array, "__dlpack__")):
+            return function(data, *arguments, **options)
+        with array_module(array).cuda.Device(array.__dlpack_device__()[1]):
+            return function(data, *arguments, **options)
+
+    return cast(F, call)
+
+
+@on_own_card
+def as_cupy(array: Any) -> Any:
+    """Return a CuPy view of any library's device array."""
+    cupy = array_module(array)
+    # DLPack waits for the stream that fills the array, which PyTorch's other interface leaves out.
+    is_foreign = not isinstance(array, cupy.ndarray) and hasattr(array, "__dlpack__")
+    return cupy.from_dlpack(array) if is_foreign else cupy.asarray(array)
+
+
+@on_own_card
+def placed_like(block: Block, values: np.ndarray) -> Any:
+    """Return host values in the memory that holds a dense block."""
+    return array_module(block).asarray(values)
+
+
 def to_host(block: Block) -> Any:
     """Copy a device array to host memory. Anything else is returned unchanged."""
     if isinstance(block, WideBlock):
@@ -185,6 +218,7 @@ def from_csr(csr: Any, values: np.ndarray | None = None) -> SparseBlock:
     )
 
 
+@on_own_card
 def count_entries(block: Block) -> int:
     """Count the values that are not missing."""
     block = split_wide(block)[0]
@@ -193,6 +227,7 @@ def count_entries(block: Block) -> int:
     return int(array_module(block).count_nonzero(block == block))
 
 
+@on_own_card
 def take_rows(block: Block, rows: np.ndarray) -> Block:
     if isinstance(block, WideBlock):
         return WideBlock(take_rows(block.block, rows), block.remainders[rows])

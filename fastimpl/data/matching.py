@@ -17,6 +17,7 @@ from fastimpl.data.block import (
     from_csr,
     join_wide,
     keep_entries,
+    on_own_card,
     split_wide,
     to_csr,
 )
@@ -29,6 +30,7 @@ from fastimpl.data.wide import exact_form
 type Recoder = Callable[[Any], Any]  # Converts the float32 values of one column.
 
 
+@on_own_card
 def match(block: Block, source: Schema, target: Schema, merged: bool = False) -> Block:
     """Convert a block from the `source` schema to the `target` schema, without modifying it.
 
@@ -127,6 +129,7 @@ def _match_dense(block: Any, positions: Any, recoders: dict[int, Recoder]) -> An
     return matched
 
 
+@on_own_card
 def retype(block: Block, schema: Schema, feature_types: Any) -> tuple[Block, Schema]:
     """Apply the argument `feature_types`, and return the new block and schema.
 

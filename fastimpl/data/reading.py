@@ -8,7 +8,7 @@ import numpy as np
 
 from fastimpl.data import precision
 from fastimpl.data.arrays import FLOAT32, FLOAT64, NUMERIC_KINDS, as_numbers, dense_block
-from fastimpl.data.block import Block, DeferredBlock, to_host
+from fastimpl.data.block import Block, DeferredBlock, on_own_card, to_host
 from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
 from fastimpl.data.matching import match, retype
 from fastimpl.data.scan import has_infinity, narrowed
@@ -115,6 +115,7 @@ def read_features(
     return (block, schema) if feature_types is None else retype(block, schema, feature_types)
 
 
+@on_own_card
 def _read(
     data: Any,
     missing: float,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastimpl.data.arrays import as_float32
-from fastimpl.data.block import Block, SparseBlock, array_module, keep_entries
+from fastimpl.data.block import Block, SparseBlock, array_module, keep_entries, on_own_card
 from fastimpl.data.info import host_numbers
 from fastimpl.data.marks import recoded
 from fastimpl.data.reading import missing_marker
@@ -134,6 +134,7 @@ def _margins_of(rows: slice, base_margin: np.ndarray | None, X: Any) -> np.ndarr
     return base_margin.reshape(X.shape[0], -1)[rows]
 
 
+@on_own_card
 def _blanked(block: Block, values: list[float], schema: Schema) -> Block:
     """Return the block with these values made missing, or the block itself if it has none."""
     is_number = np.ones(schema.n_features, bool)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastimpl.backends.protocol import Backend, Explainer, Predictor
 from fastimpl.backends.registry import get_backend, host_backend
-from fastimpl.data.block import Block, array_module, on_device, to_host
+from fastimpl.data.block import Block, on_device, on_own_card, placed_like, to_host
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Schema
@@ -80,12 +80,12 @@ class Scorer:
             return shaped(self.predictor.margins(block, start), objective, strict_shape)
         if not self.backend.device.startswith("cuda"):
             values = shaped(self.predictor.margins(to_host(block), start), objective, strict_shape)
-            return array_module(block).asarray(values)
+            return placed_like(block, values)
         # The device applies the link itself. Picking a class works on CuPy arrays as it is.
         picks_class = self.objective.name == "multi:softmax"
         link = 0 if raw or picks_class else losses.LINKS[self.objective.spec.link]
         values = cast(Any, self.predictor).margins(block, start, link)
-        return shaped(values, objective if picks_class else None, strict_shape)
+        return on_own_card(shaped)(values, objective if picks_class else None, strict_shape)
 
     def _blocks(self, matrix: Matrix, schema: Schema) -> Iterator[Block]:
         return self.rule.blocks(matrix, self._coded, schema.with_marks(self.schema.marks))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.protocol import Bins, HostBins
+from fastimpl.backends.protocol import Backend, Bins
 
 # Each page costs a pass over the histograms at every depth, so a page should be far larger.
 PAGE_BYTES = 2**27
@@ -34,24 +34,21 @@ class PageFile:
     The file has no name in its folder, so even a process that is killed leaves nothing behind.
     """
 
-    def __init__(self, folder: str, threads: int) -> None:
-        self._folder, self._threads = folder, threads
+    def __init__(self, folder: str, backend: Backend) -> None:
+        self._folder, self._backend = folder, backend
         self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
-    def store(self, pages: Iterable[HostBins]) -> list[Bins]:
+    def store(self, pages: Iterable[Bins]) -> list[Bins]:
         """Write the pages to the file, and return pages that read their arrays from it.
 
         Any failure, even a full disk, removes the file.
         """
         try:
-            return list(map(self._move, pages))  # A loop variable would keep a page alive.
+            return list(self._backend.paged_out(pages, self._write))
         except BaseException:
             with suppress(OSError):  # Closing tries the failed write again.
                 self.file.close()
             raise
-
-    def _move(self, page: HostBins) -> Bins:
-        return page.moved(self._write, self._threads)
 
     def _write(self, arrays: Mapping[str, np.ndarray]) -> "MappedArrays":
         places = {}

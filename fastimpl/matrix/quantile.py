@@ -5,12 +5,12 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import starmap
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.protocol import Backend, Bins, HostBins
-from fastimpl.backends.registry import host_backend
+from fastimpl.backends.protocol import Backend, Bins
+from fastimpl.backends.registry import get_backend, host_backend
 from fastimpl.data.block import (
     MAX_CODE,
     Block,
@@ -22,7 +22,7 @@ from fastimpl.data.block import (
     to_sparse,
 )
 from fastimpl.data.cut_search import CutSearch, summarise
-from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights
+from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights, same_cuts
 from fastimpl.data.mark_search import find_marks
 from fastimpl.data.matching import match
 from fastimpl.data.schema import Categories, Schema
@@ -136,6 +136,8 @@ class BinnedMatrix(DMatrix):
         self._rounded, self._rounding = Rounded(cuts, columns), None
 
     def _bin(self, backend: Backend, cuts: Cuts, schema: Schema) -> list[Bins]:
+        if schema.codes_alike(self.schema) and same_cuts(cuts, self._binning.cuts):
+            return self._hold(backend.device, map(backend.copied, self._pages))
         blocks = (match(page.decode(), self.schema, schema) for page in self._pages)
         return self._hold(backend.device, (backend.bins(block, cuts) for block in blocks))
 
@@ -321,11 +323,7 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
         self._stream = stream
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
-        if device != "cpu":
-            return list(pages)
-        return PageFile(self._folder, thread_count(self._threads())).store(
-            cast(Iterable[HostBins], pages)
-        )
+        return PageFile(self._folder, get_backend(device, self._threads())).store(pages)
 
 
 def _weighed(

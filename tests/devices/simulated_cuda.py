@@ -21,6 +21,7 @@ import cupy as real
 import numpy as np
 
 MEMORY = 2**33
+_VIEWS = {"__getitem__", "__len__", "ravel", "reshape", "view"}  # These run no kernel.
 _thread, _sources = threading.local(), {}
 # Machine code from an earlier run would have no source here.
 _cache = tempfile.TemporaryDirectory()
@@ -92,6 +93,8 @@ def _wrap(value, device=None):
 def _forward(function, allow_host=False):
     def call(*args, **kwargs):
         device = args[0].device if args and isinstance(args[0], ndarray) else None
+        if device and function.__name__ not in _VIEWS:
+            assert device == Device(), f"{function.__name__} takes an array on another card"
         kwargs = {name: _unwrap(value, allow_host) for name, value in kwargs.items()}
         return _wrap(function(*_unwrap(args, allow_host), **kwargs), device)
 
@@ -109,6 +112,12 @@ class ndarray:
     @property
     def __cuda_array_interface__(self):
         return self._host.__array_interface__
+
+    def __dlpack__(self, **options):
+        return self
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
 
     def get(self, order="C"):
         return self._host.copy(order)
@@ -256,6 +265,7 @@ cupy = _stand_in(
     cuda=_cuda,
     ndarray=ndarray,
     empty=_empty,
+    from_dlpack=lambda array: array.__dlpack__(),
     asnumpy=lambda array: np.array(_unwrap(array, allow_host=True)),
 )
 sys.modules.update({"cupy": cupy, "cupy.cuda": _cuda})

@@ -66,3 +66,14 @@ def test_no_rows(gpu, layout):
     block = as_block(np.empty((0, 3), np.float32), layout)
     found = gpu.cuts(block, None, 16, np.zeros(3, bool))
     assert gpu.bins(block, found).decode().shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("max_bin", "layout"), [(256, "C"), (700, "C"), (70_000, "C"), (16, "sparse")]
+)
+def test_the_hosts_bins_are_copied(gpu, cpu, monkeypatch, max_bin, layout):
+    monkeypatch.setattr(blocks, "SLAB_BYTES", 2**20)
+    X, categorical = table(np.random.default_rng(0), 75_000, KINDS, missing=0.01)
+    X[np.random.default_rng(1).random(X.shape) < 0.95 * (layout == "sparse")] = np.nan
+    bins = cpu.bins(as_block(X, layout), cpu.cuts(X, None, max_bin, categorical))
+    assert_same(as_dense(gpu.copied(bins).decode()), as_dense(bins.decode()))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fastimpl as xgb
+from fastimpl.data.block import as_cupy
 
 from .samples import assert_same, table
 
@@ -119,3 +120,43 @@ def test_an_estimator_with_an_evaluation_set(launcher, cupy, data):
     assert found.evals_result() == expected.evals_result()
     predictions = found.predict_proba(cupy.asarray(data[0]))
     assert_same(cupy.asnumpy(predictions), expected.predict_proba(data[0]))
+
+
+class Foreign:
+    """Another library's array, which offers only the two standard interfaces."""
+
+    def __init__(self, array):
+        self.__cuda_array_interface__ = array.__cuda_array_interface__
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def convert_to(library, array):
+    if library == "other":
+        return Foreign(array)
+    return pytest.importorskip(library).from_dlpack(array)
+
+
+@pytest.mark.parametrize("library", ["other", "torch", "jax.dlpack"])
+def test_other_libraries_arrays_are_not_copied(launcher, cupy, data, library, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    X, y = (np.float32(array) for array in data[:2])
+    original = cupy.asarray(X)
+    features, labels = convert_to(library, original), convert_to(library, cupy.asarray(y))
+    assert as_cupy(features).data.ptr == original.data.ptr
+    booster = train(launcher.device, xgb.QuantileDMatrix(features, labels))
+    assert booster.save_raw() == train("cpu", xgb.DMatrix(X, y)).save_raw()
+    assert_same(booster.inplace_predict(features).get(), booster.inplace_predict(X))
+
+
+@CLASSES
+def test_an_array_stays_on_its_card_while_another_is_current(launcher, cupy, data, matrix_class):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two cards")
+    X, y, _ = data
+    given, options = cupy.asarray(X.astype(np.float64)), {"feature_types": ["q", "q", "c"]}
+    with cupy.cuda.Device(int(given.device.id == 0)):
+        matrix = matrix_class(given, y, **options)
+        booster = train(launcher.device, matrix, objective="multi:softmax", num_class=2)
+        predictions = booster.inplace_predict(given)
+    assert predictions.device == given.device
+    assert_same(predictions.get(), booster.inplace_predict(X))

@@ -1,5 +1,6 @@
 """The entry point of the CPU back end."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.cpu.losses.scores import CpuScores
 from fastimpl.backends.cpu.predicting.explain import Explainer
 from fastimpl.backends.cpu.predicting.predictor import CpuPredictor
-from fastimpl.backends.protocol import Pairing, RowData, SplitScanner
+from fastimpl.backends.protocol import Bins, Pairing, RowData, SplitScanner, Store
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.cuts import Cuts
 from fastimpl.model.tree import Tree
@@ -36,6 +37,13 @@ class CpuBackend:
 
     def bins(self, block: Block, cuts: Cuts) -> CpuBins:
         return bin_block(to_host(block), cuts, self.n_threads)
+
+    def copied(self, bins: Bins) -> CpuBins:
+        return self.bins(bins.decode(), bins.cuts)
+
+    def paged_out(self, pages: Iterable[Any], store: Store) -> Iterator[Bins]:
+        # A generator's loop variable would keep a page in memory while the next one is made.
+        return map(operator.methodcaller("moved", store, self.n_threads), pages)
 
     def part(self, bins: CpuBins, rows: RowData) -> CpuPart:
         return CpuPart(bins, rows, self.n_threads)

@@ -1,15 +1,18 @@
 """The back end of every CUDA and SYCL device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from fastimpl.backends.cpu.binning.bins import CpuBins
 from fastimpl.backends.gpu.bins import GpuBins
 from fastimpl.backends.gpu.cuts import device_cuts
 from fastimpl.backends.gpu.launcher import Launcher
 from fastimpl.backends.gpu.part import GpuPart
 from fastimpl.backends.gpu.predictor import GpuPredictor
-from fastimpl.backends.protocol import Backend, RowData
+from fastimpl.backends.gpu.streaming import paged_out
+from fastimpl.backends.protocol import Backend, Bins, RowData, Store
 from fastimpl.data.block import Block, SparseBlock
 from fastimpl.data.cuts import Cuts
 from fastimpl.model.tree import Tree
@@ -38,6 +41,14 @@ class GpuBackend:
 
     def bins(self, block: Block, cuts: Cuts) -> GpuBins:
         return GpuBins(self.launcher, block, cuts)
+
+    def copied(self, bins: Bins) -> GpuBins:
+        if isinstance(bins, CpuBins) and not bins.is_sparse:
+            return GpuBins(self.launcher, bins.arrays["columns"].T, bins.cuts)
+        return self.bins(bins.decode(), bins.cuts)
+
+    def paged_out(self, pages: Iterable[Any], store: Store) -> Iterator[Bins]:
+        return paged_out(self.launcher, pages, store)
 
     def part(self, bins: GpuBins, rows: RowData) -> GpuPart:
         return GpuPart(bins, rows)

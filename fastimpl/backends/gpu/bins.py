@@ -1,6 +1,6 @@
 """Bin numbers in device memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class GpuBins:
     """
 
     def __init__(self, launcher: Launcher, block: Block, cuts: Cuts) -> None:
+        """A dense block of unsigned integers holds the host's bins for these cuts."""
         self.launcher, self.cuts = launcher, cuts
         self.n_rows: int = block.shape[0]
         self.n_features: int = block.shape[1]
@@ -40,8 +41,7 @@ class GpuBins:
         cut_arguments = self.indptr, *map(launcher.upload, arrays)
         self.is_sparse = isinstance(block, SparseBlock)
         self.row_words = self.n_entries = 0
-        self._row_starts: Buffer | None = None
-        self._columns: Buffer | None = None
+        self._buffers: dict[str, Buffer] = {}
         if isinstance(block, SparseBlock):
             self._bin_sparse(block, cut_arguments)
             return
@@ -53,18 +53,30 @@ class GpuBins:
     @property
     def arguments(self) -> tuple[Any, ...]:
         """BINS_PARAMETERS of kernels/rows.h."""
-        sparse = self._row_starts, self._columns, self.is_sparse
-        return self._words, self.row_words, *sparse, self.indptr
+        buffers = self._on_device()
+        sparse = buffers.get("row_starts"), buffers.get("columns"), self.is_sparse
+        return buffers["words"], self.row_words, *sparse, self.indptr
+
+    @property
+    def nbytes(self) -> int:
+        """The device memory that the bins hold for themselves."""
+        return sum(buffer.nbytes for buffer in self._buffers.values())
+
+    def resident(self) -> "GpuBins":
+        """Return these bins in a form whose `arguments` stay valid."""
+        return self
+
+    def _on_device(self) -> Mapping[str, Buffer]:
+        return self._buffers
 
     def _bin_sparse(self, block: SparseBlock, cut_arguments: tuple[Buffer, ...]) -> None:
         launcher, self.n_entries = self.launcher, len(block.values)
-        self._row_starts, self._columns = map(launcher.upload, (block.indptr, block.indices))
-        self._words: Buffer = launcher.upload(block.values)
+        arrays = {"words": block.values, "row_starts": block.indptr, "columns": block.indices}
+        self._buffers = {name: launcher.upload(array) for name, array in arrays.items()}
         self.fields = launcher.upload(8 * np.arange(self.n_features, dtype=np.uint32))
         groups = launcher.groups_for(self.n_entries)
-        launcher.run(
-            "bin_sparse", groups, *cut_arguments, self._columns, self.n_entries, self._words
-        )
+        entries = self._buffers["columns"], self.n_entries, self._buffers["words"]
+        launcher.run("bin_sparse", groups, *cut_arguments, *entries)
 
     def _bin_dense(self, block: Any, cut_arguments: tuple[Buffer, ...]) -> np.ndarray:
         """Bin the block in fields of the current widths. Return 1 for each that is too narrow."""
@@ -73,31 +85,33 @@ class GpuBins:
         self.owners = np.full(4 * self.row_words, -1, np.int32)
         self.owners[self._offsets] = np.arange(self.n_features)
         self.fields = launcher.upload((8 * self._offsets + self.widths // 2 * 2).astype(np.uint32))
-        self._words = None  # This frees a narrower attempt first.
-        self._words = launcher.empty(4 * self.n_rows * self.row_words)
+        self._buffers.clear()  # This frees a narrower attempt first.
+        self._buffers["words"] = words = launcher.empty(4 * self.n_rows * self.row_words)
+        code_bytes = block.dtype.itemsize * (block.dtype.kind == "u")
         too_narrow = launcher.upload(np.zeros(self.n_features, np.int32))
-        layout = self.row_words, launcher.upload(self.owners), self.fields, self._words, too_narrow
+        layout = self.row_words, launcher.upload(self.owners), self.fields, words, too_narrow
         for first, n_rows, dense in slabs(launcher, block):
             groups = launcher.groups_for(n_rows * self.row_words)
-            launcher.run("bin_dense", groups, *cut_arguments, *dense, first, n_rows, *layout)
+            rows = *dense, code_bytes, first, n_rows
+            launcher.run("bin_dense", groups, *cut_arguments, *rows, *layout)
         return launcher.download(too_narrow, np.int32, self.n_features)
 
     def stripes(self) -> Iterator[Block]:
         yield self.decode()
 
     def decode(self) -> Block:
-        download, cuts = self.launcher.download, self.cuts
+        download, cuts, buffers = self.launcher.download, self.cuts, self._on_device()
         if self.is_sparse:
-            cells = download(self._words, np.int32, self.n_entries)
+            cells = download(buffers["words"], np.int32, self.n_entries)
             kept = cells >= 0
-            row_starts = download(self._row_starts, np.int64, self.n_rows + 1)
+            row_starts = download(buffers["row_starts"], np.int64, self.n_rows + 1)
             return SparseBlock(
                 np.concatenate([[0], np.cumsum(kept)])[row_starts],
-                download(self._columns, np.int32, self.n_entries)[kept],
+                download(buffers["columns"], np.int32, self.n_entries)[kept],
                 cuts.values[cells[kept]],
                 (self.n_rows, self.n_features),
             )
-        rows = download(self._words, np.uint8, (self.n_rows, 4 * self.row_words))
+        rows = download(buffers["words"], np.uint8, (self.n_rows, 4 * self.row_words))
         block: np.ndarray = np.empty((self.n_rows, self.n_features), np.float32, order="F")
         for feature, (offset, width) in enumerate(zip(self._offsets, self.widths, strict=True)):
             values = cuts.values[cuts.indptr[feature] : cuts.indptr[feature + 1]]

@@ -148,4 +148,5 @@ class CudaLauncher(Launcher):
         if like.device != self._card:
             return super().result(buffer, shape, like)
         self.wait()
-        return self._cupy.ndarray(shape, np.float32, buffer.data)
+        with self._card:
+            return self._cupy.ndarray(shape, np.float32, buffer.data)

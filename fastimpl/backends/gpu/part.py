@@ -46,6 +46,7 @@ class GpuPart(GpuScores):
         kind = kind_of(plans), self._gradients_weighted, observer is not None
         if not self._growers or self._growers[0][0] != kind:
             self._growers.clear()  # This frees the old one's memory first.
+            self._bins = self._bins.resident()
             inputs = largest, self._gradient_arguments()
             self._growers += [
                 (kind, DeviceGrower(self._bins, plans, inputs, self._margin, kind[2]))

@@ -33,7 +33,7 @@ DECODED_VALUES, FEWEST_DECODED_ROWS = 2**22, 2**13
 
 @dataclass(eq=False)
 class CpuBins:
-    """Implements the `HostBins` protocol, with the arrays of either layout by name."""
+    """Implements the `Bins` protocol, with the arrays of either layout by name."""
 
     cuts: Cuts
     n_rows: int
@@ -57,6 +57,7 @@ class CpuBins:
     def moved(
         self, store: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]], n_threads: int
     ) -> "CpuBins":
+        """Pass all the arrays that training needs to `store`, and read from its result."""
         self.add_tiles(n_threads)
         return CpuBins(self.cuts, self.n_rows, store(self.arrays))
 
