@@ -1,4 +1,4 @@
-"""What random numbers are drawn for, and with what chances. See "Randomness" in docs/arithmetic.md."""
+"""The purposes and the chances of random draws. See "Randomness" in docs/arithmetic.md."""
 
 import math
 from collections.abc import Callable

@@ -18,7 +18,7 @@ SIZES = [pytest.param([1, 40, 2, 0, 70], marks=pytest.mark.small), [1, 700, 3, 5
 
 
 def ranked_twins(gpu, monkeypatch, sizes, n_outputs=1, grades=2, grouped=True):
-    """Return meta information, and scores on both devices of which the GPU's cannot be read back."""
+    """Return meta information and each device's scores. The GPU's cannot be read back."""
     n_rows, rng = sum(sizes), np.random.default_rng(0)
     info, both = MetaInfo(n_rows), twins(gpu, n_rows, n_outputs, 1, False)
     weights = rng.random(len(sizes) if grouped else n_rows)

@@ -31,7 +31,7 @@ def _stored(key: object) -> bytes | None:
 
 
 def cached(key: object, make: Callable[[], bytes]) -> bytes:
-    """Return what `make` gave for this key. Its `repr` must cover all that the result depends on."""
+    """Return what `make` gave for this key, whose `repr` must cover all of `make`'s inputs."""
     if (content := _stored(key)) is not None:
         return content
     content, path = make(), _path_of(key)
