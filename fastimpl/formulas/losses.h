@@ -50,7 +50,7 @@ enum { LS_LINKS(LS_LINK_KIND) LS_N_LINKS };
 enum { LS_LOSSES(LS_LOSS_KIND) LS_N_LOSSES };
 enum { LS_STATISTICS(LS_STATISTIC_KIND) LS_METRICS(LS_METRIC_KIND) LS_N_TERMS };
 
-#define LS_EACH_OUTPUT for (int k = 0; k < t.n_outputs; k++)
+#define LS_EACH_OUTPUT LS_IN_ORDER for (int k = 0; k < t.n_outputs; k++)
 #define LS_EACH_ROW for (int i = 0; i < t.n_rows; i++)
 #define LS_MARGIN t.margin[k * t.stride + i]
 #define LS_LABEL t.label[k * t.label_stride + i]
@@ -238,7 +238,7 @@ LS_FN void ls_loss_expectile(Tile t) {
     double grad[LS_TILE], hess[LS_TILE];
     ls_link_stack(t);
     LS_EACH_ROW grad[i] = hess[i] = 0.0;
-    for (int k = t.n_outputs - 1; k >= 0; k--) {
+    LS_IN_ORDER for (int k = t.n_outputs - 1; k >= 0; k--) {
         LS_ARGUMENTS;
         LS_EACH_ROW {
             Slope slope = ls_loss_asymmetric(LS_GRAD, t.label[i], a, b);

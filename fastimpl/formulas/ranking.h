@@ -75,16 +75,16 @@ LS_FN double ls_query_factor(double forces, int normalise, i64 draws, double wei
 LS_FN double ls_measure(int kind, LS_GLOBAL const i64 *tags, LS_GLOBAL const double *gains,
                         LS_GLOBAL const double *discounts, i64 count, i64 top) {
     double hits = 0, total = 0;
-    for (i64 start = 0, end = 0; start < count && start < top; start = end) {
+    LS_IN_ORDER for (i64 start = 0, end = 0; start < count && start < top; start = end) {
         double gain = gains[(unsigned)tags[start]], excess = 0, others = 0;
-        for (; end < count && tags[end] >> 32 == tags[start] >> 32; end++)
+        LS_IN_ORDER for (; end < count && tags[end] >> 32 == tags[start] >> 32; end++)
             excess += gains[(unsigned)tags[end]] - gain;
         double length = (double)(end - start), run_hits = gain * length + excess;
         if (length > 1) {
             gain += excess / length;
             others = (run_hits - 1) / (length - 1); /* This is the chance of each further hit. */
         }
-        for (i64 rank = start; rank < end && rank < top; rank++) {
+        LS_IN_ORDER for (i64 rank = start; rank < end && rank < top; rank++) {
             if (kind == LS_PRECISIONS)
                 total += gain * ((hits + 1 + (double)(rank - start) * others) / (double)(rank + 1));
             else total += kind == LS_DCG ? gain * discounts[rank] : gain;

@@ -11,6 +11,7 @@
 #include <string.h>
 #define LS_FN static inline __attribute__((always_inline))
 #define LS_GLOBAL /* the address space of device buffers */
+#define LS_IN_ORDER /* goes before any loop that adds up floats */
 typedef int64_t i64;
 typedef uint64_t u64;
 LS_FN u64 ls_bits(double x) { u64 bits; memcpy(&bits, &x, 8); return bits; }

@@ -5,10 +5,12 @@ import pytest
 
 import fastimpl
 from fastimpl.backends.gpu import scores as gpu_scores
+from fastimpl.backends.protocol import QueryMeasure
 from fastimpl.data.info import MetaInfo
 from fastimpl.engine.updaters.sampling import gradient_samples
 from fastimpl.metrics import evaluate
 from fastimpl.objectives import make_objective
+from fastimpl.objectives.queries import Queries
 from fastimpl.params import parse_params
 
 from .samples import assert_same
@@ -56,6 +58,17 @@ def test_pair_gradients(gpu, monkeypatch, sizes, params):
         make_objective(parse_params(params)).compute_gradients(scores, info, 3)
     assert both[1].gradients()[0].any()
     assert_same_gradients(*both)
+
+
+@pytest.mark.parametrize("name", ["sum", "dcg", "precisions"])
+def test_a_long_run_of_ties_adds_up_in_order(gpu, cpu, name):
+    info, rows = MetaInfo(257), np.arange(257)
+    info.update(label=rows > 250)
+    queries, scores = Queries(info, 257, cpu), twins(gpu, 257, 1, 1, False)[0]
+    scores.set_margins(np.zeros(1, np.float32))
+    measure = QueryMeasure(name, queries, rows, queries.gains(False), 200)
+    expected = queries.measure(name, np.zeros(257, np.float32), measure.gains, 200)
+    assert_same(scores.query_figures(measure, 0), expected)
 
 
 def assert_same_metric(name, params, info, both):

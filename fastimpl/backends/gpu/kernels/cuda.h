@@ -5,6 +5,7 @@ typedef unsigned int u32;
 
 #define LS_FN static __device__ __forceinline__
 #define LS_GLOBAL
+#define LS_IN_ORDER
 #define KERNEL(name, threads) \
     extern "C" __global__ void __launch_bounds__(threads, GROUPS_OF_##threads) name
 /* So many groups must fit a multiprocessor at once, which limits a thread's registers. */

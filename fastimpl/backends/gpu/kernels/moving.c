@@ -111,7 +111,7 @@ KERNEL(add_trees, THREADS)(i64 n_trees, i64 n_rows, i64 capacity, IN(Growth) tre
                            i64 given_output, BINS_PARAMETERS, IN(Route) routes, IN(int) levels,
                            i64 max_levels, IN(float) values, OUT(float) margins) {
     FOR_EACH(row, n_rows) {
-        for (i64 t = 0; t < n_trees; t++) {
+        LS_IN_ORDER for (i64 t = 0; t < n_trees; t++) {
             int node = given_output < 0 ? (int)larger(nodes[t * n_rows + row], 0) : 0;
             for (Route route = routes[t * capacity + node]; route.left;
                  route = routes[t * capacity + node]) {

@@ -8,6 +8,8 @@ typedef uint u32;
 
 #define LS_FN static inline __attribute__((always_inline))
 #define LS_GLOBAL __global
+/* Intel's CPU driver vectorises sums of floats, which reorders them, whatever the options say. */
+#define LS_IN_ORDER _Pragma("clang loop vectorize(disable)")
 #define KERNEL(name, threads) \
     __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void name
 #define IN(type) __global const type *restrict

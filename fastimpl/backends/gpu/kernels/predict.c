@@ -93,7 +93,7 @@ LS_FN void walk_forest(FOREST_PARAMETERS, LOCAL float *leaves, int layout, Row v
             }
             if (n_teams == 1) continue;
             BARRIER();
-            for (int i = 0; is_adding && i < WALKS * n_teams && first + i < end; i++)
+            LS_IN_ORDER for (int i = 0; is_adding && i < WALKS * n_teams && first + i < end; i++)
                 margin += leaves[i * size + THREAD];
             BARRIER();
         }

@@ -48,7 +48,7 @@ KERNEL(lay_out_ranks, THREADS)(QUERIES_PARAMETERS, i64 kind, IN(i64) tags, IN(fl
         i64 rank = place - first, row = first + (u32)tags[place];
         double score = margins[row], top_score = margins[first + (u32)tags[first]];
         Precision above = {0, 0};
-        for (i64 i = 0; kind == LS_MAP && i < rank; i++)
+        LS_IN_ORDER for (i64 i = 0; kind == LS_MAP && i < rank; i++)
             above = ls_precision_after(above, i, gains[first + (u32)tags[first + i]]);
         double worth = kind == LS_MAP ? ls_precision_worth(above, rank) : discounts[rank];
         Ranked own = {score, ls_exp(score - top_score), gains[row], worth};
@@ -114,7 +114,8 @@ KERNEL(scale_pulls, THREADS)(QUERIES_PARAMETERS, i64 top, i64 draws, i64 normali
                              IN(i64) forces, OUT(float) grad, OUT(float) hess) {
     FOR_EACH_IN_QUERY(row) {
         double total = 0, spread = ranked[first].score - ranked[first + count - 1].score;
-        for (i64 rank = 0; rank < smaller(top, count); rank++) total += (double)forces[first + rank];
+        LS_IN_ORDER for (i64 rank = 0; rank < smaller(top, count); rank++)
+            total += (double)forces[first + rank];
         double factor = ls_query_factor(total, (int)normalise, draws, weights[query_of[row]], spread);
         Pair sum = sums[first + ranks[row]];
         grad[row] = ls_saturate((double)sum.first * factor);
