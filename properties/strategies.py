@@ -96,6 +96,7 @@ EXACT_PARAMETERS: dict[str, Sequence[Any]] = {
     "sampling_method": [None, "gradient_based"],
     "max_cat_to_onehot": [None, 1, 8, 100],
     "max_cat_threshold": [None, 1, 3, 200],
+    "cat_penalty": [None, 0, 0.125],
     "boost_from_average": [None] * 7 + [False],
     "seed": [None, 1, -1, 2**63 - 1],
 }

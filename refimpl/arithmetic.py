@@ -39,6 +39,7 @@ class Gradients(NamedTuple):
     steps: np.ndarray  # int64 (rows, 2)
     grad_unit: float
     hess_unit: float
+    weights: np.ndarray | float = 1.0  # the row weights that the derivatives were multiplied by
 
     @classmethod
     def round(cls, grad: np.ndarray, hess: np.ndarray) -> "Gradients":
@@ -46,6 +47,16 @@ class Gradients(NamedTuple):
         grad_steps, grad_unit = to_fixed_point(grad)
         hess_steps, hess_unit = to_fixed_point(hess, keep_positive=True)
         return cls(np.column_stack([grad_steps, hess_steps]), grad_unit, hess_unit)
+
+    def dispersion(self) -> float:
+        """Return the squared gradients over the Hessians: what a useless split gains on average.
+
+        A weight above 1 counts as that many copies of its row.
+        """
+        grad, scale = self.steps[:, 0].astype(np.float64), 2.0**FIXED_POINT_BITS
+        steps = np.rint(grad * grad / np.maximum(self.weights, 1) / scale).astype(np.int64)
+        squares, hess = steps.sum() * scale * self.grad_unit**2, self.steps[:, 1].sum()
+        return squares / (hess * self.hess_unit) if hess > 0 else 0.0
 
 
 def horner(coefficients: list[float], x: np.ndarray) -> np.ndarray:

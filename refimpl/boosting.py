@@ -139,6 +139,9 @@ def train(
         return BinnedData(ranks.X, cuts, is_categorical(feature_types, len(cuts)))
 
     binned = bin_with(data.labels.weights)
+    # Custom and ranking losses apply weights in their own ways, so each of their rows counts once.
+    is_pointwise = obj is None and not params["objective"].startswith("rank:")
+    copies = data.labels.weights if is_pointwise else np.ones(len(data.X))
     for round_ in range(num_boost_round):
         if obj is None:
             grad, hess = objective.gradients(margins["train"], data.labels, round_)
@@ -154,7 +157,7 @@ def train(
             binned = bin_with(saturate(np.maximum(sum(hess.T), 0)))
         observe("round", round=round_, data=binned, margins=margins["train"], grad=grad, hess=hess)
 
-        grown = _grow_round(rules, round_, binned, grad, hess, feature_weights, observe)
+        grown = _grow_round(rules, round_, binned, grad, hess, copies, feature_weights, observe)
         for tree in map(ranks.restored, grown):
             model.trees.append(restated(tree, factor))
             for name, rows in sets.items():
@@ -173,6 +176,7 @@ def _grow_round(
     data: BinnedData,
     grad: np.ndarray,
     hess: np.ndarray,
+    row_weights: np.ndarray,
     feature_weights: np.ndarray | None,
     observe: Callable[..., None],
 ) -> list[Tree]:
@@ -181,7 +185,7 @@ def _grow_round(
     for output in range(grad.shape[1]):
         for _ in range(params["num_parallel_tree"]):
             sampler = Sampler(params, round_, len(trees), len(data.cuts), feature_weights)
-            gradients = sampler.sample_rows(grad[:, output], hess[:, output])
+            gradients = sampler.sample_rows(grad[:, output], hess[:, output], row_weights)
             grower = Grower(params, data, gradients, sampler, partial(observe, tree=len(trees)))
             trees.append(Tree(grower.grow(), output))
             observe("grown", tree=len(trees) - 1, grown=trees[-1])

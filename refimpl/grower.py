@@ -61,7 +61,8 @@ class Grower:
         self.scorer = Scorer(params, gradients.grad_unit, gradients.hess_unit)
         directions = params["monotone_constraints"]
         self.monotone = np.array([*directions] + [0] * (len(data.cuts) - len(directions)))
-        self.splitter = Splitter(self.scorer, data.n_bins, data.categorical, self.monotone)
+        price = params["cat_penalty"] * gradients.dispersion()
+        self.splitter = Splitter(self.scorer, price, data.n_bins, data.categorical, self.monotone)
         observe("tree", gradients=gradients)
         self.nodes: list[Node] = []
         self.candidates: list[Candidate] = []  # in order of id

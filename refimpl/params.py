@@ -27,6 +27,7 @@ DEFAULTS: Params = {
     "num_parallel_tree": 1,
     "max_cat_to_onehot": 4,
     "max_cat_threshold": 64,
+    "cat_penalty": 0.75,  # what a split pays for each level that it chooses among
     "monotone_constraints": (),  # +1, 0 or -1 for each of the first features
     "interaction_constraints": (),  # groups of features that may share a path
     "seed": 0,

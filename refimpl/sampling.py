@@ -21,9 +21,10 @@ class Sampler:
     n_features: int
     feature_weights: np.ndarray | None
 
-    def sample_rows(self, grad: np.ndarray, hess: np.ndarray) -> Gradients:
+    def sample_rows(self, grad: np.ndarray, hess: np.ndarray, weights: np.ndarray) -> Gradients:
         """Return the tree's fixed-point gradients, with zeros for the rows that are not drawn."""
-        gradients, fraction = Gradients.round(grad, hess), self.params["subsample"]
+        gradients = Gradients.round(grad, hess)._replace(weights=weights)
+        fraction = self.params["subsample"]
         if fraction == 1:
             return gradients
         draws = uniform(self._key(ROWS), np.arange(len(grad)))

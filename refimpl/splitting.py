@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from refimpl.arithmetic import log
 from refimpl.binning import MISSING
 from refimpl.params import Params
 
@@ -20,7 +21,7 @@ type Bounds = tuple[float, float]  # the least and the greatest weight allowed
 
 @dataclass
 class Split:
-    score: float  # of both children together
+    score: float  # of both children together, less the price of a set of levels
     feature: int
     missing_left: bool
     bin: int = 0  # numeric: the bins below go left
@@ -83,6 +84,7 @@ class Splitter:
     """Tries every candidate split. The first of equal ones wins, so the order shapes the model."""
 
     scorer: Scorer
+    price: float  # of one degree of freedom in choosing a set of levels
     # Each of these arrays has one value per feature.
     n_bins: np.ndarray
     categorical: np.ndarray
@@ -112,7 +114,10 @@ class Splitter:
         exists = np.arange(cells.shape[1]) < self.n_bins[features, None, None]
         scores = np.where(exists, scores, -np.inf)
         best = np.unravel_index(np.argmax(scores), scores.shape)
-        return Split(scores[best], int(features[best[0]]), best[1] == 1, int(best[2]))
+        # Where no value is missing, one that later is follows the heavier child.
+        heavier_left = left[best][1] > total[1] - left[best][1]
+        missing_left = best[1] == 1 if missing[best[0]].any() else heavier_left
+        return Split(scores[best], int(features[best[0]]), missing_left, int(best[2]))
 
     def _categorical(
         self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, feature: int
@@ -125,7 +130,8 @@ class Splitter:
         present = np.flatnonzero(cells.any(axis=1))
         if not len(present):
             return None
-        if self.n_bins[feature] < params["max_cat_to_onehot"]:
+        one_hot = self.n_bins[feature] < params["max_cat_to_onehot"]
+        if one_hot:
             sets = [present[present == level] for level in present]
             sets += [present[present != level] for level in present if len(present) > 1]
         else:
@@ -134,5 +140,25 @@ class Splitter:
             sets = [levels for k in sizes for levels in (order[:k], order[-k:])]
         left = total - np.array([cells[levels].sum(axis=0) for levels in sets])
         scores = self.scorer.split_score(left, total, bounds, self.monotone[feature])
+        n_right = np.array([len(levels) for levels in sets])
+        if not one_hot:
+            scores -= self.price * freedom(n_right, len(present))
+        if (cells.sum(axis=0) == total).all():
+            # Missing values and unseen levels go left, so of two mirrored splits, keep the one
+            # whose left child is heavier.
+            has_mirror = one_hot | (len(present) - n_right <= params["max_cat_threshold"])
+            scores[has_mirror & (left[:, 1] < total[1] - left[:, 1])] = -np.inf
         best = np.argmax(scores)
         return Split(scores[best], int(feature), True, right_bins=sorted(sets[best]))
+
+
+def freedom(n_right: np.ndarray, n_levels: int) -> np.ndarray:
+    """Return how many times a plain split's gain a set of useless levels can reach by chance.
+
+    Sorting gives each level a degree of freedom. But there are under `(e k / m)^m` sets of `m`
+    among `k` levels, and the best of `N` useless splits gains about `2 log(N)`. The first eight are
+    free, as a numeric feature's choice of threshold is.
+    """
+    m = np.minimum(n_right, n_levels - n_right)
+    few = 2.0 * m * (1 + log(n_levels / np.maximum(m, 1)))
+    return np.maximum(np.minimum(few, n_levels) - 8, 0)

@@ -54,9 +54,9 @@ cdef class Grower:
 
     def grow(self):
         """Grow the tree, add it to the part's margins and return it."""
-        grad, hess = self.part.start_tree(self.setup)
+        grad, hess, squares = self.part.start_tree(self.setup)
         self.make_room(1)
-        self.branches[0] = ls_root(self.limits, grad, hess, self.columns.root_key)
+        self.branches[0] = ls_root(self.limits, grad, hess, squares, self.columns.root_key)
         self.n_branches = 1
         if self.limits.max_leaves > 1:
             self.search([0])

@@ -47,8 +47,11 @@ class NodePart(ABC):
         """See `Scores.largest_gradients`."""
 
     @abstractmethod
-    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
-        """Round the gradients, sample the rows, put all rows in node 0 and return its sums."""
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int, int]:
+        """Round the gradients, sample the rows, and put all rows in node 0.
+
+        Return that NODE record's `grad`, `hess` and `tree_squares`.
+        """
 
     @abstractmethod
     def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:

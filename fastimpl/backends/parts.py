@@ -85,11 +85,11 @@ class Parts(NodePart):
         self._tell("rebin", [(page,) for page in bins])
         self._use_cuts(bins[0].cuts)
 
-    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int, int]:
         self._cache = HistogramCache(self._most_histograms)
         self._scanner.start_tree(setup)
-        grad, hess = zip(*self._ask("start_tree", self._same(setup)), strict=True)
-        return sum(grad), sum(hess)
+        grad, hess, squares = zip(*self._ask("start_tree", self._same(setup)), strict=True)
+        return sum(grad), sum(hess), sum(squares)
 
     def histograms(self, node_ids: np.ndarray) -> np.ndarray:
         answers = iter(self._ask("histograms", self._same(node_ids)))

@@ -14,6 +14,7 @@ RULES = np.dtype(
         ("reg_lambda", "f8"),
         ("reg_alpha", "f8"),
         ("min_child_weight", "f8"),
+        ("cat_penalty", "f8"),
         ("max_cat_to_onehot", "i4"),
         ("max_cat_threshold", "i4"),
     ]
@@ -23,6 +24,8 @@ NODE = np.dtype(
     [
         ("grad", "i8"),
         ("hess", "i8"),
+        ("tree_squares", "i8"),  # over the tree's rows; needed only with categorical columns
+        ("tree_hess", "i8"),
         ("lower", "f8"),  # bounds on the weight, from max_delta_step and monotone constraints
         ("upper", "f8"),
         ("id", "i4"),  # the root is 0; ids count up without gaps
@@ -36,7 +39,7 @@ SPLIT = np.dtype(
     [
         ("left_grad", "i8"),
         ("left_hess", "i8"),
-        ("score", "f8"),  # the children's summed scores
+        ("score", "f8"),  # the children's summed scores, less any penalty
         ("node", "i4"),  # filled in by the grower, like `left`
         ("left", "i4"),  # the left child's id; the right child's is one more
         ("feature", "i4"),  # -1 where no split is allowed
@@ -69,7 +72,7 @@ LEVEL = np.dtype(np.int32)
 
 def rules_of(params: Params) -> np.ndarray:
     """Return a RULES record whose units have yet to be set."""
-    penalties = params.reg_lambda, params.reg_alpha, params.min_child_weight
+    penalties = params.reg_lambda, params.reg_alpha, params.min_child_weight, params.cat_penalty
     return np.array([(0, 0, *penalties, params.max_cat_to_onehot, params.max_cat_threshold)], RULES)
 
 

@@ -32,8 +32,9 @@ LS_FN Branch ls_branch(Limits limits, Node node, int depth, u64 key) {
     return branch;
 }
 
-LS_FN Branch ls_root(Limits limits, i64 grad, i64 hess, u64 key) {
-    Node node = {grad, hess, -limits.max_delta_step, limits.max_delta_step, 0, -1, 0, 0};
+LS_FN Branch ls_root(Limits limits, i64 grad, i64 hess, i64 squares, u64 key) {
+    double bound = limits.max_delta_step;
+    Node node = {grad, hess, squares, hess, -bound, bound, 0, -1, 0, 0};
     return ls_branch(limits, node, 0, key);
 }
 

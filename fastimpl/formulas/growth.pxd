@@ -24,7 +24,7 @@ cdef extern from "growth.h" nogil:
     ctypedef struct Queue:
         int n_waiting, n_places
 
-    Branch ls_root(Limits limits, int64_t grad, int64_t hess, uint64_t key)
+    Branch ls_root(Limits limits, int64_t grad, int64_t hess, int64_t squares, uint64_t key)
     Branch ls_child_branch(Rules rules, Limits limits, Branch parent, int monotone, int side)
     double ls_node_weight(Rules rules, Node node)
     float ls_leaf_value(Rules rules, Limits limits, Node node)

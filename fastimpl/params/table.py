@@ -57,6 +57,8 @@ TREES = (
     _P("max_cat_to_onehot", 4, Whole(1),
        "A feature with fewer categories than this splits one off at a time."),
     _P("max_cat_threshold", 64, Whole(1), "The most categories that a split sends right."),
+    _P("cat_penalty", 0.75, Real(0, 1e6, "[]"),
+       "What a split pays for each category beyond eight, in chance gains; 0 is XGBoost's rule."),
     _P("monotone_constraints", (), Directions(),
        "Makes predictions fall (-1) or rise (1) with a feature."),
     _P("interaction_constraints", (), Groups(), "The features that may share a path."),

@@ -3,10 +3,8 @@
 Usage: python tests/benchmarks/accuracy.py [WORD ...]   (with words, only prints the matching rows)
 """
 
-import re
 import sys
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,11 +13,11 @@ from scipy.special import expit, pseudo_huber
 from sklearn import datasets
 from sklearn import metrics as sk
 from sklearn.model_selection import RepeatedKFold
+from suite import page
 
 import fastimpl
 import generators
 
-PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
 PARAMS = {"eta": 0.1, "max_depth": 6, "nthread": 1}
 ROUNDS, FOLDS, QUERY_ROWS = 100, 4, 20
 LEVELS = np.array([0.1, 0.5, 0.9])
@@ -186,8 +184,8 @@ def main(words):
     mean, worst = np.mean(differences), np.max(differences)
     lines.append(f"| **Mean; worst** | | | | | **{mean:+.2%}; {worst:+.2%}** |")
     print(lines[-1])
-    tables = ("\n".join(table) + "\n" for table in (lines, apart))
-    PAGE.write_text(re.sub(r"(?m)(^\|.*\n)+", lambda _: next(tables), PAGE.read_text()))
+    for heading, table in (("Objectives", lines), ("Where XGBoost diverges", apart)):
+        page.replace_table(heading, [f"{line}\n" for line in table])
     return int(not (mean <= MEAN_LIMIT and worst <= ROW_LIMIT))
 
 

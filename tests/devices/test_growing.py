@@ -86,7 +86,9 @@ class Case:
         self.scenario = scenario = (SMALL | LARGE)[name]
         for constant, value in scenario.limits.items():
             monkeypatch.setattr(grower, constant, value)
-        self.params = parse_params({"max_depth": 5, "min_child_weight": 0.5} | scenario.params)
+        # The gradients are noise, on which the default penalty would leave many levels unsplit.
+        usual = {"max_depth": 5, "min_child_weight": 0.5, "cat_penalty": 0.1}
+        self.params = parse_params(usual | scenario.params)
         rng = np.random.default_rng(0)
         self.X, self.categorical = table(rng, scenario.n_rows, scenario.kinds, scenario.missing)
         self.unseen, _ = table(rng, 300, scenario.kinds, missing=0.3)

@@ -89,6 +89,22 @@ def test_every_categorical_split_is_the_best_of_all_sets(seed):
     check_node(tree, 0, 0, X, y, w, params, "cqc")
 
 
+@pytest.mark.parametrize("n_apart", [1, 15])
+def test_a_set_of_levels_pays_for_its_freedom_and_weights_count_as_copies(n_apart):
+    rng = np.random.default_rng(0)
+    X, counts = (np.arange(300) % 30.0)[:, None], rng.integers(1, 4, 300)
+    y = 9 * (X[:, 0] < n_apart) + rng.normal(size=300)
+
+    def gain(penalty, *data, **weight):
+        params = EXACT | {"cat_penalty": penalty, "max_depth": 1}
+        return refimpl.train(params, *data, 1, feature_types="c", **weight).trees[0].nodes[0].gain
+
+    freedom = min(30, 2 * n_apart * math.log(math.e * 30 / n_apart)) - 8
+    expected = gain(0, X, y, weight=counts) - 0.5 * freedom * np.average(y**2, weights=counts)
+    assert gain(0.5, X, y, weight=counts) == pytest.approx(expected, rel=1e-6)
+    assert gain(0.5, X.repeat(counts, 0), y.repeat(counts)) == pytest.approx(expected, rel=1e-6)
+
+
 def test_leafwise_growth_takes_the_highest_gain_on_offer():
     X, y, _ = table(0, 200)
     params = EXACT | {"max_depth": 0, "grow_policy": "lossguide"}
@@ -159,7 +175,7 @@ def test_a_row_sample_has_the_size_asked_for(method):
         *(X, y, 1),
         observe=lambda stage, **facts: seen.append(facts.get("gradients")),
     )
-    steps, _, unit = seen[1]
+    steps, _, unit, _ = seen[1]
     assert np.count_nonzero(steps[:, 1]) == pytest.approx(1200, rel=0.08)
     assert steps[:, 1].sum() * unit == pytest.approx(
         1200 if method == "uniform" else 4000, rel=0.08

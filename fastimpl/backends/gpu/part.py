@@ -56,7 +56,7 @@ class GpuPart(GpuScores):
     def add_tree(self, tree: Tree) -> None:
         self.replay(tree.output, splits_by_depth(tree, self.cuts), tree.nodes["value"])
 
-    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int, int]:
         launcher, bins = self._launcher, self._bins
         sizes = Sizes(1, bins.n_rows, bins.n_features, bins.n_cells, capacity=512, n_slots=0)
         self._directed = space = self._directed or Workspace(bins, sizes, max_levels=0)
@@ -66,8 +66,8 @@ class GpuPart(GpuScores):
         launcher.write(space.branches, np.zeros(1, BRANCH))
         launcher.write(space.jobs, np.array([0, bins.n_rows, -1, -1], np.int32))
         launcher.queue(space.start_rows(self._gradient_arguments()))
-        grad, hess = launcher.download(space.branches, np.int64, 2).tolist()
-        return grad, hess
+        grad, hess, squares = launcher.download(space.branches, np.int64, 3).tolist()
+        return grad, hess, squares
 
     def histograms(self, node_ids: np.ndarray) -> np.ndarray:
         launcher, scratch, space = self._launcher, self._scratch, self._directed

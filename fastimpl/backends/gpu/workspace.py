@@ -100,7 +100,8 @@ class Workspace:
         """`gradients` are the kernel's parameters from `grad` to `first_row`."""
         groups = self.fair_share(self.launcher.groups_for(self.sizes.n_rows))
         results = self.fixed, self.nodes, self.rows, self.branches, self.jobs, self.pool
-        return self.prepare("start_rows", groups, self.trees, *gradients, *results)
+        has_levels = bool(self.bins.cuts.categorical.any())
+        return self.prepare("start_rows", groups, self.trees, *gradients, has_levels, *results)
 
     def move_rows(self) -> Launch:
         sizes = self.sizes

@@ -181,6 +181,11 @@ def category_limit_off_by_one(real, self, setup):
     return real(self, with_rule(setup, max_cat_threshold=limit))
 
 
+@fault("split", CpuPart, "start_tree", "useless_columns_do_little_harm")
+def many_categories_cost_nothing(real, self, setup):
+    return real(self, with_rule(setup, cat_penalty=0))
+
+
 @fault("split", CpuPart, "find_splits")
 def child_bounds_not_inherited(real, self, nodes, allowed):
     nodes = nodes.copy()

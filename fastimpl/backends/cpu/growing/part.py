@@ -28,7 +28,7 @@ class CpuPart(CpuScores, NodePart):
         self._bins, self.cuts = bins, bins.cuts
         self._finder: Any = None  # Made at the first tree, so an evaluation set never needs one.
 
-    def start_tree(self, setup: TreeSetup) -> tuple[int, int]:
+    def start_tree(self, setup: TreeSetup) -> tuple[int, int, int]:
         self._output = setup.output
         grad_unit, hess_unit = setup.rules.item()[:2]
         sums = self._node_rows.start(
@@ -40,6 +40,7 @@ class CpuPart(CpuScores, NodePart):
             setup.subsample,
             setup.row_key,
             self._first_row,
+            setup.max_levels > 0,
         )
         if self._finder is None:
             self._bins.add_tiles(self._n_threads)

@@ -46,7 +46,7 @@ KERNEL(open_trees, THREADS)(SIZES_PARAMETERS, IN(Pair) largest, i64 n_slices, i6
         tree->rules.grad_unit = unit_of(top.first);
         tree->rules.hess_unit = unit_of(top.second);
     }
-    Branch root = ls_root(tree->limits, 0, 0, tree->root_key);
+    Branch root = ls_root(tree->limits, 0, 0, 0, tree->root_key);
     Job job = {0, (int)n_rows, 0, -1};
     root.place = 0;
     root.urgency = LS_UNLIMITED;
@@ -70,8 +70,8 @@ LS_FN Split split_of(Rules rules, Candidate best, IN(i64) indptr, IN(i64) level_
         split.default_left = 1;
     } else {
         int n_bins = (int)(indptr[best.feature + 1] - indptr[best.feature]);
-        split.default_left = best.order >= n_bins;
-        split.bin -= split.default_left * n_bins;
+        split.default_left = best.order & 1;
+        split.bin = best.order / 2 % n_bins;
     }
     return split;
 }

@@ -41,8 +41,9 @@ LS_FN void sort_in_group(LOCAL Level *room, OUT(Level) levels, int n) {
 
 /* Splits take at most k = max_cat_threshold levels from either end. The k-th lowest of the
  * threads' lowest levels cannot precede the k-th lowest of all, and likewise at the top, so what
- * lies between those two is dropped unsorted: nearly all of a large column. */
-LS_FN int keep_levels(LOCAL Level *room, LOCAL Level *bounds, LOCAL u32 *n_kept, Rules rules,
+ * lies between those two is dropped unsorted: nearly all of a large column. `counts` gets the
+ * numbers of levels kept and present. */
+LS_FN int keep_levels(LOCAL Level *room, LOCAL Level *bounds, LOCAL u32 *counts, Rules rules,
                       int one_hot, IN(Pair) cells, i64 n_cells, Job job, int n_bins,
                       OUT(Level) levels) {
     int k = rules.max_cat_threshold;
@@ -57,7 +58,7 @@ LS_FN int keep_levels(LOCAL Level *room, LOCAL Level *bounds, LOCAL u32 *n_kept,
     }
     room[THREAD] = low;
     room[THREADS + THREAD] = high;
-    if (THREAD == 0) *n_kept = 0;
+    if (THREAD == 0) counts[0] = counts[1] = 0;
     BARRIER();
     if (drops) {
         int lower = 0, higher = 0;
@@ -69,22 +70,25 @@ LS_FN int keep_levels(LOCAL Level *room, LOCAL Level *bounds, LOCAL u32 *n_kept,
         if (higher == k - 1) bounds[1] = high;
     }
     BARRIER();
+    u32 n_present = 0;
     for (int bin = THREAD; bin < n_bins; bin += THREADS) {
         Pair cell = cell_of(cells + bin, n_cells, job);
         if (is_zero(cell)) continue;
+        n_present++;
         Level level = level_of(rules, one_hot, cell, bin);
         if (!drops || !precedes(bounds[0], level) || !precedes(level, bounds[1]))
-            levels[add_shared(n_kept, 1)] = level;
+            levels[add_shared(counts, 1)] = level;
     }
+    if (n_present) add_shared(counts + 1, n_present);
     BARRIER();
-    return (int)*n_kept;
+    return (int)counts[0];
 }
 
 /* `listed` holds the numbers of the categorical features. */
 KERNEL(sort_levels, THREADS)(SIZES_PARAMETERS, SEARCH_PARAMETERS, IN(int) listed, i64 n_listed,
                              IN(Pair) pool, OUT(Level) sorted, OUT(int) n_sorted) {
     SHARED Level room[2 * THREADS], bounds[2];
-    SHARED u32 n_kept;
+    SHARED u32 counts[2];
     Batch batch = trees[TREE].batch;
     Rules rules = trees[TREE].rules;
     for (i64 item = TREE_GROUP; item < batch.count * n_listed; item += TREE_GROUPS) {
@@ -92,11 +96,12 @@ KERNEL(sort_levels, THREADS)(SIZES_PARAMETERS, SEARCH_PARAMETERS, IN(int) listed
         i64 feature = listed[item / batch.count], slot = TREE * n_slots + job.slot;
         if (job.slot < 0 || !allowed[(by_node ? slot : TREE) * n_features + feature]) continue;
         OUT(Level) levels = sorted + slot * level_starts[n_features] + level_starts[feature];
-        int n = keep_levels(room, bounds, &n_kept, rules, is_one_hot(rules, indptr, feature),
+        int n = keep_levels(room, bounds, counts, rules, is_one_hot(rules, indptr, feature),
                             pool + TREE * n_slots * n_cells + indptr[feature], n_cells, job,
                             (int)(indptr[feature + 1] - indptr[feature]), levels);
         sort_in_group(room, levels, n);
         if (THREAD == 0) n_sorted[slot * n_features + feature] = n;
+        if (THREAD == 0 && n) levels->n_present = (int)counts[1];
     }
 }
 

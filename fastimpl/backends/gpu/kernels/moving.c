@@ -23,21 +23,23 @@ LS_FN void clear_slots(OUT(Job) jobs, Batch batch, i64 n_cells, OUT(Pair) pool, 
 
 /* Rounds the gradients, zeroes those of unsampled rows, and sums them into the root. */
 KERNEL(start_rows, THREADS)(SIZES_PARAMETERS, IN(Growth) trees, IN(float) grad, IN(float) hess,
-                            IN(float) weights, i64 weighted, i64 first_row, OUT(Fixed) fixed,
-                            OUT(int) nodes, OUT(u32) rows, OUT(Branch) branches, OUT(Job) jobs,
-                            OUT(Pair) pool) {
+                            IN(float) weights, i64 weighted, i64 first_row, i64 wants_squares,
+                            OUT(Fixed) fixed, OUT(int) nodes, OUT(u32) rows, OUT(Branch) branches,
+                            OUT(Job) jobs, OUT(Pair) pool) {
     SHARED Pair room[SCAN_ROOM(THREADS)];
     Growth tree = trees[TREE];
     if (tree.status != GROWING) return;
     double grad_scale = 1.0 / tree.rules.grad_unit, hess_scale = 1.0 / tree.rules.hess_unit;
     i64 own = TREE * n_rows, output = tree.output * n_rows;
     Pair sum = pair(0, 0);
+    i64 squares = 0;
     for (i64 row = TREE_GROUP * THREADS + THREAD; row < n_rows; row += TREE_GROUPS * THREADS) {
         Fixed rounded = {0, 0};
         if (tree.subsample >= 1.0 || ls_uniform(tree.row_key, first_row + row) < tree.subsample) {
             double weight = weighted ? weights[row] : 1.0f;
             rounded.grad = ls_fixed_gradient(grad[output + row] * weight, grad_scale);
             rounded.hess = ls_fixed_hessian(hess[output + row] * weight, hess_scale);
+            if (wants_squares) squares += ls_fixed_square(rounded.grad, weight);
         }
         fixed[own + row] = rounded;
         nodes[own + row] = rounded.grad | rounded.hess ? 0 : -1;
@@ -47,6 +49,11 @@ KERNEL(start_rows, THREADS)(SIZES_PARAMETERS, IN(Growth) trees, IN(float) grad, 
     sum = scan_group(room, THREADS, sum).total;
     if (THREAD == 0) add_global(&branches[TREE * capacity].node.grad, sum.first);
     if (THREAD == 1) add_global(&branches[TREE * capacity].node.hess, sum.second);
+    if (wants_squares) {
+        squares = scan_group(room, THREADS, pair(squares, 0)).total.first;
+        if (THREAD == 0) add_global(&branches[TREE * capacity].node.tree_squares, squares);
+        if (THREAD == 1) add_global(&branches[TREE * capacity].node.tree_hess, sum.second);
+    }
     if (n_slots)
         clear_slots(jobs + TREE * capacity, tree.batch, n_cells, pool + TREE * n_slots * n_cells,
                     TREE_GROUP, TREE_GROUPS);

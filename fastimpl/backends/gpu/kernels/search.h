@@ -8,8 +8,9 @@
     IN(unsigned char) allowed, i64 by_node
 
 /* A feature is categorical if it has levels. In each slot's stretch of an array of sorted levels,
- * those of a feature start at level_starts[feature]. */
-typedef struct ALIGNED(16) { double key; int bin, unused; } Level;
+ * those of a feature start at level_starts[feature]. The first of them tells how many are present,
+ * which includes those that were dropped unsorted. */
+typedef struct ALIGNED(16) { double key; int bin, n_present; } Level;
 
 LS_FN int has_levels(IN(i64) level_starts, i64 feature) {
     return level_starts[feature + 1] > level_starts[feature];
@@ -25,7 +26,8 @@ LS_FN Pair cell_of(LS_GLOBAL const Pair *cells, i64 n_cells, Job job) {
     return job.other < 0 ? cell : minus(cell, cells[job.other * n_cells]);
 }
 
-/* `order` is the candidate's place among its feature's, as docs/arithmetic.md lists them. */
+/* `order` is the candidate's place among its feature's, as docs/arithmetic.md lists them. A
+ * numeric one has twice its place, plus 1 if it sends missing values left. */
 typedef struct ALIGNED(16) {
     i64 left_grad, left_hess;
     double score;

@@ -18,21 +18,29 @@ LS_FN Candidate search_feature(LOCAL Pair *room, Rules rules, Node node, Job job
         Pair cell = cell_of(cells + (by_level ? levels[i].bin : i), n_cells, job);
         for (int side = 0; side < 2; side++) {
             Pair left;
-            int tried, order = side * n + i;
+            int tried, order = side * n + i, taken = side ? n - 1 : 1;
             if (!by_level) {
                 left = side ? plus(before, missing) : before;
                 tried = moved && !(side && is_zero(missing));
+                int default_left = is_zero(missing) ? ls_left_is_heavier(node, left.second) : side;
+                order = 2 * order + default_left;
             } else if (one_hot) {
                 left = side ? plus(missing, cell) : minus(all, cell);
                 tried = !side || n > 1;
             } else {
-                int taken = side ? n - i : i + 1;
+                taken = side ? n - i : i + 1;
                 left = side ? plus(missing, before) : minus(all, plus(before, cell));
                 tried = taken <= rules.max_cat_threshold;
                 order = 2 * (taken - 1) + side;
             }
             if (!tried) continue;
+            /* Levels are dropped, and count as missing here, only where no split has a mirror. */
+            if (by_level && ls_yields_to_mirror(rules, node, left.second, !is_zero(missing),
+                                                one_hot, taken, levels->n_present))
+                continue;
             double score = ls_split_score(rules, node, left.first, left.second, monotone);
+            if (by_level && !one_hot && score >= best.score)
+                score -= ls_level_penalty(rules, node, taken, levels->n_present);
             Candidate candidate = {left.first, left.second, score, feature, order};
             best = better(best, candidate);
         }

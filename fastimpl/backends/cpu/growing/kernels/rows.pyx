@@ -17,7 +17,7 @@ from fastimpl.backends.cpu.growing.kernels.spans cimport IDLE, LIVE, Span
 from fastimpl.backends.cpu.ordering cimport first_at_least
 from fastimpl.runtime.threads cimport run_tasks
 from fastimpl.runtime.buffers cimport address
-from fastimpl.formulas.gain cimport Split
+from fastimpl.formulas.gain cimport Split, ls_fixed_square
 from fastimpl.formulas.scalar cimport ls_fixed_gradient, ls_fixed_hessian, ls_uniform
 
 cdef enum:
@@ -52,7 +52,8 @@ ctypedef struct Start:
     double grad_scale, hess_scale, subsample
     uint64_t key, first_row
     Pair* pairs
-    int64_t* sums  # (shards, 2)
+    bint wants_squares
+    int64_t* sums  # (shards, 3)
 
 
 cdef inline void round_gradients(const Start* s, Py_ssize_t first, int count,
@@ -63,6 +64,18 @@ cdef inline void round_gradients(const Start* s, Py_ssize_t first, int count,
         weight = s.weights[i] if weighted else 1.0
         s.pairs[i].grad = ls_fixed_gradient(s.grad[i] * weight, grad_scale)
         s.pairs[i].hess = ls_fixed_hessian(s.hess[i] * weight, hess_scale)
+
+
+cdef int64_t sum_squares(const Start* s, Py_ssize_t first, int count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int64_t total = 0
+    if s.weights == NULL:
+        for i in range(first, first + count):
+            total += ls_fixed_square(s.pairs[i].grad, 1.0)
+    else:
+        for i in range(first, first + count):
+            total += ls_fixed_square(s.pairs[i].grad, s.weights[i])
+    return total
 
 
 cdef void start_task(void* context, Py_ssize_t shard, int thread) noexcept nogil:
@@ -96,7 +109,8 @@ cdef void start_task(void* context, Py_ssize_t shard, int thread) noexcept nogil
             ls_deal(rows, idle, count, rows, spare)
             memcpy(rows + n_live, spare, n_idle * sizeof(uint16_t))
             memset(idle, 0, count)
-    s.sums[2 * shard], s.sums[2 * shard + 1] = grad, hess
+    s.sums[3 * shard], s.sums[3 * shard + 1] = grad, hess
+    s.sums[3 * shard + 2] = sum_squares(&s, first, count) if s.wants_squares else 0
     spans_of(&s.shards, 0, shard)[LIVE] = Span(0, n_live)
     spans_of(&s.shards, 0, shard)[IDLE] = Span(n_live, count)
 
@@ -243,7 +257,7 @@ cdef class NodeRows:
         self.n_threads, self.shard_size = n_threads, size
         self.rows = np.empty(n_rows, np.uint16)
         self.spans = np.empty((128, n_shards, 2, 2), np.int32)
-        self.sums = np.empty((n_shards, 2), np.int64)
+        self.sums = np.empty((n_shards, 3), np.int64)
         self.spare_rows = np.empty((n_threads, size + SLACK), np.uint16)
         self.spare_flags = np.zeros((n_threads, size), np.uint8)
         self.shards = Shards(
@@ -251,30 +265,31 @@ cdef class NodeRows:
             <uint16_t*>address(self.spare_rows), <uint8_t*>address(self.spare_flags))
 
     def start(self, grad, hess, weights, double grad_unit, double hess_unit, double subsample,
-              uint64_t key, uint64_t first_row):
+              uint64_t key, uint64_t first_row, bint wants_squares):
         """Round float32 gradients, put every row in the root and return its sums."""
         if self.pairs is None:
             self.pairs = np.empty((self.shards.n_rows, 2), np.int32)
         return self.run_start(Start(
             self.shards, <const float*>address(grad), <const float*>address(hess),
             <const float*>address(weights), 1 / grad_unit, 1 / hess_unit, subsample, key,
-            first_row, <Pair*>address(self.pairs), NULL))
+            first_row, <Pair*>address(self.pairs), wants_squares, NULL))
 
     def start_idle(self):
         """Put every row in the root as an idle row, ready to replay a finished tree."""
-        self.run_start(Start(self.shards, NULL, NULL, NULL, 0, 0, 1, 0, 0, NULL, NULL))
+        self.run_start(Start(self.shards, NULL, NULL, NULL, 0, 0, 1, 0, 0, NULL, False, NULL))
 
     cdef run_start(self, Start start):
-        cdef int64_t grad = 0, hess = 0
+        cdef int64_t grad = 0, hess = 0, squares = 0
         cdef Py_ssize_t shard
         start.sums = <int64_t*>address(self.sums)
         with nogil:
             run_tasks(start_task, &start, self.shards.n_shards, self.n_threads,
                       self.shards.n_rows * (0.05 if start.grad == NULL else 0.7))
         for shard in range(self.shards.n_shards):
-            grad += start.sums[2 * shard]
-            hess += start.sums[2 * shard + 1]
-        return grad, hess
+            grad += start.sums[3 * shard]
+            hess += start.sums[3 * shard + 1]
+            squares += start.sums[3 * shard + 2]
+        return grad, hess, squares
 
     def partition(self, bins, records, levels):
         """Move the rows of each SPLIT record's node to its two children."""

@@ -19,6 +19,7 @@ ctypedef struct Search:  # one for each thread
     const Node* nodes
     const uint8_t* allowed  # (nodes, features) with a stride that is 0 for the tree's one mask
     Py_ssize_t allowed_stride, max_levels
+    bint has_missing  # whether the node has missing values in the feature being scanned
     Split* best
     int32_t* levels
     int64_t* grad_below  # This and the rest are scratch, sized for the feature with most bins.
@@ -86,6 +87,8 @@ cdef inline void scan_run(Search* s, Py_ssize_t index, int feature, Py_ssize_t f
             bin = first + i if bins == NULL or first + i == 0 else bins[first + i - 1] + 1
             best[0] = Split(left.grad + grad[i], left.hess + hess[i], score, 0, 0, feature, bin,
                             default_left, 0)
+            if not s.has_missing:
+                best.default_left = ls_left_is_heavier(node[0], best.left_hess)
 
 
 cdef void scan_thresholds(Search* s, Py_ssize_t index, int feature, int count, const int32_t* bins,
@@ -124,11 +127,15 @@ cdef Level* sort_levels(Search* s, int count) noexcept nogil:
     return ordered
 
 
-cdef inline bint try_levels(Search* s, Py_ssize_t index, int feature, int n_levels,
-                            int64_t grad_right, int64_t hess_right) noexcept nogil:
-    cdef Node node = s.nodes[index]
-    cdef int64_t grad = node.grad - grad_right, hess = node.hess - hess_right
-    cdef double score = ls_split_score(s.rules, node, grad, hess, 0)
+cdef inline bint try_levels(Search* s, Py_ssize_t index, int feature, bint one_hot, int n_present,
+                            int n_levels, Cell right) noexcept nogil:
+    cdef const Node* node = s.nodes + index
+    cdef int64_t grad = node.grad - right.grad, hess = node.hess - right.hess
+    if ls_yields_to_mirror(s.rules, node[0], hess, s.has_missing, one_hot, n_levels, n_present):
+        return False
+    cdef double score = ls_split_score(s.rules, node[0], grad, hess, 0)
+    if not one_hot and beats(score, feature, s.best + index):
+        score -= ls_level_penalty(s.rules, node[0], n_levels, n_present)
     if not beats(score, feature, s.best + index):
         return False
     s.best[index] = Split(grad, hess, score, 0, 0, feature, 0, True, n_levels)
@@ -139,22 +146,22 @@ cdef void scan_levels(Search* s, Py_ssize_t index, int feature, const Cell* cell
                       const int32_t* bins) noexcept nogil:
     """Try a categorical feature's splits: each level alone, or runs of levels by weight."""
     cdef Level* order = s.order
-    cdef Cell cell, low = Cell(0, 0), high = Cell(0, 0)
+    cdef Cell cell, total = Cell(0, 0), low = Cell(0, 0), high = Cell(0, 0)
     cdef int i, n_present = 0, begin = 0, end = 0, skipped = -1
     for i in range(count):
         order[n_present] = Level(0, i if bins == NULL else bins[i], i)
         n_present += (cells[i].grad | cells[i].hess) != 0
+        total = Cell(total.grad + cells[i].grad, total.hess + cells[i].hess)
+    s.has_missing = total.grad != s.nodes[index].grad or total.hess != s.nodes[index].hess
 
     if s.indptr[feature + 1] - s.indptr[feature] < s.rules.max_cat_to_onehot:
         for i in range(n_present):
-            cell = cells[order[i].cell]
-            low = Cell(low.grad + cell.grad, low.hess + cell.hess)
-            if try_levels(s, index, feature, 1, cell.grad, cell.hess):
+            if try_levels(s, index, feature, True, n_present, 1, cells[order[i].cell]):
                 begin, end = i, i + 1
         for i in range(n_present):
             cell = cells[order[i].cell]
-            if try_levels(s, index, feature, n_present - 1, low.grad - cell.grad,
-                          low.hess - cell.hess):
+            if try_levels(s, index, feature, True, n_present, n_present - 1,
+                          Cell(total.grad - cell.grad, total.hess - cell.hess)):
                 begin, end, skipped = 0, n_present, i
     else:
         for i in range(n_present):
@@ -164,11 +171,11 @@ cdef void scan_levels(Search* s, Py_ssize_t index, int feature, const Cell* cell
         for i in range(min(n_present, s.rules.max_cat_threshold)):
             cell = cells[order[i].cell]
             low = Cell(low.grad + cell.grad, low.hess + cell.hess)
-            if try_levels(s, index, feature, i + 1, low.grad, low.hess):
+            if try_levels(s, index, feature, False, n_present, i + 1, low):
                 begin, end = 0, i + 1
             cell = cells[order[n_present - 1 - i].cell]
             high = Cell(high.grad + cell.grad, high.hess + cell.hess)
-            if try_levels(s, index, feature, i + 1, high.grad, high.hess):
+            if try_levels(s, index, feature, False, n_present, i + 1, high):
                 begin, end = n_present - 1 - i, n_present
 
     cdef int32_t* levels = s.levels + index * s.max_levels
@@ -188,8 +195,9 @@ cdef void scan_bins(Search* s, Py_ssize_t index, int feature, const Cell* cells,
     cdef int64_t hess_missing = s.nodes[index].hess - s.hess_below[count]
     cdef bint room_above = (bins != NULL
                             and bins[count - 1] + 1 < s.indptr[feature + 1] - s.indptr[feature])
+    s.has_missing = grad_missing != 0 or hess_missing != 0
     scan_thresholds(s, index, feature, count + room_above, bins, Cell(0, 0), False)
-    if grad_missing or hess_missing:
+    if s.has_missing:
         scan_thresholds(s, index, feature, count, bins, Cell(grad_missing, hess_missing), True)
 
 

@@ -27,7 +27,8 @@ from fastimpl.backends.histogram_cache cimport SUBTRACTED, SUMMED, Choice, Histo
 from fastimpl.runtime.threads cimport run_tasks
 from fastimpl.runtime.buffers cimport Arena, address
 from fastimpl.formulas.gain cimport (
-    LS_NO_SPLIT, Node, Rules, Split, ls_free_weight, ls_heavy_enough, ls_split_score
+    LS_NO_SPLIT, Node, Rules, Split, ls_free_weight, ls_heavy_enough, ls_left_is_heavier,
+    ls_level_penalty, ls_split_score, ls_yields_to_mirror
 )
 from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
 
