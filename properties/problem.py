@@ -49,6 +49,8 @@ class Problem:
     base_margin: np.ndarray | None = None
     feature_types: list[str] | None = None  # "q" for a number, "c" for a category
     feature_weights: np.ndarray | None = None
+    # For survival:aft: a time lies between `y` and `y` times this, which may be 0 or infinite.
+    censoring: np.ndarray | None = None
     custom_loss: str | None = None  # a key of CUSTOM_LOSSES, which replaces the objective's
     feature_names: list[str] | None = None  # used only in reports
     usage: Usage | None = None  # Only a user's own problem has one, for its fingerprint.
@@ -62,6 +64,19 @@ class Problem:
         alphas = self.params.get("quantile_alpha") or self.params.get("expectile_alpha") or 1
         n_targets = self.y.shape[1] if self.y.ndim > 1 else 1
         return self.params.get("num_class") or np.size(alphas) * n_targets
+
+    @property
+    def targets(self) -> dict[str, np.ndarray]:
+        """The labels, or else their bounds, as arguments of `DMatrix`."""
+        if self.objective != "survival:aft":
+            return {"label": self.y}
+        ends = self.y, self.y * (1 if self.censoring is None else self.censoring)
+        return {"label_lower_bound": np.minimum(*ends), "label_upper_bound": np.maximum(*ends)}
+
+    @property
+    def reference_labels(self) -> np.ndarray:
+        """The same, as `y` of `refimpl.train`."""
+        return self.y if "label" in self.targets else np.column_stack([*self.targets.values()])
 
     @property
     def categorical(self) -> np.ndarray:
@@ -81,7 +96,8 @@ class Problem:
 
     def take(self, rows: Any) -> "Problem":
         """Return the problem restricted to `rows`. This does not work for a problem with `qid`."""
-        fields = {name: getattr(self, name) for name in ("X", "y", "weight", "base_margin")}
+        names = "X", "y", "weight", "base_margin", "censoring"
+        fields = {name: getattr(self, name) for name in names}
         return replace(self, **{name: v[rows] for name, v in fields.items() if v is not None})
 
     def custom_gradients(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -150,12 +150,22 @@ OBJECTIVES = {
     ),
     "rank:map": Objective("binary", ("map", "map@3", "pre@2", "pre", "aucpr"), _PAIRS),
     "rank:pairwise": Objective("grade", ("ndcg", "auc"), _PAIRS),
+    "survival:aft": Objective(
+        "positive",
+        ("aft-nloglik", "interval-regression-accuracy"),
+        {
+            "aft_loss_distribution": [None, "logistic", "extreme"],
+            "aft_loss_distribution_scale": [None, 0.3, 0.01, 20],
+        },
+    ),
+    "survival:cox": Objective("real", ("cox-nloglik",)),
 }
 RANKING = tuple(name for name in OBJECTIVES if name.startswith("rank:"))
-POINTWISE = tuple(name for name in OBJECTIVES if name not in RANKING)
+SURVIVAL = tuple(name for name in OBJECTIVES if name.startswith("survival:"))
+POINTWISE = tuple(name for name in OBJECTIVES if name not in (*RANKING, *SURVIVAL))
 COMMON = ("reg:squarederror", "binary:logistic", "multi:softmax")
 # Squared error is listed often: its ties are exact, and its labels may have any size.
-_USUAL = ("reg:squarederror",) * 8 + COMMON * 2 + POINTWISE
+_USUAL = ("reg:squarederror",) * 8 + COMMON * 2 + POINTWISE + SURVIVAL
 
 ORDINARY_SETTINGS: dict[str, Any] = {
     "num_class": 3,
@@ -315,6 +325,9 @@ def _rows(
     y = tables.make_labels(signal, domain, params.get("num_class", 0))
     fields["y"] = y if n_targets > 1 else y[:, 0]
 
+    if name == "survival:aft":
+        fields["censoring"] = tables.make_censoring(rng, n_rows)
+
     n_weights = n_rows
     if name in RANKING:
         fields["qid"] = np.sort(
@@ -347,7 +360,8 @@ def ordinary_problem(name: str, rng: np.random.Generator, n_rows: int) -> Proble
     signal = np.sin(3 * X).sum(axis=1) + X[:, 0] * X[:, 3] + rng.normal(0, 0.3, n_rows)
     y = tables.make_labels(signal, objective.domain, ORDINARY_SETTINGS["num_class"])
     qid = np.arange(n_rows) // 10 if name in RANKING else None
-    return Problem({"objective": name} | params, X, y, qid=qid)
+    censoring = tables.make_censoring(rng, n_rows) if name == "survival:aft" else None
+    return Problem({"objective": name} | params, X, y, qid=qid, censoring=censoring)
 
 
 @st.composite

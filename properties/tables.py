@@ -92,3 +92,8 @@ def make_labels(signal: np.ndarray, domain: str, n_classes: int) -> np.ndarray:
         "grade": lambda: np.floor(signal + 1).clip(0, 4),
     }
     return labels[domain]().astype(np.float32)
+
+
+def make_censoring(rng: np.random.Generator, n_rows: int) -> np.ndarray:
+    """Return `Problem.censoring` for times that are exact, open at either end, or in intervals."""
+    return rng.choice([1, 1, 1, np.inf, np.inf, 0, 2, 1.000001, 1e4], n_rows)

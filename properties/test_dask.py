@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from hypothesis import strategies as st
 
 from properties.compare import assert_same_model, assert_same_values
 from properties.divergence import Skip
 from properties.laws import law
 from properties.problem import Problem, Setup
-from properties.strategies import RANKING, problems, seeds
+from properties.strategies import RANKING, SURVIVAL, problems, seeds
 from properties.targets import Target
 from properties.test_precision import with_wide_columns
 
@@ -24,16 +25,18 @@ _SHAPES = ["small", "small", "tiny", "wide", "sparse", "long"]
     slow=True,
     problem=problems(shape=_SHAPES, params=_SAMPLED, categorical=True),
     ranking=problems(RANKING, params=_SAMPLED),
+    survival=st.tuples(*(problems([name], params=_SAMPLED) for name in SURVIVAL)),
     seed=seeds,
 )
-def test_workers(impl: Target, problem: Problem, ranking: Problem, seed: int) -> None:
+def test_workers(
+    impl: Target, problem: Problem, ranking: Problem, survival: tuple[Problem, ...], seed: int
+) -> None:
     """One, two and three Dask workers give the one-process model, however rows are partitioned."""
     if not all(map(importlib.util.find_spec, ("distributed", "pyarrow"))):
         raise Skip("needs Dask; install lockstep-boost[dask]")
     rng = np.random.default_rng(seed)
-    _assert_workers_agree(impl, problem, rng)
-    _assert_workers_agree(impl, with_wide_columns(problem, rng), rng)
-    _assert_workers_agree(impl, ranking, rng)
+    for each in (problem, with_wide_columns(problem, rng), ranking, *survival):
+        _assert_workers_agree(impl, each, rng)
 
 
 def _assert_workers_agree(impl: Target, problem: Problem, rng: np.random.Generator) -> None:
@@ -80,7 +83,7 @@ def _matrix(impl: Target, client: Any, problem: Problem, n_workers: int, rng: An
     return impl.library.dask.DaskDMatrix(
         client,
         spread(problem.X, n_workers + rng.integers(4)),
-        spread(problem.y, rng.integers(1, 4)),
+        **{name: spread(values, rng.integers(1, 4)) for name, values in problem.targets.items()},
         feature_types=problem.feature_types,
         feature_weights=problem.feature_weights,
         **{name: spread(values, rng.integers(1, 3)) for name, values in fields.items()},

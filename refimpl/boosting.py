@@ -98,7 +98,7 @@ def train(
         Parameters under XGBoost's names. `refimpl.params` lists the defaults.
     X, y
         Features of shape (rows, features), with NaN for missing, and labels of shape (rows,) or
-        (rows, targets).
+        (rows, targets). For `survival:aft`, the two columns are the lower and upper bounds.
     num_boost_round
         The number of rounds.
     weight, qid

@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refimpl.arithmetic import exp, in_order, ln, log, sigmoid, to_fixed_point
+from refimpl.arithmetic import exp, in_order, ln, log, saturate, sigmoid, to_fixed_point
 from refimpl.labels import Labels, column_sums
 from refimpl.objectives import LogitRaw, Objective
+from refimpl.params import Params
 from refimpl.ranking import dcg, gains_of
+from refimpl.survival import RiskSets, aft_fit
 
 
 def log_factorial(y: np.ndarray) -> np.ndarray:
@@ -62,12 +64,39 @@ ARGUMENTS = {
 }
 
 
+def aft_losses(params: Params, m: np.ndarray, data: Labels) -> tuple[np.ndarray, np.ndarray]:
+    noise, scale = params["aft_loss_distribution"], params["aft_loss_distribution_scale"]
+    return aft_fit(m, data.y.astype(np.float64), noise, scale, limit=80)[0, :, 0], data.weights
+
+
+def inside_bounds(params: Params, m: np.ndarray, data: Labels) -> tuple[np.ndarray, np.ndarray]:
+    times = saturate(exp(m[:, 0]))
+    return (data.y[:, 0] <= times) & (times <= data.y[:, 1]), data.weights
+
+
+def cox_losses(params: Params, m: np.ndarray, data: Labels) -> tuple[np.ndarray, np.ndarray]:
+    sets = RiskSets(m, data)
+    return ln(sets.at_risk[sets.time_of_row]) - sets.logs, sets.events
+
+
+# Each of these gives the rows' terms and the weights by which they are averaged.
+SURVIVAL = {
+    "aft-nloglik": aft_losses,
+    "interval-regression-accuracy": inside_bounds,
+    "cox-nloglik": cox_losses,
+}
+
+
 def evaluate(name: str, objective: Objective, margins: np.ndarray, data: Labels) -> float:
     """Compute the metric `name`, such as "rmse" or "ndcg@10", from (rows, outputs) margins."""
     stem, _, argument = name.removesuffix("-").partition("@")
     p, y = objective.linked(margins).astype(np.float64), data.y.astype(np.float64)
     if stem == "logloss" and isinstance(objective, LogitRaw):
         p = sigmoid(margins.astype(np.float64)).astype(np.float32).astype(np.float64)
+
+    if stem in SURVIVAL:
+        terms, weights = SURVIVAL[stem](objective.params, margins.astype(np.float64), data)
+        return math.fsum((terms * weights)[weights > 0]) / (math.fsum(weights) or math.inf)
 
     if stem in LOSSES:
         default = objective.params.get(ARGUMENTS[stem]) if stem in ARGUMENTS else 0.5

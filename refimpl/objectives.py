@@ -9,6 +9,7 @@ from refimpl.arithmetic import FLOAT32_MAX, exp, ln, log, saturate, sigmoid
 from refimpl.labels import Labels, bulk_widths, column_means, column_sums, moments, quantile
 from refimpl.params import Params
 from refimpl.ranking import LambdaMart
+from refimpl.survival import RiskSets, aft_fit
 
 type Pair = tuple[np.ndarray, np.ndarray]
 
@@ -63,6 +64,11 @@ class Objective:
             factor = np.where(y == 1, self.positive_weight, 1.0)
             grad, hess = (saturate(x * factor).astype(np.float64) for x in slopes)
         return grad, hess
+
+    def total_hessian(self, margins: np.ndarray, data: Labels) -> float:
+        """Return the least sum of weighted Hessians among the outputs."""
+        hess = self.row_gradients(margins, data)[1] * data.weights[:, None]
+        return min(math.fsum(column) for column in hess.T)
 
     def gradients(self, margins: np.ndarray, data: Labels, round: int) -> Pair:
         """Return the gradients and Hessians that trees grow from, with row weights applied."""
@@ -370,6 +376,55 @@ class Ranking(Objective):
         return np.zeros(1, np.float32)
 
 
+class AcceleratedFailureTime(LogLink):
+    """Regression on censored times. `y` has two columns: their lower and upper bounds."""
+
+    default_metric = "aft-nloglik"
+    takes_any_size = False  # Only the logs of the labels count.
+
+    def n_outputs(self, data: Labels) -> int:
+        return 1
+
+    def slopes(self, m: np.ndarray, y: np.ndarray, data: Labels) -> Pair:
+        noise, scale = (self.params[f"aft_loss_distribution{end}"] for end in ("", "_scale"))
+        _, grad, hess = aft_fit(m, y, noise, scale, limit=10)
+        least = 0 if noise == "normal" else 0.25 * np.abs(grad)  # A step stays within 4 scales.
+        return grad * (1 / scale), np.maximum(hess, np.maximum(least, 1e-16)) * (
+            1 / (scale * scale)
+        )
+
+    def row_gradients(self, margins: np.ndarray, data: Labels) -> Pair:
+        grad, hess = self.slopes(margins.astype(np.float64), data.y.astype(np.float64), data)
+        return saturate(grad).astype(np.float64), saturate(hess).astype(np.float64)
+
+    def estimate_base_score(self, data: Labels) -> np.ndarray:
+        if not data.weights.any():
+            return np.full(1, 0.5, np.float32)
+        normal = AcceleratedFailureTime(self.params | {"aft_loss_distribution": "normal"})
+        margin = np.zeros(1, np.float32)
+        for objective in [normal] * 4 + [self] * 4:
+            margin = objective.newton_step(margin, data)
+        score = self.linked(margin)
+        return np.where(score > 0, score, np.float32(1e-6))
+
+
+class Cox(LogLink):
+    default_metric = "cox-nloglik"
+    takes_any_size = False  # Only the order of the labels counts.
+
+    def gradients(self, margins: np.ndarray, data: Labels, round: int) -> Pair:
+        sets = RiskSets(margins, data)
+        expected = sets.expected_events()
+        grad, hess = saturate([expected - sets.events, expected]).astype(np.float64)
+        return grad[:, None], hess[:, None]
+
+    def total_hessian(self, margins: np.ndarray, data: Labels) -> float:
+        return math.fsum(data.weights[data.y[:, 0] > 0])
+
+    def estimate_base_score(self, data: Labels) -> np.ndarray:
+        return self.neutral_score(data)
+
+
 OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": SquaredError,
     "reg:logistic": LogisticRegression,
@@ -389,6 +444,8 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "rank:ndcg": Ranking,
     "rank:map": Ranking,
     "rank:pairwise": Ranking,
+    "survival:aft": AcceleratedFailureTime,
+    "survival:cox": Cox,
 }
 
 

@@ -38,6 +38,8 @@ DEFAULTS: Params = {
     "scale_pos_weight": 1.0,
     "huber_slope": 1.0,
     "tweedie_variance_power": 1.5,
+    "aft_loss_distribution": "normal",
+    "aft_loss_distribution_scale": 1.0,
     "lambdarank_pair_method": "topk",
     "lambdarank_num_pair_per_sample": None,  # 32 under "topk" and 1 under "mean"
     "lambdarank_normalization": True,
@@ -69,7 +71,7 @@ def with_defaults(given: Mapping[str, Any]) -> Params:
     Names without a default, such as `num_class` and `quantile_alpha`, pass through unchanged.
     """
     params = dict(DEFAULTS)
-    limits = {"count:poisson": 0.7, "reg:gamma": 3.0, "reg:tweedie": 3.0}
+    limits = {"count:poisson": 0.7, "reg:gamma": 3.0, "reg:tweedie": 3.0, "survival:cox": 3.0}
     params["max_delta_step"] = limits.get(given.get("objective", ""), 0.0)
     if (given.get("num_class") or 0) > 1:
         params["objective"] = "multi:softmax"

@@ -22,6 +22,8 @@ def check_labels(objective: Objective, data: Labels) -> None:
     """Refuse labels whose differences the margins or the fixed-point gradients cannot hold."""
     if not data.weights.any():
         return
+    if not (objective.takes_any_size or isinstance(objective, LogitRaw)):
+        return
     params, (mean, deviation, variance) = objective.params, moments(data)
     if isinstance(objective, LogitRaw) and has_fractions(data) and any((mean > 0) & (mean < 1e-7)):
         raise Unlearnable("Scale the labels up")
@@ -77,8 +79,7 @@ def loss_factor(objective: Objective, margins: np.ndarray, data: Labels) -> tupl
     params, weight = objective.params, math.fsum(data.weights)
     if isinstance(objective, Ranking) or not weight:
         return 1.0, params
-    hess = objective.row_gradients(margins, data)[1] * data.weights[:, None]
-    total, curvature = min(math.fsum(column) for column in hess.T), 1.0
+    total, curvature = objective.total_hessian(margins, data), 1.0
     if objective.hessian_has_unit or (objective.may_be_counts and has_fractions(data)):
         curvature = objective.curvature(margins, data, total / weight)
         total = curvature * weight

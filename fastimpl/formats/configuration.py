@@ -26,15 +26,19 @@ _OBJECTIVE_SECTIONS = {
     "poisson_regression_param": (("count:poisson",), ["max_delta_step"]),
     "tweedie_regression_param": (("reg:tweedie",), ["tweedie_variance_power"]),
     "softmax_multiclass_param": (("multi:",), ["num_class"]),
+    "aft_loss_param": (
+        ("survival:aft", "aft-nloglik"),
+        ["aft_loss_distribution", "aft_loss_distribution_scale"],
+    ),
     "lambdarank_param": (("rank:",), _RANKING),
 }
 
 
-def write_objective(params: Params) -> dict[str, Any]:
-    """Return XGBoost's `objective` record: the objective's name and its own parameters."""
-    record: dict[str, Any] = {"name": params.objective}
+def write_objective(params: Params, metric: str | None = None) -> dict[str, Any]:
+    """Return XGBoost's record of the objective, or of a metric: its name and its own parameters."""
+    record: dict[str, Any] = {"name": metric or params.objective}
     for section, (prefixes, names) in _OBJECTIVE_SECTIONS.items():
-        if params.objective.startswith(prefixes):
+        if record["name"].startswith(prefixes):
             values = {name: getattr(params, name) for name in names}
             record[section] = {
                 k: _UNSET_PAIRS if v is None else as_text(v) for k, v in values.items()
@@ -97,13 +101,15 @@ def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
             "gbtree_model_param": write_forest(model, params) | texts("num_parallel_tree"),
             "gbtree_train_param": texts("process_type", "tree_method"),
             "name": "gbtree",
+            "specified_updater": False,
             "tree_train_param": tree,
+            "updater": [],  # XGBoost needs the list, and fills it in from the tree method.
         },
         "learner_model_param": write_shape(model, params),
         "learner_train_param": texts(
             "booster", "disable_default_eval_metric", "multi_strategy", "objective"
         ),
-        "metrics": [{"name": name} for name in metrics],
+        "metrics": [write_objective(params, name) for name in metrics],
         "objective": write_objective(params),
     }
     return json.dumps({"learner": learner, "version": XGBOOST_VERSION}, sort_keys=True)
@@ -116,7 +122,9 @@ def read_config(text: str) -> dict[str, Any]:
         sections = ("generic_param", "gradient_booster", "learner_train_param")
         raw = {name: value for section in sections for name, value in _settings(learner[section])}
         raw["eval_metric"] = [metric["name"] for metric in learner["metrics"]]
-        return raw | read_objective(learner["objective"])
+        for record in (*learner["metrics"], learner["objective"]):
+            raw |= read_objective(record)
+        return raw
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise XGBoostError(f"config is not what save_config returns: {error!r}.") from None
 

@@ -13,7 +13,8 @@ class Formula(NamedTuple):
 
     def check(self, n_rows: int, n_outputs: int, label_shape: tuple[int, ...] | None) -> None:
         """Refuse labels and arguments that losses.h would read past the end of."""
-        if n_rows and label_shape not in ((n_rows, 1), (n_rows, n_outputs)):
+        widths = 1, max(n_outputs, 2)  # One output may have two labels, which are bounds.
+        if n_rows and label_shape not in ((n_rows, width) for width in widths):
             found = "missing" if label_shape is None else f"of shape {label_shape}"
             raise ValueError(f"label is {found}; pass {n_rows} rows for {n_outputs} output(s).")
         if len(self.arguments) != 2 * n_outputs:

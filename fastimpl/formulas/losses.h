@@ -26,17 +26,18 @@ typedef struct {
 
 /* A kind is a place in one of these lists. A name in a CELL list is that of a function below, of
  * one output's margin or prediction, its label and its two arguments. */
+#define LS_AFT(X) X(aft_normal) X(aft_logistic) X(aft_extreme)
 #define LS_CELL_LINKS(X) X(identity) X(sigmoid) X(exp) X(step)
 #define LS_LINKS(X) LS_CELL_LINKS(X) X(softmax) X(sort) X(stack)
 #define LS_CELL_LOSSES(X) \
     X(squared) X(logistic) X(gamma) X(poisson) X(tweedie) X(squared_log) X(huber) X(hinge) \
     X(absolute) X(quantile) X(asymmetric)
-#define LS_LOSSES(X) LS_CELL_LOSSES(X) X(softmax) X(expectile)
+#define LS_LOSSES(X) LS_CELL_LOSSES(X) X(softmax) X(expectile) LS_AFT(X)
 /* A metric has one term for a row, and a statistic one for each output. */
 #define LS_CELL_METRICS(X) \
     X(squared) X(squared_log) X(absolute) X(relative) X(huber) X(logloss) X(error) X(poisson) \
     X(gamma) X(gamma_deviance) X(tweedie) X(quantile) X(expectile)
-#define LS_METRICS(X) LS_CELL_METRICS(X) X(mlogloss) X(merror)
+#define LS_METRICS(X) LS_CELL_METRICS(X) X(mlogloss) X(merror) LS_AFT(X) X(inside)
 #define LS_CELL_STATISTICS(X) \
     X(label) X(label_is) X(label_at_most) X(label_distance) X(label_square_distance) \
     X(label_log) X(label_is_fraction) X(root_residual)
@@ -79,6 +80,11 @@ LS_FN double ls_log_factorial(double y) {
                   * (y + 5.0) * (y + 6.0) * (y + 7.0);
     return (z - 0.5) * ls_ln(z) - z + 0.9189385332046727 + series - ls_ln(rising);
 }
+
+#include "survival.h"
+
+/* Under these formulas a row has one output and two labels, which are the bounds of its time. */
+#define LS_BOUNDED t.margin[i], t.label[i], t.label[t.label_stride + i]
 
 /* Links: from margins to predictions. */
 
@@ -263,12 +269,27 @@ LS_FN void ls_loss_expectile(Tile t) {
         } \
         break;
 
+/* The argument is the noise's scale. Except under normal noise, the true Hessian vanishes in a
+ * tail, so it is raised to keep a step within four scales. */
+#define LS_AFT_LOSS_CASE(noise) \
+    case LS_LOSS_aft_##noise: { \
+        double scale = t.arguments[0], least = kind == LS_LOSS_aft_normal ? 0.0 : 0.25; \
+        LS_EACH_ROW { \
+            Fit fit = ls_aft_##noise(LS_BOUNDED, scale, 10.0); \
+            double hess = ls_at_least(ls_at_least(fit.hess, least * fabs(fit.grad)), 1e-16); \
+            t.grad[i] = ls_saturate(fit.grad * (1.0 / scale)); \
+            t.hess[i] = ls_saturate(hess * (1.0 / (scale * scale))); \
+        } \
+        break; \
+    }
+
 /* Write the unweighted gradients and Hessians. */
 LS_FN void ls_gradients(int kind, Tile t) {
     t.prediction = t.grad;
     t.prediction_stride = t.stride;
     switch (kind) {
         LS_CELL_LOSSES(LS_LOSS_CASE)
+        LS_NOISES(LS_AFT_LOSS_CASE)
         case LS_LOSS_softmax: ls_loss_softmax(t); break;
         case LS_LOSS_expectile: ls_loss_expectile(t); break;
     }
@@ -355,6 +376,18 @@ LS_STATISTIC(root_residual) { return sqrt(ls_clip(fabs(m - y), 0.0, a)); }
         } \
         break;
 
+LS_FN double ls_metric_inside(double m, double lower, double upper) {
+    double time = (float)ls_link_exp(m);
+    return time >= lower && time <= upper ? 1.0 : 0.0;
+}
+
+#define LS_AFT_METRIC_CASE(noise) \
+    case LS_METRIC_aft_##noise: { \
+        double scale = t.arguments[0]; \
+        LS_EACH_ROW terms[i] = ls_aft_##noise(LS_BOUNDED, scale, 80.0).loss; \
+        break; \
+    }
+
 #define LS_STATISTIC_CASE(name) \
     case LS_STATISTIC_##name: { \
         LS_ARGUMENTS; \
@@ -383,6 +416,8 @@ LS_FN void ls_terms(int kind, Tile t, int k, double *terms) {
     switch (kind & 255) {
         LS_CELL_METRICS(LS_METRIC_CASE)
         LS_CELL_STATISTICS(LS_STATISTIC_CASE)
+        LS_NOISES(LS_AFT_METRIC_CASE)
+        case LS_METRIC_inside: LS_EACH_ROW terms[i] = ls_metric_inside(LS_BOUNDED); break;
         case LS_METRIC_mlogloss: ls_metric_mlogloss(t, terms); break;
         case LS_METRIC_merror: ls_metric_merror(t, terms); break;
         case LS_STATISTIC_grad: LS_EACH_ROW terms[i] = LS_GRAD; break;

@@ -87,8 +87,8 @@ class DMatrix(Accessors):
             `set_config`, or else all usable cores.
         group: For ranking, the number of rows in each query.
         qid: For ranking, each row's query id, in non-decreasing order. Pass this or `group`.
-        label_lower_bound: A lower bound for each label. No built-in objective reads it.
-        label_upper_bound: An upper bound for each label. No built-in objective reads it.
+        label_lower_bound: For `survival:aft`, the earliest that each row's time can be.
+        label_upper_bound: The latest that it can be, which is infinite if it is right-censored.
         feature_weights: Each column's relative chance of being drawn by column sampling.
         enable_categorical: If false, a frame with a categorical or text column is refused.
         data_split_mode: Must be 0, which means that data are split by rows.

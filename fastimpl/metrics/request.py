@@ -37,6 +37,7 @@ class Metric(NamedTuple):
     suffix: str = ""  # A regular expression for what may follow the name.
     argument: Callable[[Request], Any] = lambda request: 0.0  # Gives the formula's argument.
     finish: Callable[[float], float] = float  # Is applied to the mean loss.
+    fields: tuple[str, ...] = ("label",)  # The row fields of a matrix that the metric reads.
 
 
 def class_count(request: Request) -> int:

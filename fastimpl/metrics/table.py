@@ -7,11 +7,12 @@ import re
 
 import numpy as np
 
-from fastimpl.backends.protocol import Scores
-from fastimpl.data.info import MetaInfo
+from fastimpl.backends.protocol import RowData, Scores
+from fastimpl.data.info import BOUNDS, MetaInfo
 from fastimpl.metrics.pointwise import of_alphas, of_cells, of_classes
 from fastimpl.metrics.ranked import area_under_curve, of_queries
 from fastimpl.metrics.request import Metric, Request, Scorer
+from fastimpl.metrics.survival import of_bounds, partial_likelihood
 from fastimpl.objectives import Objective
 from fastimpl.objectives.domains import ABOVE_MINUS_ONE, BINARY, NON_NEGATIVE, PROBABILITY
 from fastimpl.objectives.pointwise import ascending_alphas
@@ -26,9 +27,22 @@ def evaluate(name: str, objective: Objective, scores: Scores, info: MetaInfo) ->
 
     def prepare() -> Scorer:
         metric, argument = _parse(name)
-        if info.labels is None and scores.n_rows:
+        if "label" in metric.fields and info.labels is None and scores.n_rows:
             raise XGBoostError(f"The metric {name} needs labels; give the matrix a label.")
-        return metric.prepare(Request(name, argument, objective, info, scores.n_rows), metric)
+        score = metric.prepare(Request(name, argument, objective, info, scores.n_rows), metric)
+        if metric.fields == objective.spec.fields:
+            return score
+        # The device holds only the fields that the objective reads, so the host takes over.
+        weights = None if info.row_weights is None else np.asarray(info.row_weights)
+        labels = info.targets(metric.fields)
+        rows = RowData(None if labels is None else np.asarray(labels), weights, 1, 0)
+        own = objective.host.scores(scores.n_rows, rows)
+
+        def on_host(found: Scores) -> float:
+            own.set_margins(found.margins())
+            return score(own)
+
+        return on_host
 
     return objective.prepared(info, f"metric {name}", prepare)(scores)
 
@@ -41,7 +55,9 @@ def check_name(name: str) -> None:
 def is_maximised(name: str) -> bool:
     """Tell whether higher is better. The answer is False for any name that is not built in."""
     metric = METRICS.get(_stem(name))
-    return metric is not None and metric.prepare in (area_under_curve, of_queries)
+    return metric is not None and (
+        metric.prepare in (area_under_curve, of_queries) or metric.formula == "inside"
+    )
 
 
 def _stem(name: str) -> str:
@@ -96,4 +112,7 @@ METRICS = {
     "ndcg": Metric(of_queries, "dcg", suffix=TOP),
     "map": Metric(of_queries, "precisions", BINARY, TOP),
     "pre": Metric(of_queries, "sum", BINARY, TOP),
+    "aft-nloglik": Metric(of_bounds, "aft_{noise}", fields=BOUNDS),
+    "interval-regression-accuracy": Metric(of_bounds, "inside", fields=BOUNDS),
+    "cox-nloglik": Metric(partial_likelihood, "cox"),
 }

@@ -1,5 +1,6 @@
 """The table of objectives. docs/objectives.md gives their formulas."""
 
+from fastimpl.data.info import BOUNDS
 from fastimpl.objectives.base import Objective, Spec
 from fastimpl.objectives.domains import (
     ABOVE_MINUS_ONE,
@@ -22,6 +23,7 @@ from fastimpl.objectives.pointwise import (
     SquaredLog,
     Tweedie,
 )
+from fastimpl.objectives.survival import AcceleratedFailureTime, Cox
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
@@ -52,6 +54,8 @@ OBJECTIVES = {name: Spec(*row) for name, row in {  # type: ignore[arg-type]
     "rank:ndcg": (LambdaRank, "ndcg", "identity", "ndcg"),
     "rank:map": (LambdaRank, "map", "identity", "map", BINARY),
     "rank:pairwise": (LambdaRank, "pairwise", "identity", "ndcg"),
+    "survival:aft": (AcceleratedFailureTime, "aft", "exp", "aft-nloglik", REAL, None, BOUNDS),
+    "survival:cox": (Cox, "cox", "exp", "cox-nloglik"),
 }.items()}
 # fmt: on
 

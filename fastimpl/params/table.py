@@ -8,7 +8,9 @@ MAX_OUTPUTS = 2**16
 MAX_FOREST = 2**20
 # These are the defaults of `max_delta_step` under a log link, where Newton's steps can overshoot.
 LOG_STEP_LIMIT = 3.0
-STEP_LIMITS = {"count:poisson": 0.7, "reg:gamma": LOG_STEP_LIMIT, "reg:tweedie": LOG_STEP_LIMIT}
+STEP_LIMITS = {"count:poisson": 0.7} | dict.fromkeys(
+    ("reg:gamma", "reg:tweedie", "survival:cox"), LOG_STEP_LIMIT
+)
 
 
 class Parameter(NamedTuple):
@@ -25,7 +27,7 @@ class Parameter(NamedTuple):
 
 _P = Parameter
 _FLAG, _COUNT, _SIZE = Flag(), Whole(), Real(0)
-_RANKERS = ("rank:",)
+_RANKERS, _AFT = ("rank:",), ("survival:aft", "aft-nloglik")
 _SHARE, _POSITIVE = Real(0, 1, "(]"), Real(0, ends="()")
 
 # fmt: off
@@ -37,7 +39,7 @@ TREES = (
     _P("min_child_weight", 1.0, _SIZE, "The least sum of Hessians in a child."),
     _P("max_delta_step", 0.0, _SIZE,
        "Bound on a leaf's weight; 0 is none. The default is 0.7 for `count:poisson`, and 3 for "
-       "`reg:gamma` and `reg:tweedie`."),
+       "`reg:gamma`, `reg:tweedie` and `survival:cox`."),
     _P("max_depth", 6, _COUNT, "The most splits from root to leaf; 0 is no limit."),
     _P("max_leaves", 0, _COUNT, "The most leaves in a tree; 0 is no limit."),
     _P("max_bin", 256, Whole(2, 65536), "The most bins of a numeric feature."),
@@ -65,11 +67,9 @@ TREES = (
 )
 
 LEARNING = (
-    _P("objective", "reg:squarederror",
-       Text((), ("survival:aft", "survival:cox"), {"reg:linear": "reg:squarederror"}),
+    _P("objective", "reg:squarederror", Text((), (), {"reg:linear": "reg:squarederror"}),
        "The loss; see [objectives.md](objectives.md)."),
-    _P("eval_metric", (), Several(Text((), ("aft-nloglik", "cox-nloglik",
-                                            "interval-regression-accuracy"))),
+    _P("eval_metric", (), Several(Text()),
        "Reported on each evaluation set; by default, the objective's own."),
     _P("disable_default_eval_metric", False, _FLAG, "Report no metric unless one is named."),
     _P("base_score", None, Several(Real(-3.4e38, 3.4e38, "[]")),
@@ -90,6 +90,9 @@ LEARNING = (
        readers=("reg:quantileerror", "quantile")),
     _P("expectile_alpha", (), Several(Real(0, 1, "[]")), "The expectiles of `reg:expectileerror`.",
        readers=("reg:expectileerror", "expectile")),
+    _P("aft_loss_distribution", "normal", Text(("normal", "logistic", "extreme")),
+       "The noise on the log of the time, for `survival:aft`.", readers=_AFT),
+    _P("aft_loss_distribution_scale", 1.0, _POSITIVE, "The scale of that noise.", readers=_AFT),
     _P("lambdarank_pair_method", "topk", Text(("topk", "mean")),
        "Pair the top documents with all others, or draw pairs at random.", readers=_RANKERS),
     _P("lambdarank_num_pair_per_sample", None, Whole(1, 2**32 - 1),

@@ -145,4 +145,6 @@ def train_reference(problem: Problem, **options: Any) -> refimpl.Model:
     names = ("weight", "qid", "base_margin", "feature_types", "feature_weights")
     options |= {name: getattr(problem, name) for name in names}
     obj = problem.custom_gradients if problem.custom_loss else None
-    return refimpl.train(problem.params, problem.X, problem.y, problem.rounds, obj=obj, **options)
+    return refimpl.train(
+        problem.params, problem.X, problem.reference_labels, problem.rounds, obj=obj, **options
+    )

@@ -19,7 +19,9 @@ def fit_reference(problem: Problem, setup: Setup, **options: Any) -> Fitted:
     """Train `refimpl` on the problem. It ignores every field of `setup` except `held_out`."""
     rows = {name: getattr(problem, name) for name in ("weight", "qid", "base_margin")}
     if setup.held_out:
-        options["evals"] = {"test": refimpl.Dataset(problem.unseen_rows(), problem.y, **rows)}
+        options["evals"] = {
+            "test": refimpl.Dataset(problem.unseen_rows(), problem.reference_labels, **rows)
+        }
     model = train_reference(problem, **options)
     history = {
         f"{name}-{metric}": list(map(float, values))

@@ -101,7 +101,7 @@ class XGBoostApi(Target):
 
     def _arguments(self, problem: Problem, setup: Setup) -> dict[str, Any]:
         names = ("weight", "qid", "base_margin", "feature_weights")
-        fields = {"label": problem.y} | {name: getattr(problem, name) for name in names}
+        fields = problem.targets | {name: getattr(problem, name) for name in names}
         return self._features(problem, problem.X, setup) | fields
 
     def matrix(self, problem: Problem, setup: Setup, cleanup: ExitStack, ref: Any = None) -> Any:

@@ -46,6 +46,7 @@ def test_every_objective(libraries, numbers, objective):
     is_binary = objective.startswith(("binary", "rank", "reg:logistic"))
     labels = y > 0 if is_binary else np.digitize(y, [-1, 1]) + ("multi" not in objective)
     fields = {"qid": np.arange(300) // 10} if "rank" in objective else {}
+    fields |= {"label_lower_bound": labels, "label_upper_bound": 2 * labels}
     params = {"objective": objective, "max_depth": 3, **EXTRA.get(objective, {})}
     loaded = assert_travels(writer.train(params, writer.DMatrix(X, labels, **fields), 3), reader, X)
     loaded.update(reader.DMatrix(X, labels, **fields), 0)
@@ -151,7 +152,6 @@ def test_files_of_older_xgboosts_load(peer, numbers):
         ({"booster": "dart", "rate_drop": 0.5}, "dart"),
         ({"rate_drop": 0.5}, "dart"),
         ({"multi_strategy": "multi_output_tree"}, "vector leaves"),
-        ({"objective": "survival:cox"}, "survival:cox"),
     ],
 )
 def test_models_that_we_cannot_run_are_refused_by_name(peer, numbers, params, word):

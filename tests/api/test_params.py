@@ -64,7 +64,6 @@ def test_a_bad_value_is_refused_by_name(name, value):
         ("booster", "gblinear"),
         ("rate_drop", 0.1),
         ("multi_strategy", "multi_output_tree"),
-        ("objective", "survival:aft"),
         ("process_type", "update"),
         ("updater", "refresh"),
         ("gpu_id", 0),

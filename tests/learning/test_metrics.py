@@ -121,7 +121,8 @@ def test_agrees_with_xgboost(task, metric):
 
 
 def test_every_metric_is_compared():
-    assert {name.partition("@")[0] for _, name in POINTWISE + BY_QUERY} == set(METRICS)
+    elsewhere = {"aft-nloglik", "interval-regression-accuracy", "cox-nloglik"}  # test_survival.py
+    assert {name.partition("@")[0] for _, name in POINTWISE + BY_QUERY} == set(METRICS) - elsewhere
 
 
 @pytest.mark.parametrize(
@@ -186,12 +187,13 @@ def test_unsuitable_metrics_are_refused(task, metric, text):
         score(xgb, task, metric)
 
 
-def test_only_areas_and_ranking_metrics_are_maximised():
+def test_only_areas_accuracy_and_ranking_metrics_are_maximised():
     assert {name for name in METRICS if is_maximised(name)} == {
         "auc",
         "aucpr",
         "ndcg",
         "map",
         "pre",
+        "interval-regression-accuracy",
     }
     assert is_maximised("ndcg@5-") and is_maximised("map-") and not is_maximised("precision")

@@ -67,6 +67,8 @@ def test_every_objective_is_compared_but_those_that_differ():
     assert others == {
         "reg:pseudohubererror",
         "reg:squaredlogerror",
+        "survival:aft",
+        "survival:cox",
     }
 
 

@@ -29,7 +29,8 @@ def fit(objective, **params):
     is_binary = objective.startswith(("binary", "rank", "reg:logistic"))
     labels = GRADES > 1 if is_binary else GRADES + ("multi" not in objective)
     params |= {"objective": objective, "num_parallel_tree": 2, **EXTRA.get(objective, {})}
-    return xgb.train(params, xgb.DMatrix(X, labels), 3)
+    bounds = {"label_lower_bound": labels, "label_upper_bound": labels}
+    return xgb.train(params, xgb.DMatrix(X, labels, **bounds), 3)
 
 
 def assert_travels(model, form):

@@ -48,7 +48,8 @@ def training_matrix(module, table, params):
     if module.__name__ == "lightgbm":
         return module.Dataset(table.X, table.y, group=group)
     matrix = module.DMatrix if params.get("tree_method") == "approx" else module.QuantileDMatrix
-    return matrix(table.X, table.y, group=group, nthread=params["n_jobs"], enable_categorical=True)
+    fields = tables.bounds(table.y) if table.objective == "survival:aft" else {"group": group}
+    return matrix(table.X, table.y, **fields, nthread=params["n_jobs"], enable_categorical=True)
 
 
 def predictor_of(model):

@@ -67,6 +67,18 @@ def ranking(rows):
     return _split(X, np.digitize(score, [0, 2, 3.5, 5]), "rank:ndcg", 10 * TEST_ROWS)
 
 
+def survival(rows, objective):
+    """Days to an event, negated for the three in ten that are censored."""
+    rng, X, score = _normal(rows, 28)
+    days = np.ceil(300 * np.exp(score / 2))
+    return _split(X, np.where(rng.random(len(X)) < 0.3, -days, days), objective)
+
+
+def bounds(y):
+    """The same times as `survival:aft` takes them."""
+    return {"label_lower_bound": abs(y), "label_upper_bound": np.where(y > 0, y, np.inf)}
+
+
 def sparse(rows, columns, entries=30):
     """Like words in texts, a few columns are common and most are rare."""
     rng = np.random.default_rng(0)
@@ -105,12 +117,19 @@ def flights(rows):
 
 
 def loss(table, predictions):
-    """On the test rows: log loss, RMSE, or 1 - NDCG."""
+    """On the test rows: log loss, RMSE, 1 - NDCG, or a survival model's log-likelihood."""
+    from scipy import stats
     from sklearn import metrics
 
     y = table.y_test
     if table.objective == "reg:squarederror":
         return metrics.root_mean_squared_error(y, predictions)
+    if table.objective == "survival:aft":
+        z = np.log(abs(y) / predictions)
+        return -np.where(y > 0, stats.norm.logpdf(z), stats.norm.logsf(z)).mean()
+    if table.objective == "survival:cox":
+        _, times = np.unique(-abs(y), return_inverse=True)
+        return np.log(np.bincount(times, predictions).cumsum()[times] / predictions)[y > 0].mean()
     if table.objective == "rank:ndcg":
         gains, scores = (2**y - 1).reshape(-1, QUERY_SIZE), predictions.reshape(-1, QUERY_SIZE)
         return 1 - metrics.ndcg_score(gains, scores)

@@ -112,6 +112,11 @@ WORKLOADS = [
                 subsample=0.7, colsample_bytree=0.7), peers=XGBOOST | LIGHTGBM),
     replace(fit("approx", "`approx`, {rows:,} x 28", tables.dense, 100_000, rounds=30,
                 tree_method="approx"), peers=XGBOOST, others=AVX2 | LIGHTGBM),
+    *(
+        replace(fit(f"{kind}-{size}", f"`survival:{kind}`, {{rows:,}} x 28",
+                    partial(tables.survival, objective=f"survival:{kind}"), rows), peers=XGBOOST)
+        for kind in ("aft", "cox") for size, rows in (("small", 5000), ("large", 300_000))
+    ),
     fit("cv", "`cv`, 3 folds of {rows:,} x 28", tables.dense, 100_000, job=jobs.cross_validate,
         rounds=50),
     fit("classifier", "`XGBClassifier`, pandas {rows:,} x 28, early stopping", tables.frame,
