@@ -36,7 +36,9 @@ def _margins(impl: Target, problem: Problem, matrix: str, seen: Any, scored: Any
     options = {"max_bin": problem.params.get("max_bin", 256)} if matrix != "DMatrix" else {}
     fields = {"weight": problem.weight, "base_margin": problem.base_margin}
     types = problem.feature_types if isinstance(seen, np.ndarray) else None
-    data = getattr(impl.library, matrix)(seen, problem.y, feature_types=types, **fields, **options)
+    data = getattr(impl.library, matrix)(
+        seen, feature_types=types, **problem.targets | fields, **options
+    )
     booster = impl.train(problem.params | {"verbosity": 0}, data, problem.rounds)
     return booster.predict(impl.library.DMatrix(scored, feature_types=types), output_margin=True)
 

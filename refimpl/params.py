@@ -76,6 +76,8 @@ def with_defaults(given: Mapping[str, Any]) -> Params:
     if (given.get("num_class") or 0) > 1:
         params["objective"] = "multi:softmax"
     params |= {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
+    if str(given.get("interaction_constraints")) in ("[]", "()"):  # No two features may interact.
+        params["interaction_constraints"] = [[]]
     for name in ("monotone_constraints", "interaction_constraints"):
         if isinstance(params[name], str):
             params[name] = ast.literal_eval(params[name].replace("(", "[").replace(")", "]"))

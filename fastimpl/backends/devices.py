@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from fastimpl.runtime.errors import XGBoostError
+
 _DEVICE = re.compile(
     r"(?P<platform>cpu)|(?P<cuda>cuda|gpu)(?::(?P<card>[0-9]{1,9}))?"
     r"|sycl(?::(?P<kind>cpu|gpu)(?::(?P<ordinal>[0-9]{1,9}))?)?"
@@ -38,9 +40,9 @@ def parse_device(device: str) -> DeviceName:
     """Check the form of a device string. Loads no driver."""
     match = _DEVICE.fullmatch(device) if isinstance(device, str) else None
     if match is None:
-        raise ValueError(
-            f"device={device!r} is not a device; pass 'cpu', 'cuda', 'cuda:N', 'sycl', "
-            "'sycl:cpu', 'sycl:gpu', 'sycl:cpu:N' or 'sycl:gpu:N'."
+        raise XGBoostError(
+            f"Invalid argument for `device`: {device!r} is not a device; pass 'cpu', 'cuda', "
+            "'cuda:N', 'sycl', 'sycl:cpu', 'sycl:gpu', 'sycl:cpu:N' or 'sycl:gpu:N'."
         )
     if match["platform"]:
         return DeviceName("cpu")

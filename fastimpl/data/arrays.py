@@ -1,11 +1,22 @@
 """Conversion of dense arrays and nested lists into blocks."""
 
+import importlib
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from fastimpl.data.block import Block, DeferredBlock, array_module, as_cupy, check_shape, on_device
+from fastimpl.data.block import (
+    Block,
+    DeferredBlock,
+    array_module,
+    as_cupy,
+    check_shape,
+    on_device,
+    to_host,
+)
 from fastimpl.data.scan import has_infinity, narrowed
 from fastimpl.runtime.errors import XGBoostError
 
@@ -21,7 +32,9 @@ def as_numbers(data: Any, what: str) -> Any:
 
     `what` names the argument in error messages.
     """
-    if on_device(data):
+    if type(data).__name__ == "PyCapsule":
+        array = _from_capsule(data)
+    elif on_device(data):
         array = as_cupy(data)
     elif isinstance(data, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(data), np.nan, data.data)
@@ -42,6 +55,15 @@ def as_numbers(data: Any, what: str) -> Any:
         f"{what} has dtype {array.dtype}; convert it to numbers. Only the columns of a data frame "
         "may hold text."
     )
+
+
+def _from_capsule(capsule: Any) -> Any:
+    """Return the array in a DLPack capsule, on the device where its memory is."""
+    holder = SimpleNamespace(__dlpack__=lambda **_: capsule)
+    try:
+        return np.from_dlpack(holder)
+    except (BufferError, RuntimeError):  # NumPy leaves a capsule unused if it is not on the host.
+        return importlib.import_module("cupy").from_dlpack(capsule)
 
 
 def _objects_as_numbers(array: np.ndarray, what: str) -> np.ndarray:
@@ -80,10 +102,11 @@ def saturate(values: np.ndarray) -> np.ndarray:
     return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
-def without_marker(values: Any, missing: float, n_threads: int = 1) -> Any:
+def without_marker(values: Any, missing: float, names: Any, n_threads: int = 1) -> Any:
     """Replace `missing` with NaN in a contiguous float32 array, and refuse any infinity.
 
-    The array is copied only if `missing` occurs in it.
+    The array is copied only if `missing` occurs in it. For the error, `names` has the name or
+    number of the column at each place along the last axis.
     """
     if missing == missing:
         marked = values == as_float32(np.array([missing]))[0]
@@ -92,15 +115,22 @@ def without_marker(values: Any, missing: float, n_threads: int = 1) -> Any:
             values[marked] = np.nan
     xp = array_module(values)
     if has_infinity(values, n_threads) if xp is np else xp.isinf(values).any():
+        name = names[int(np.argwhere(np.isinf(to_host(values)))[0, -1])]
         raise XGBoostError(
-            "Input data contains `inf` or a value too large for float32, while `missing` is not "
-            "set to `inf`; replace it with NaN or a finite number."
+            "Input data contains `inf` or a value too large, while `missing` is not set to `inf`: "
+            f"in column {name if isinstance(name, str) else int(name)!r}, replace it with NaN or "
+            "a number that float32 can hold."
         )
     return values
 
 
 def dense_block(
-    array: Any, missing: float, copy: bool = False, defer: bool = False, n_threads: int = 1
+    array: Any,
+    missing: float,
+    copy: bool = False,
+    defer: bool = False,
+    n_threads: int = 1,
+    names: Any = None,
 ) -> Block:
     """Convert a result of `as_numbers` to a block, or with `defer` perhaps to a `DeferredBlock`."""
     if array.ndim != 2:
@@ -109,12 +139,18 @@ def dense_block(
             "not (rows, columns)."
         )
     check_shape(array.shape)
+    names = range(array.shape[1]) if names is None else names
     is_ready = array.dtype == FLOAT32 and array.flags.forc and missing != missing
     if defer and not is_ready and not on_device(array):
-        return DeferredBlock(
-            array.shape, lambda *place: dense_block(array[place], missing, n_threads=n_threads)
-        )
+        return DeferredBlock(array.shape, partial(piece_of, array, missing, n_threads, names))
     is_double = array.dtype == FLOAT64 and missing != missing and not on_device(array)
     if is_double and (block := narrowed(array, n_threads)) is not None:
         return block
-    return without_marker(as_float32(array, copy), missing, n_threads)
+    return without_marker(as_float32(array, copy), missing, names, n_threads)
+
+
+def piece_of(
+    array: Any, missing: float, n_threads: int, names: Any, rows: slice, columns: slice
+) -> Block:
+    """Convert some rows and columns of an array, as a `DeferredBlock` asks."""
+    return dense_block(array[rows, columns], missing, n_threads=n_threads, names=names[columns])

@@ -12,6 +12,7 @@ from fastimpl.data.wide import exact_form
 
 FEATURE_TYPE = {"b": "i", "i": "int", "u": "int", "f": "float"}
 CATEGORY, TEXT = "category", "text"
+ALLOWED_DTYPES = "DataFrame.dtypes for data must be int, float, bool"  # as XGBoost words it
 
 
 class Column(NamedTuple):
@@ -31,8 +32,8 @@ class Column(NamedTuple):
 
 def _unusable(label: str, dtype: Any) -> ValueError:
     return ValueError(
-        f"{label} has type {dtype}, which cannot be a feature. Columns must be int, float, bool, "
-        "date, time, duration, text or category: convert it or drop it."
+        f"{label} has type {dtype}, which cannot be a feature. {ALLOWED_DTYPES}, or text, a "
+        "category or a time: convert it or drop it."
     )
 
 
@@ -103,7 +104,10 @@ def pandas_column(array: Any, label: str) -> Column:
             with suppress(OverflowError, TypeError):  # These integers need over 64 bits.
                 return pandas_column(pd.array(array, "Int64"), label)._replace(kind="float")
         if inferred != "string":
-            return Column(as_numbers(array, label), "float")
+            try:
+                return Column(as_numbers(array, label), "float")
+            except ValueError as error:
+                raise ValueError(f"{error} {ALLOWED_DTYPES}, text, a category or a time.") from None
         codes, levels = pd.factorize(array)
         return in_order(codes, list(map(str, levels)), TEXT)
     return _times(pandas_times(array), label, dtype)

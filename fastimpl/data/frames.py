@@ -130,7 +130,7 @@ def read_frame(
         if blurred is not None and precision.may_lose_precision(frame.whole.dtype):
             blurred += precision.blurred_columns(precision.sample_rows(frame.whole)).tolist()
         types = (FEATURE_TYPE[frame.whole.dtype.kind],) * shape[1]
-        block = dense_block(frame.whole, missing, copy, defer, n_threads)
+        block = dense_block(frame.whole, missing, copy, defer, n_threads, frame.names)
         block = widened_array(block, frame.whole, n_threads) if wide else block
         return block, Schema(shape[1], None, types)
 
@@ -163,9 +163,12 @@ def read_frame(
     types = tuple(special.get(f, kind) for f, kind in enumerate(kinds))
     plain_text = frozenset(f for f in levels if kinds[f] == TEXT)
     schema = Schema(shape[1], None, types or None, levels, dtypes, plain_text, times=times)
-    block = DeferredBlock(
-        shape, lambda rows, chosen: _stack(columns[chosen], range(shape[0])[rows], missing)
-    )
+
+    def piece(rows: slice, chosen: slice) -> Block:
+        stacked = _stack(columns[chosen], range(shape[0])[rows], missing)
+        return without_marker(stacked, np.nan, frame.names[chosen])
+
+    block = DeferredBlock(shape, piece)
     return widened(block if defer else block[:], sources), schema
 
 
@@ -187,7 +190,7 @@ def _stack(
             out[:] = values[chosen]
             if marker is not None:
                 out[out == marker] = np.nan
-    return without_marker(block, np.nan)
+    return block
 
 
 def _codes_as_floats(levels: tuple[Any, ...], missing: float) -> np.ndarray:

@@ -158,7 +158,8 @@ class MetaInfo:
             return values
         _refuse(field, values, ~np.isfinite(values), "NaN, infinity or a value too large", "finite")
         if field in ("weight", "feature_weights"):
-            _refuse(field, values, values < 0, "a negative value", "0 or more")
+            fix = "0 or more. Weights must be positive values to count"
+            _refuse(field, values, values < 0, "a negative value", fix)
         return values
 
     def _checked_groups(self, field: str, values: np.ndarray) -> np.ndarray:

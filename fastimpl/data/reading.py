@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data import precision
-from fastimpl.data.arrays import FLOAT32, FLOAT64, NUMERIC_KINDS, as_numbers, dense_block
+from fastimpl.data.arrays import FLOAT32, FLOAT64, NUMERIC_KINDS, as_numbers, dense_block, piece_of
 from fastimpl.data.block import Block, DeferredBlock, on_own_card, to_host
+from fastimpl.data.columns import ALLOWED_DTYPES
 from fastimpl.data.frames import ADAPTERS, frame_adapter, pandas_names, read_frame
 from fastimpl.data.matching import match, retype
 from fastimpl.data.scan import has_infinity, narrowed
@@ -67,13 +68,10 @@ def _as_it_is(values: np.ndarray, defer: bool, n_threads: int) -> Block | None:
     """
     if values.dtype == FLOAT32 and (flags := values.flags).forc and flags.aligned:
         if defer and values.size > FEW_VALUES and len(values) > FEW_ROWS and flags.c_contiguous:
-            return DeferredBlock(values.shape, partial(_piece, values, n_threads), values)
+            convert = partial(piece_of, values, np.nan, n_threads, range(values.shape[1]))
+            return DeferredBlock(values.shape, convert, values)
         return None if has_infinity(values, n_threads) else values
     return narrowed(values) if values.dtype == FLOAT64 and values.size <= FEW_VALUES else None
-
-
-def _piece(values: np.ndarray, n_threads: int, *place: slice) -> Block:
-    return dense_block(values[place], np.nan, n_threads=n_threads)
 
 
 def _few_numeric_rows(data: Any, schema: Schema) -> np.ndarray | None:
@@ -109,7 +107,7 @@ def read_features(
     if schema.levels and not enable_categorical:
         raise ValueError(
             f"{schema.label(min(schema.levels))} is categorical, so `enable_categorical` must be "
-            "set to `True`; or convert the column to numbers."
+            f"set to `True`. Without it, {ALLOWED_DTYPES}; convert the column to numbers."
         )
     precision.warn_of_blur([schema.label(column) for column in sorted(blurred)])
     return (block, schema) if feature_types is None else retype(block, schema, feature_types)

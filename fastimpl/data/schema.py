@@ -19,6 +19,7 @@ from fastimpl.runtime.errors import XGBoostError
 CATEGORICAL = "c"
 FEATURE_TYPES = ("int", "float", "i", "q", CATEGORICAL)
 INTEGER_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_UNKNOWN_FIELDS = "training data did not have the following fields"  # as XGBoost words it
 
 
 @dataclass(frozen=True)
@@ -177,12 +178,15 @@ class Schema:
                 raise ValueError(
                     f"feature_names mismatch: the data lack the columns {absent} and have the "
                     f"unknown columns {extra}; pass the same columns as before, in any order."
+                    + f"\nexpected {', '.join(absent):.500} in input data" * bool(absent)
+                    + f"\n{_UNKNOWN_FIELDS}: {', '.join(extra):.500}" * bool(extra)
                 )
             return [position[name] for name in self.names]
         if data.n_features != self.n_features and not data.open_width:
             raise XGBoostError(
                 f"Feature shape mismatch, expected: {self.n_features}, got {data.n_features}. "
-                "Number of columns does not match number of features; pass the same columns."
+                "Number of columns does not match number of features in booster; pass the same "
+                "columns."
             )
         return range(self.n_features)
 

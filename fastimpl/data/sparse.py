@@ -64,7 +64,7 @@ def _require(condition: Any, fault: str) -> None:
 
 def sparse_block(csr: Any, missing: float, copy: bool = False, n_threads: int = 1) -> SparseBlock:
     """Convert a result of `canonical_csr` to a block, dropping the entries that are missing."""
-    values = without_marker(as_float32(csr.data), missing, n_threads)
+    values = without_marker(as_float32(csr.data), missing, csr.indices, n_threads)
     block = from_csr(csr, values)
     if np.isnan(values.min(initial=0)):  # Most matrices have no NaN, and so need no mask.
         block = keep_entries(block, values == values)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fastimpl.model.ensemble import Model
+from fastimpl.objectives.lambdarank import BIAS_NAMES
 from fastimpl.params import Params
 from fastimpl.params.kinds import as_text
 from fastimpl.params.table import BY_ANY_NAME, LEARNING, PARAMETERS, RUNNING, TREES
@@ -101,18 +102,23 @@ def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
             "gbtree_model_param": write_forest(model, params) | texts("num_parallel_tree"),
             "gbtree_train_param": texts("process_type", "tree_method"),
             "name": "gbtree",
-            "specified_updater": False,
             "tree_train_param": tree,
-            "updater": [],  # XGBoost needs the list, and fills it in from the tree method.
         },
         "learner_model_param": write_shape(model, params),
         "learner_train_param": texts(
             "booster", "disable_default_eval_metric", "multi_strategy", "objective"
         ),
         "metrics": [write_objective(params, name) for name in metrics],
-        "objective": write_objective(params),
+        "objective": write_objective(params) | _biases(model, params),
     }
     return json.dumps({"learner": learner, "version": XGBOOST_VERSION}, sort_keys=True)
+
+
+def _biases(model: Model, params: Params) -> dict[str, list[float]]:
+    """Return ranking's position biases, under the keys that XGBoost has for them."""
+    is_needed = params.lambdarank_unbiased and params.objective.startswith("rank:")
+    names = BIAS_NAMES if is_needed else ()
+    return {name: list(map(float, model.objective_state.get(name, ()))) for name in names}
 
 
 def read_config(text: str) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastimpl.runtime.errors import XGBoostError
+
 
 class Formula(NamedTuple):
     """A loss, metric or statistic with its arguments. `formulas.losses` makes these by name."""
@@ -16,7 +18,10 @@ class Formula(NamedTuple):
         widths = 1, max(n_outputs, 2)  # One output may have two labels, which are bounds.
         if n_rows and label_shape not in ((n_rows, width) for width in widths):
             found = "missing" if label_shape is None else f"of shape {label_shape}"
-            raise ValueError(f"label is {found}; pass {n_rows} rows for {n_outputs} output(s).")
+            raise XGBoostError(
+                f"Invalid shape of labels: label is {found}; pass {n_rows} rows for {n_outputs} "
+                "output(s)."
+            )
         if len(self.arguments) != 2 * n_outputs:
             raise ValueError(
                 f"The objective has {len(self.arguments) // 2} output(s) but the model has "

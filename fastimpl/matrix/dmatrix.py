@@ -72,7 +72,7 @@ class DMatrix(Accessors):
 
     Args:
         data: An array, nested lists, a SciPy sparse matrix, a pandas, polars, Arrow or cuDF frame,
-            a `DataIter`, or the path of an SVMlight file or of a saved matrix. A `DataIter` must
+            a `DataIter`, or the path of a text file or of a saved matrix. A `DataIter` must
             supply the meta information, feature names and feature types with each batch.
         label: The targets, of shape (rows,) or (rows, targets).
         weight: A weight for each row, or for each query if `group` or `qid` is given.

@@ -1,4 +1,4 @@
-"""Matrices in files: our own saved form, and SVMlight.
+"""Matrices in files: our own saved form, SVMlight and CSV.
 
 A saved matrix is MAGIC and then records. A record is the length of a JSON head, the head, the raw
 arrays that the head lists, and a CRC-32 of all three. The first record holds the schema and the
@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
-from urllib.parse import parse_qsl
 
 import numpy as np
 
@@ -35,7 +34,7 @@ from fastimpl.data.matching import check_codes, retype
 from fastimpl.data.reading import read_features
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr, check_compressed, sparse_block
-from fastimpl.data.svmlight import read_svmlight
+from fastimpl.data.text_files import parse_options, read_text
 from fastimpl.matrix.rounding import Rounded, retype_rounded
 from fastimpl.runtime.errors import XGBoostError
 from fastimpl.runtime.files import PathLike, write_atomically
@@ -97,22 +96,18 @@ def _record(head: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Iterator[
 def read_file(
     source: str | os.PathLike[str], missing: float, feature_names: Any, feature_types: Any
 ) -> Contents:
-    """Read a saved matrix or an SVMlight file. The path may end in `?format=libsvm`."""
-    path = os.path.expanduser(os.fsdecode(source))
+    """Read a saved matrix or a text file. The path may end in options, such as `?format=csv`."""
+    path, query = os.path.expanduser(os.fsdecode(source)), ""
     if "?" in path and not os.path.exists(path):
         path, _, query = path.rpartition("?")
-        if parse_qsl(query) != [("format", "libsvm")]:
-            raise XGBoostError(
-                f"data ends in '?{query}', but only '?format=libsvm' is supported; read other "
-                "formats with pandas or polars and pass the frame."
-            )
+    options = parse_options(query)
     try:
         with open(path, "rb") as file:  # A pipe can be opened only once, and cannot be rewound.
             if file.peek(len(MAGIC)).startswith((MAGIC, FIRST_MAGIC)):
                 file.read(len(MAGIC))
                 contents = parse_matrix(file, path)
             else:
-                contents = _parse_svmlight(file, path, missing)
+                contents = _parse_text(file, path, options, missing)
     except OSError as error:
         raise XGBoostError(f"data={path!r} cannot be read: {error.strerror or error}.") from error
     block, schema = contents.block, contents.schema
@@ -126,12 +121,12 @@ def read_file(
     return contents._replace(block=block, schema=schema)
 
 
-def _parse_svmlight(file: BinaryIO, path: str, missing: float) -> Contents:
-    matrix, fields = read_svmlight(file, path)
+def _parse_text(file: BinaryIO, path: str, options: dict[str, str], missing: float) -> Contents:
+    matrix, fields = read_text(file, path, options)
     block, schema = read_features(matrix, missing=missing)
     info = MetaInfo(block.shape[0])
     info.update(**fields)
-    return Contents(block, replace(schema, open_width=True), info)
+    return Contents(block, replace(schema, open_width=options["format"] == "libsvm"), info)
 
 
 def parse_matrix(file: BinaryIO, path: str) -> Contents:

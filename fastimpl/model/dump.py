@@ -64,9 +64,14 @@ def _text(nodes: Nodes, legend: Legend, with_stats: bool) -> list[str]:
     for kind, condition in _CONDITIONS.items():
         sides = "yes=%(yes)d,no=%(no)d" + ",missing=%(missing)d" * (kind != Kind.INDICATOR)
         templates[kind] = f"%(indent)s%(id)d:[{condition}] {sides}{gain}{cover}\n"
-    names = by_value(nodes["feature"], lambda f: "\\n".join(legend.name(f).splitlines()), object)
+    names = by_value(nodes["feature"], lambda f: _escaped(legend.name(f)), object)
     indents = by_value(nodes["depth"], "\t".__mul__, object)
     return _fill(templates, nodes | {"name": names, "indent": indents, "members": _members(nodes)})
+
+
+def _escaped(name: str) -> str:
+    """Escape a name as JSON does, and also the line breaks that JSON allows."""
+    return "\\n".join(json.dumps(name, ensure_ascii=False)[1:-1].splitlines())
 
 
 def _json(nodes: Nodes, legend: Legend, with_stats: bool) -> list[str]:

@@ -41,7 +41,7 @@ def classes(count: int) -> Domain:
 
 REAL = Domain("finite", np.isfinite)
 PROBABILITY = Domain("in [0, 1]", lambda y: (y >= 0) & (y <= 1))
-BINARY = Domain("0 or 1", _whole_below(2))
+BINARY = Domain("0 or 1 (binary labels)", _whole_below(2))
 POSITIVE = Domain("positive", lambda y: y > 0)
 NON_NEGATIVE = Domain("non-negative", lambda y: y >= 0)
 ABOVE_MINUS_ONE = Domain("greater than -1", lambda y: y > -1)

@@ -154,11 +154,11 @@ def _read(row: Parameter, name: str, raw: Any) -> Any:
     try:
         return row.kind.read(raw)
     except Unsupported:
-        fix = "leave it out" if row.default in (None, ()) else f"pass {row.default!r}"
         note = f" {row.meaning}" if row.meaning.startswith("Use") else ""
-        raise XGBoostError(f"{name}={raw!r} is not supported; {fix}.{note}") from None
+        raise XGBoostError(f"{name}={raw!r} is not supported.{note}") from None
     except (ValueError, TypeError, OverflowError, RecursionError):
-        raise XGBoostError(f"Invalid parameter {name}={raw!r:.200}; pass {row.kind}.") from None
+        advice = "valid values are" if getattr(row.kind, "choices", None) else "pass"
+        raise XGBoostError(f"Invalid parameter {name}={raw!r:.200}; {advice} {row.kind}.") from None
 
 
 def _positions(features: Iterable[Any], names: Sequence[str] | None, argument: str) -> list[int]:

@@ -156,10 +156,13 @@ class Groups:
         if isinstance(value, str):
             import json
 
-            value = json.loads(value or "[]")
+            if not value:
+                return ()
+            value = json.loads(value)
         if any(isinstance(group, str) for group in value):
             raise TypeError
-        return tuple(tuple(map(self._feature, _plain(group))) for group in value)
+        # As in XGBoost, an empty list is a constraint too, under which no features interact.
+        return tuple(tuple(map(self._feature, _plain(group))) for group in value) or ((),)
 
     @staticmethod
     def _feature(feature: Any) -> int | str:

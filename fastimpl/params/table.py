@@ -63,7 +63,8 @@ TREES = (
        "What a split pays for each category beyond eight, in chance gains; 0 is XGBoost's rule."),
     _P("monotone_constraints", (), Directions(),
        "Makes predictions fall (-1) or rise (1) with a feature."),
-    _P("interaction_constraints", (), Groups(), "The features that may share a path."),
+    _P("interaction_constraints", (), Groups(),
+       "The features that may share a path. With an empty list, no two may."),
 )
 
 LEARNING = (

@@ -8,7 +8,10 @@ from fastimpl.runtime.errors import warn
 
 
 def keywords_by_position[Function: Callable[..., Any]](function: Function) -> Function:
-    """Let keyword-only arguments be passed by position, with XGBoost's FutureWarning."""
+    """Let keyword-only arguments be passed by position, with XGBoost's FutureWarning.
+
+    As there, a value given by position replaces one given by keyword.
+    """
     code = function.__code__
     n_positional = code.co_argcount
     keywords = code.co_varnames[n_positional : n_positional + code.co_kwonlyargcount]
@@ -19,7 +22,7 @@ def keywords_by_position[Function: Callable[..., Any]](function: Function) -> Fu
             return function(*args, **kwargs)
         extra = dict(zip(keywords, args[n_positional:], strict=False))
         warn(f"Pass `{', '.join(extra)}` as keyword args.", FutureWarning)
-        return function(*args[:n_positional], **extra, **kwargs)
+        return function(*args[:n_positional], **kwargs | extra)
 
     return cast(Function, call)
 

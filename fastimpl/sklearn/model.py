@@ -12,6 +12,7 @@ from fastimpl.booster import Booster, predicting_booster
 from fastimpl.callback import TrainingCallback
 from fastimpl.config import config_context
 from fastimpl.data.block import to_host
+from fastimpl.data.frames import frame_adapter
 from fastimpl.engine.missing import MissingRule
 from fastimpl.foreign import export
 from fastimpl.formats.model_file import ModelSource
@@ -50,6 +51,7 @@ class XGBModel(BaseEstimator):
     """
 
     missing: Any
+    feature_types: Any
     # `_zeros` and `_marker` are the fields of the `MissingRule` that the fitted model came with.
     _zeros: str | None = None
     _marker: float | None = None
@@ -122,12 +124,13 @@ class XGBModel(BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Change parameters for the next fit, and return this estimator.
 
-        A name that the constructor does not list is kept for the booster. The device, threads and
-        verbosity also reach a model that is already fitted.
+        A name that the constructor does not list is kept for the booster. The device, threads,
+        verbosity and metrics also reach a model that is already fitted.
         """
         self._store_params(params)
         if self.__sklearn_is_fitted__():
-            self._Booster.set_param(parameters.for_running(params))
+            names, _ = custom.split_metrics(params.get("eval_metric"), self._score_custom)
+            self._Booster.set_param(parameters.for_running(params) | {"eval_metric": names})
         return self
 
     def _store_params(self, params: Mapping[str, Any]) -> None:
@@ -389,6 +392,8 @@ class XGBModel(BaseEstimator):
             else MissingRule(self._missing_rule.zeros, missing)
         )
         options = self._matrix_options(rule.missing, self.get_booster())
+        if frame_adapter(X):  # A frame is matched to the model by name, in any order of columns.
+            options["feature_types"] = None
         return DMatrix(rule.convert(self._checked(X)), **options, **fields)
 
     # The fitted model
@@ -418,6 +423,8 @@ class XGBModel(BaseEstimator):
         self._adopt(booster, saved, {})
         self.missing = self.missing if saved.marker is None else saved.marker
         self.objective = booster.params.objective
+        if given.get("feature_types") is None and booster.model.schema.categorical_columns:
+            self.feature_types = booster.feature_types
         self._store_params(parameters.left_to_a_file(given, booster.params))
         if self.n_estimators is None:
             self.n_estimators = self._size_of_model() or None

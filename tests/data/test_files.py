@@ -203,7 +203,7 @@ def test_svmlight_files_state_no_width(tmp_path, line):
         (b"1 0:inf\n", "", "contains `inf`"),
         (b"", "", "no rows"),
         (MAGIC[:5], "", "neither"),
-        (b"1,2\n", "?format=csv", "only '.format=libsvm'"),
+        (b"1,2\n", "?format=parquet", "format=parquet is invalid"),
         (b"", ".absent", "cannot be read"),
     ],
 )

@@ -48,9 +48,11 @@ def test_held_out_loss_is_no_worse_than_xgboosts(peer, params):
 @pytest.mark.parametrize("noise", NOISES)
 def test_metrics_and_configurations_agree_with_xgboost(peer, name, noise):
     params = AFT | {"aft_loss_distribution": noise, "aft_loss_distribution_scale": 0.8}
-    model = xgb.train((COX if "cox" in name else params) | {"eval_metric": name}, matrix(), 3)
-    theirs = peer.Booster(model_file=model.save_raw())
-    theirs.load_config(model.save_config())
+    params = (COX if "cox" in name else params) | {"eval_metric": name}
+    # From this start, no row reaches the floor that XGBoost puts on likelihoods.
+    theirs = peer.train(params | {"base_score": 200}, matrix(peer), 3)
+    model = xgb.Booster(model_file=theirs.save_raw())
+    model.load_config(theirs.save_config())
     untied = {"label": FIELDS["label"] * (1 + np.arange(4000) * 1e-6)}
     assert metric(model, matrix(**untied)) == pytest.approx(
         metric(theirs, matrix(peer, **untied)), 1e-5
