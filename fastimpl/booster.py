@@ -16,6 +16,7 @@ from fastimpl.matrix.protocol import Matrix, require_matrix
 from fastimpl.model import summaries
 from fastimpl.model.dump import dump_trees, join_dumps
 from fastimpl.model.ensemble import NO_FEATURES, BestRound, Model
+from fastimpl.model.linear import dump_weights, named_weights
 from fastimpl.objective import call_objective, read_gradient
 from fastimpl.params import Params, RawParams, parse_params
 from fastimpl.runtime.compat import frame_if_possible, keywords_by_position
@@ -97,7 +98,7 @@ class Booster(BestRound):
         def gradients() -> tuple[np.ndarray, np.ndarray]:
             pair = grad, hess
             if fobj is not None:
-                margins = self.predict(dtrain, output_margin=True)
+                margins = self._learner.margins_to_fit(dtrain)
                 pair = call_objective(fobj, iteration, margins, dtrain)
             shape = dtrain.info.n_rows, self.model.n_outputs
             return read_gradient(pair[0], "grad", shape), read_gradient(pair[1], "hess", shape)
@@ -120,7 +121,7 @@ class Booster(BestRound):
         results = self._learner.evaluate(evals)
         if feval is not None:
             for matrix, label in evals:
-                custom = feval(self.predict(matrix, output_margin=output_margin), matrix)
+                custom = feval(self._learner.predict_for_metric(matrix, output_margin), matrix)
                 pairs = custom if isinstance(custom, list) else [custom]
                 results += [(label, name, float(value)) for name, value in pairs]
         return results
@@ -167,7 +168,7 @@ class Booster(BestRound):
             approx_contribs: Credit each split on a row's path instead, which is faster.
             pred_interactions: Return the SHAP interaction values of each pair of features.
             validate_features: Match columns by name. If false, they are matched by position.
-            training: Has no effect.
+            training: With `output_margin`, leave out the trees that the next round drops.
             iteration_range: The first round to use and one past the last, where 0 means the end.
             strict_shape: Keep axes of length 1, so that the shape is the same for every model.
 
@@ -177,6 +178,9 @@ class Booster(BestRound):
         require_matrix(data, "data")
         if sum(map(bool, (output_margin, pred_leaf, pred_contribs, pred_interactions))) > 1:
             raise ValueError("One type of prediction at a time.")
+        if training and output_margin and self.params.has_dropout and not any(iteration_range):
+            margins = self._learner.margins_to_fit(data)
+            return margins.reshape(-1, self.model.n_outputs) if strict_shape else margins
         if not (pred_leaf or pred_contribs or pred_interactions):
             return self._learner.predict(
                 data, iteration_range, validate_features, output_margin, strict_shape
@@ -300,7 +304,9 @@ class Booster(BestRound):
 
         `fmap`, here and below, is the path of a file with lines of `number name type`.
         """
-        model, _ = self._learner.snapshot()
+        model, params = self._learner.snapshot()
+        if params.is_linear:
+            return dump_weights(model.linear_weights(), dump_format)
         return dump_trees(model.trees, model.legend(fmap), bool(with_stats), dump_format)
 
     def dump_model(
@@ -321,9 +327,12 @@ class Booster(BestRound):
         """Return the importance of each feature that some split uses, by name.
 
         `importance_type` is "weight" for the number of splits, "gain" or "cover" for their mean
-        gain or Hessian sum, or "total_gain" or "total_cover" for the totals.
+        gain or Hessian sum, or "total_gain" or "total_cover" for the totals. A linear model has
+        only "weight", which is then each feature's coefficient.
         """
-        model, _ = self._learner.snapshot()
+        model, params = self._learner.snapshot()
+        if params.is_linear:
+            return named_weights(model.linear_weights(), model.legend(fmap), importance_type)
         features, scores = summaries.importance(
             model.trees, model.schema.n_features, importance_type
         )
@@ -337,14 +346,14 @@ class Booster(BestRound):
     def trees_to_dataframe(self, fmap: PathLike = "") -> Any:
         """Return a pandas frame with a row for each node."""
         model, _ = self._learner.snapshot()
-        return summaries.node_table(model.trees, model.legend(fmap))
+        return summaries.node_table(model.only_trees(), model.legend(fmap))
 
     def get_split_value_histogram(
         self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True
     ) -> Any:
         """Return a histogram of the thresholds on `feature`: each bin's upper edge and count."""
         model, _ = self._learner.snapshot()
-        table = summaries.threshold_histogram(model.trees, model.legend(fmap), feature, bins)
+        table = summaries.threshold_histogram(model.only_trees(), model.legend(fmap), feature, bins)
         return frame_if_possible(table, ["SplitValue", "Count"]) if as_pandas else table
 
     # Files and copies
@@ -429,4 +438,4 @@ def predicting_booster(model: Any) -> Booster:
     """Like `booster_of`, but without the rounds after an estimator's best one."""
     booster = booster_of(model)
     best = booster.attr("best_iteration") if hasattr(model, "get_booster") else None
-    return booster if best is None else booster[: int(best) + 1]
+    return booster if best is None or booster.params.is_linear else booster[: int(best) + 1]

@@ -112,7 +112,7 @@ def to_graphviz(
     }
     model = booster_of(booster).model
     form = "dot:" + json.dumps(styles)
-    (source,) = dump_trees([model.trees[tree_idx]], model.legend(fmap), with_stats, form)
+    (source,) = dump_trees([model.only_trees()[tree_idx]], model.legend(fmap), with_stats, form)
     return _require("graphviz").Source(source)
 
 

@@ -48,8 +48,11 @@ def first_difference(found: Model, expected: Model, *, tolerance: float = 0) -> 
     With a tolerance, node ids and node statistics are ignored, and leaf values may differ by it.
     """
     if _differ(found.base_score, expected.base_score, tolerance):
-        ours, theirs = (" ".join(map(str, model.base_score)) for model in (found, expected))
-        return Divergence("gradients", "the intercept", ours, theirs)
+        texts = (" ".join(map(str, model.base_score)) for model in (found, expected))
+        return Divergence("gradients", "the intercept", next(texts), next(texts))
+    ours, theirs = (np.zeros(0) if m.linear is None else m.linear for m in (found, expected))
+    if _differ(ours, theirs, tolerance):
+        return Divergence("leaf", "the linear weights", str(ours.ravel()), str(theirs.ravel()))
     for at, (a, b) in enumerate(zip(found.trees, expected.trees, strict=False)):
         if divergence := tree_difference(a, b, at, tolerance):
             return divergence

@@ -36,6 +36,8 @@ def fingerprint(model: Any, version: int = VERSION) -> str:
         digest.update(tree.nodes.tobytes())
         if tree.remainders:
             digest.update(json.dumps(tree.remainders, sort_keys=True).encode())
+    if model.linear is not None:
+        digest.update(model.linear.astype("<f4").tobytes())
     if version == 1:
         return digest.hexdigest()
     # Defaults are left out, so that a new field does not change the fingerprints of older models.

@@ -97,9 +97,13 @@ class Model:
     trees: list[Tree]
     objective: str | None = None
     usage: Usage = Usage()
+    linear: np.ndarray | None = None  # a linear model's float32 weights
 
     @property
     def has_split(self) -> bool:
+        """Whether the model uses any feature."""
+        if self.linear is not None:
+            return bool(self.linear[:-1].any())
         return any(len(tree.nodes) > 1 for tree in self.trees)
 
     def with_usage(self, usage: Usage) -> "Model":
@@ -123,14 +127,16 @@ def read_model(model: Any) -> Model:
     """Convert a booster, an estimator or a `refimpl` model to a `Model`."""
     if isinstance(model, refimpl.Model):
         trees = [from_reference(tree) for tree in model.trees]
-        return Model(model.base_score, trees, model.objective.params["objective"])
+        return Model(
+            model.base_score, trees, model.objective.params["objective"], linear=model.linear
+        )
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if isinstance(booster, fastimpl.Booster):
         own = booster.model
         if booster is not model:  # An estimator's marker can be set after its fit.
             own = replace(own, estimator=own.estimator | model._missing_rule.notes())
         trees = list(map(from_engine, own.trees))
-        return Model(own.base_score, trees, booster.params.objective, usage_of(own))
+        return Model(own.base_score, trees, booster.params.objective, usage_of(own), own.linear)
     learner = json.loads(booster.save_raw("json"))["learner"]
     forest = learner["gradient_booster"]["model"]
     base_score = np.array(json.loads(learner["learner_model_param"]["base_score"]), "f4", ndmin=1)

@@ -35,7 +35,8 @@ def test_workers(
     if not all(map(importlib.util.find_spec, ("distributed", "pyarrow"))):
         raise Skip("needs Dask; install lockstep-boost[dask]")
     rng = np.random.default_rng(seed)
-    for each in (problem, with_wide_columns(problem, rng), ranking, *survival):
+    dropout = replace(problem.with_params(rate_drop=0.5, one_drop=True), rounds=3)
+    for each in (problem, with_wide_columns(problem, rng), ranking, *survival, dropout):
         _assert_workers_agree(impl, each, rng)
 
 

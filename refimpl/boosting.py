@@ -15,8 +15,10 @@ from numpy.typing import ArrayLike
 
 from refimpl.arithmetic import saturate
 from refimpl.binning import is_categorical, quantile_cuts
+from refimpl.dropout import dropped_trees, exact_margins, has_dropout, normalised
 from refimpl.grower import BinnedData, Grower
 from refimpl.labels import Labels
+from refimpl.linear import linear_margins, linear_round
 from refimpl.metrics import evaluate
 from refimpl.objectives import Objective, make_objective
 from refimpl.params import Params, with_defaults
@@ -34,13 +36,21 @@ class Model:
     base_score: np.ndarray  # float32 (outputs,): the prediction before any tree
     trees: list[Tree] = field(default_factory=list)
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # [set][metric][round]
+    linear: np.ndarray | None = (
+        None  # a linear model's (features + 1, outputs) weights, biases last
+    )
 
     def margins(self, X: np.ndarray, base_margin: ArrayLike | None = None) -> np.ndarray:
         """Return float32 (rows, outputs) margins: intercept or `base_margin`, plus the trees."""
         if base_margin is None:
-            margins = np.tile(self.objective.link(self.base_score), (len(X), 1))
+            intercept = self.objective.link(self.base_score)
+            if self.linear is not None:  # The biases hold the other outputs' differences from it.
+                intercept[:] = intercept[0]
+            margins = np.tile(intercept, (len(X), 1))
         else:
             margins = np.array(base_margin, np.float32).reshape(len(X), len(self.base_score))
+        if self.linear is not None:
+            return linear_margins(margins, X, self.linear)
         for tree in self.trees:
             tree.add_to(margins, X)
         return margins
@@ -139,15 +149,25 @@ def train(
         return BinnedData(ranks.X, cuts, is_categorical(feature_types, len(cuts)))
 
     binned = bin_with(data.labels.weights)
-    # Custom and ranking losses apply weights in their own ways, so each of their rows counts once.
-    is_pointwise = obj is None and not params["objective"].startswith("rank:")
+    # Custom, ranking and Cox losses apply weights in their own ways, so each row counts once.
+    is_pointwise = obj is None and not params["objective"].startswith(("rank:", "survival:cox"))
     copies = data.labels.weights if is_pointwise else np.ones(len(data.X))
+    if params["booster"] == "gblinear":
+        model.linear = np.zeros((data.X.shape[1] + 1, len(model.base_score)), np.float32)
+    starts = {name: model.margins(rows.X, rows.base_margin) for name, rows in sets.items()}
+    if model.linear is not None:
+        if base_margin is None:
+            intercept = objective.link(model.base_score).astype(np.float64)
+            model.linear[-1] = saturate(intercept - intercept[0])
+        margins["train"] = model.margins(data.X, base_margin)
     for round_ in range(num_boost_round):
+        if dropped := dropped_trees(params, round_, model.trees):
+            margins["train"] = exact_margins(starts["train"], data.X, model.trees, dropped)
         if obj is None:
             grad, hess = objective.gradients(margins["train"], data.labels, round_)
         else:
-            pair = np.asarray(obj(margins["train"].copy()), np.float32).astype(np.float64)
-            grad, hess = pair.reshape(2, *margins["train"].shape)
+            both = np.asarray(obj(margins["train"].copy()), np.float32).astype(np.float64)
+            grad, hess = both.reshape(2, *margins["train"].shape)
         if not (np.isfinite(grad).all() and np.isfinite(hess).all()):
             raise ValueError(f"The gradients of round {round_} are not finite; lower eta.")
         if obj:
@@ -157,13 +177,22 @@ def train(
             binned = bin_with(saturate(np.maximum(sum(hess.T), 0)))
         observe("round", round=round_, data=binned, margins=margins["train"], grad=grad, hess=hess)
 
-        grown = _grow_round(rules, round_, binned, grad, hess, copies, feature_weights, observe)
-        for tree in map(ranks.restored, grown):
-            model.trees.append(restated(tree, factor))
-            for name, rows in sets.items():
-                tree.add_to(margins[name], rows.X)
+        if model.linear is None:
+            grown = _grow_round(rules, round_, binned, grad, hess, copies, feature_weights, observe)
+            grown = [restated(ranks.restored(tree), factor) for tree in grown]
+            model.trees = normalised(params, model.trees, dropped, grown)
+        else:
+            weights, pair = data.labels.weights, (grad, hess)
+            model.linear = linear_round(params, round_, data.X, weights, pair, model.linear)
 
         for name, rows in sets.items():
+            if model.linear is not None:
+                margins[name] = linear_margins(starts[name], rows.X, model.linear)
+            elif has_dropout(params):
+                margins[name] = exact_margins(starts[name], rows.X, model.trees, [])
+            else:
+                for tree in grown:
+                    tree.add_to(margins[name], rows.X)
             for metric in _metrics(params, objective):
                 value = evaluate(metric, objective, margins[name], rows.labels)
                 model.history.setdefault(name, {}).setdefault(metric, []).append(value)

@@ -31,6 +31,15 @@ DEFAULTS: Params = {
     "monotone_constraints": (),  # +1, 0 or -1 for each of the first features
     "interaction_constraints": (),  # groups of features that may share a path
     "seed": 0,
+    "booster": "gbtree",
+    "rate_drop": 0.0,  # the share of the trees that a round leaves out
+    "one_drop": False,
+    "skip_drop": 0.0,
+    "sample_type": "uniform",
+    "normalize_type": "tree",
+    "feature_selector": "cyclic",  # the order in which a linear model's weights are stepped
+    "top_k": 0,
+    "tolerance": 0.0,
     "base_score": None,  # the prediction before any tree; None estimates it
     "boost_from_average": True,
     "eval_metric": (),
@@ -58,6 +67,10 @@ ALIASES = {
 }
 
 CHOICES = {
+    "booster": ("gbtree", "dart", "gblinear"),
+    "sample_type": ("uniform", "weighted"),
+    "normalize_type": ("tree", "forest"),
+    "feature_selector": ("cyclic", "shuffle", "random", "greedy", "thrifty"),
     "grow_policy": ("depthwise", "lossguide"),
     "tree_method": ("auto", "hist", "approx"),
     "sampling_method": ("uniform", "gradient_based"),
@@ -75,6 +88,8 @@ def with_defaults(given: Mapping[str, Any]) -> Params:
     params["max_delta_step"] = limits.get(given.get("objective", ""), 0.0)
     if (given.get("num_class") or 0) > 1:
         params["objective"] = "multi:softmax"
+    if given.get("booster") == "gblinear":
+        params |= {"eta": 0.5, "lambda": 0.0}
     params |= {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
     if str(given.get("interaction_constraints")) in ("[]", "()"):  # No two features may interact.
         params["interaction_constraints"] = [[]]

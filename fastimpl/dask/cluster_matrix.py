@@ -41,6 +41,9 @@ class RemoteRows(RowSet):
     def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
         self._matrix.actors.tell_all("start_margins", intercept, list(trees))
 
+    def add_stored(self, trees: Sequence[Tree]) -> None:
+        self._matrix.actors.tell_all("add_stored", list(trees))
+
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
         self._matrix.actors.tell_all("add_unbinned", list(trees))
 

@@ -162,6 +162,9 @@ class Shard(Actor):
     def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
         self._rows.start_margins(intercept, trees)
 
+    def add_stored(self, trees: Sequence[Tree]) -> None:
+        self._rows.add_stored(trees)
+
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
         self._rows.add_unbinned(trees)
 

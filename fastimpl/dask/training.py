@@ -184,6 +184,12 @@ class _ClusterLearner(Learner):
 
         return self._with_run(step)
 
+    def margins_to_fit(self, dtrain: Matrix) -> np.ndarray:
+        return self._with_run(lambda _: Learner.margins_to_fit(self, dtrain))
+
+    def predict_for_metric(self, matrix: Matrix, raw: bool) -> np.ndarray:
+        return self.predict(matrix, (0, 0), True, raw, False)
+
     def _with_run[T](self, step: Callable[[TrainingRun], T]) -> T:
         """Take a step that needs the workers' margins, which only a training run keeps."""
         dtrain = self._owner.dtrain

@@ -12,6 +12,7 @@ from fastimpl.backends.devices import parse_device
 from fastimpl.backends.protocol import RowData, Scores
 from fastimpl.backends.registry import host_backend
 from fastimpl.data.schema import Schema
+from fastimpl.engine.other_runs import DropoutRun, start_run
 from fastimpl.engine.prediction import Scorer, shaped
 from fastimpl.engine.run import PER_ROUND, Gradients, TrainingRun, count_outputs
 from fastimpl.matrix.protocol import Matrix, require_matrix
@@ -77,7 +78,13 @@ class Learner:
                     f"num_class={params.num_class}, but the model has {model.n_outputs} outputs; "
                     "train a new one."
                 )
+            if params.is_linear != self.params.is_linear and model.rounds:
+                raise XGBoostError(
+                    f"booster={params.booster!r} cannot go on from a model of "
+                    f"booster={self.params.booster!r}; train a new one."
+                )
             if not model.rounds:
+                model.linear = None
                 n_outputs = params.num_class or max(len(params.base_score or ()), model.n_outputs)
                 model.base_score = initial_score(params, n_outputs)
             elif "base_score" in changed:
@@ -137,7 +144,8 @@ class Learner:
             # Beside a custom objective, a built-in one only links margins and counts the outputs.
             is_unused = custom and not self.params.objective.endswith("tileerror")
             objective = "a custom objective" if is_unused else self.params.objective
-            refuse_unread(self.params, names, (objective, *self.metric_names()))
+            linear = ("gblinear",) * self.params.is_linear
+            refuse_unread(self.params, names, (objective, *self.metric_names(), *linear))
         self.unchecked = frozenset()
 
     def run_for(self, dtrain: Matrix, custom: bool) -> TrainingRun:
@@ -149,7 +157,7 @@ class Learner:
             if not self.model.rounds:
                 dtrain.schema.refuse_numerals()
             self.forget()
-            self._run = TrainingRun(self.model, self.params, dtrain, custom)
+            self._run = start_run(self.model, self.params, dtrain, custom)
         return self._run
 
     # Evaluation
@@ -206,6 +214,19 @@ class Learner:
         with self.lock:
             schema = self.schema_for(matrix, by_name)
             return self.scorer(iteration_range), schema
+
+    def margins_to_fit(self, dtrain: Matrix) -> np.ndarray:
+        """Return the margins at which the next round takes gradients, less any dropped trees."""
+        with self.lock:
+            margins = self.run_for(dtrain, custom=True).begin_round(self.params).margins()
+            return shaped(margins, None, False)
+
+    def predict_for_metric(self, matrix: Matrix, raw: bool) -> np.ndarray:
+        """Return what a custom metric sees. Under dropout, that saves scoring every tree again."""
+        with self.lock:
+            if isinstance(run := self._run, DropoutRun) and run.serves(run.dtrain):
+                return shaped(run.scores(matrix).margins(), None if raw else run.objective, False)
+        return self.predict(matrix, (0, 0), True, raw, False)
 
     def predict(
         self,

@@ -12,6 +12,7 @@ from fastimpl.data.block import Block, on_device, on_own_card, placed_like, to_h
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.reading import read_block
 from fastimpl.data.schema import Schema
+from fastimpl.engine.linear import LinearPredictor, require_raw_values, shared_intercept
 from fastimpl.engine.missing import MissingRule
 from fastimpl.formulas import losses
 from fastimpl.matrix.margins import block_margins, by_block, start_margins
@@ -34,6 +35,14 @@ class Scorer:
                 f"Out of range for tree layers: iteration_range={(begin, end)} must lie within the "
                 f"model's {n_rounds} rounds; (0, 0) means all of them."
             )
+        self._linear = None
+        if params.is_linear:
+            if begin or end not in (0, n_rounds):
+                raise XGBoostError(
+                    "Linear booster does not support prediction range, as it keeps no earlier "
+                    f"rounds; leave out iteration_range={(begin, end)}."
+                )
+            self._linear = LinearPredictor(model.linear_weights(), params.nthread)
         self.rounds = model.rounds[begin : end or n_rounds]
         self.trees = [tree for trees in self.rounds for tree in trees]
         self._coded, marks = encoded(self.trees)
@@ -41,21 +50,27 @@ class Scorer:
         self.n_outputs, self.params = model.n_outputs, params
         self.objective = make_objective(params)
         self.intercept = self.objective.link(model.base_score)
+        if self._linear:
+            self.intercept = shared_intercept(self.intercept)
         self.rule = MissingRule.from_notes(model.estimator)
         self.has_rule = self.rule != MissingRule()
         self._host = host_backend(params.nthread)
 
     @cached_property
     def backend(self) -> Backend:
-        return get_backend(self.params.device, self.params.nthread)
+        return get_backend("cpu" if self._linear else self.params.device, self.params.nthread)
 
     @cached_property
     def predictor(self) -> Predictor:
-        return self.backend.predictor(self._coded, self.schema.n_features, self.n_outputs)
+        return self._linear or self.backend.predictor(
+            self._coded, self.schema.n_features, self.n_outputs
+        )
 
     @cached_property
     def explainer(self) -> Explainer:
-        return self._host.explainer(self._coded, self.schema.n_features, self.n_outputs)
+        return self._linear or self._host.explainer(
+            self._coded, self.schema.n_features, self.n_outputs
+        )
 
     def read(self, data: Any, missing: float | None, validate_features: bool) -> Block:
         """Convert an array, a sparse matrix or a frame to a block with the model's columns."""
@@ -88,6 +103,8 @@ class Scorer:
         return on_own_card(shaped)(values, objective if picks_class else None, strict_shape)
 
     def _blocks(self, matrix: Matrix, schema: Schema) -> Iterator[Block]:
+        if self._linear:
+            require_raw_values(matrix)
         return self.rule.blocks(matrix, self._coded, schema.with_marks(self.schema.marks))
 
     def margins(
@@ -99,6 +116,8 @@ class Scorer:
 
     def leaves(self, matrix: Matrix, schema: Schema, strict_shape: bool) -> np.ndarray:
         """Return the leaf that each row reaches in each tree, as float32."""
+        if self._linear:
+            raise XGBoostError("gblinear does not support prediction of leaf index.")
         blocks = self._blocks(matrix, schema)
         host = self._host.predictor(self._coded, schema.n_features, self.n_outputs)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), blocks, self.intercept)

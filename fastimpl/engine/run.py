@@ -12,12 +12,13 @@ from fastimpl.engine.missing import MissingRule
 from fastimpl.engine.observer import current_observer
 from fastimpl.engine.prediction import Scorer
 from fastimpl.engine.updaters import make_updater
-from fastimpl.engine.updaters.base import Round
+from fastimpl.engine.updaters.base import Round, Updater
 from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
 from fastimpl.model.thresholds import decoded
+from fastimpl.model.tree import Tree
 from fastimpl.objectives import make_objective
 from fastimpl.objectives.scales import refuse_flat_hessians
 from fastimpl.params import Params
@@ -49,20 +50,22 @@ class TrainingRun:
 
         MissingRule.from_notes(model.estimator).check(dtrain, schema)
         fields = self.objective.spec.fields
-        marked = schema.marked_like(dtrain.marked_schema(params.max_bin))
+        marked = schema
+        if not params.is_linear:
+            marked = schema.marked_like(dtrain.marked_schema(params.max_bin))
         self._marks = marked.marks
         setup = RunSetup(params.device, params.nthread, marked, n_outputs, fields)
-        self._updater = make_updater(dtrain, setup, params)
+        self._updater = self._make_updater(setup, params)
         self._rows = self._updater.rows
         base_score = model.base_score
         if not model.rounds:
             if not custom:
                 self.objective.check_scale(self._rows.part, dtrain.info)
             base_score = self._start_score(params, n_outputs, custom)
-        self._intercept = self.objective.link(base_score)
+        self._intercept = self._link(base_score)
         self._lightness = Lightness()
         if custom:
-            self._rows.start_margins(self._intercept, model.trees)
+            self._set_margins(self._rows)
         else:
             self._weigh_loss()
         model.schema, model.base_score, model.arithmetic = schema, base_score, ARITHMETIC_VERSION
@@ -72,20 +75,35 @@ class TrainingRun:
         # This maps each predicted matrix to (that version, schema, rounds scored, margins).
         self._predicted: WeakKeyDictionary[Matrix, tuple[Any, ...]] = WeakKeyDictionary()
 
+    def _make_updater(self, setup: RunSetup, params: Params) -> Updater:
+        return make_updater(self.dtrain, setup, params)
+
+    def _link(self, base_score: np.ndarray) -> np.ndarray:
+        """Return the margins that rows start from, unless they have their own."""
+        return self.objective.link(base_score)
+
+    def _set_margins(self, rows: RowSet) -> None:
+        """Give some rows the margins of the whole model."""
+        rows.start_margins(self._intercept, self.model.trees)
+
+    def begin_round(self, params: Params) -> Scores:
+        """Return the training rows, with the margins at which the next round takes gradients."""
+        return self._rows.part
+
     def serves(self, dtrain: Matrix) -> bool:
         """Tell whether this is the run's training matrix, unchanged since the run began."""
         return dtrain is self.dtrain and (dtrain.info.version, dtrain.schema) == self._seen
 
     def boost(self, params: Params, gradients: Gradients | None) -> None:
         """Add one round to the model, from these gradients or else the objective's."""
-        model, part, number = self.model, self._rows.part, len(self.model.rounds)
+        if gradients is None and not self._checked:
+            self._check_labels(self.model.n_outputs)
+            self._weigh_loss()
+        part, number = self.begin_round(params), len(self.model.rounds)
         if gradients is not None:
             refuse_flat_hessians(*gradients, params, number)
             part.set_gradients(*gradients)
         else:
-            if not self._checked:
-                self._check_labels(model.n_outputs)
-                self._weigh_loss()
             self.objective.compute_gradients(part, self.dtrain.info, number)
         if observer := current_observer.get():
             observer.gradients_computed(number, part)
@@ -94,15 +112,12 @@ class TrainingRun:
         is_light = gradients is None and self._lightness.applies(params)
         rules = self._lightness.eased(params) if is_light else params
         try:
-            trees = self._updater.update(Round(number, rules, is_constant))
+            trees = grown = self._updater.update(Round(number, rules, is_constant))
         except NonFiniteGradients:
             raise XGBoostError(
                 f"The gradients of round {number} hold NaN or infinity; check the objective, or "
                 "lower learning_rate if training has diverged."
             ) from None
-        for _, rows in self._evaluated.values() if self._evaluated else ():
-            self._updater.apply(trees, rows)
-
         if self._marks:
             trees = [decoded(tree, self._marks) for tree in trees]
         if is_light:
@@ -110,7 +125,13 @@ class TrainingRun:
         if not 0 < params.max_depth <= MAX_DEPTH:
             for tree in (tree for tree in trees if len(tree.nodes) > 2 * MAX_DEPTH):
                 check_depth(tree)
-        state = self.objective.state()
+        self._commit(grown, trees)
+
+    def _commit(self, grown: list[Tree], trees: list[Tree]) -> None:
+        """End a round. `grown` is the updater's result, and `trees` is the same for the model."""
+        for _, rows in self._evaluated.values() if self._evaluated else ():
+            self._updater.apply(grown, rows)
+        model, state = self.model, self.objective.state()
         # No call lies between these two statements, so Ctrl-C cannot part them.
         model.rounds += [trees]
         model.objective_state = state
@@ -123,7 +144,7 @@ class TrainingRun:
         if rows is None or version != matrix.info.version:
             MissingRule.from_notes(self.model.estimator).check(matrix, self.model.schema)
             rows = self._updater.evaluation_rows(matrix)
-            rows.start_margins(self._intercept, self.model.trees)
+            self._set_margins(rows)
             self._evaluated[matrix] = matrix.info.version, rows
         return rows.part
 
@@ -154,7 +175,7 @@ class TrainingRun:
         self._rows.start_margins(self._intercept, [])
         self._lightness = Lightness.measure(self.objective, self._rows.part, self.dtrain.info)
         if self.model.rounds:
-            self._rows.start_margins(self._intercept, self.model.trees)
+            self._set_margins(self._rows)
 
     def _check_labels(self, n_outputs: int) -> None:
         self.objective.check(self.dtrain.info)

@@ -16,7 +16,7 @@ def refuse(reader: str, advice: str, *reasons: str | None) -> None:
 
 def for_xgboost(model: Model, params: Params, is_classifier: bool) -> list[str | None]:
     """List the reasons that apply to XGBoost itself, apart from missing markers."""
-    reasons = [trees(model), levels(model)]
+    reasons = [_precision(model), levels(model)]
     if is_classifier:
         is_raw = params.objective == "binary:logitraw"
         reasons += [class_labels(model), "its classes part at a margin of 0" if is_raw else None]
@@ -62,6 +62,10 @@ def categorical_splits(model: Model) -> str | None:
 
 def trees(model: Model) -> str | None:
     """Report trees whose file, read as float32 thresholds, does not give the same margins."""
+    return "it is linear, and has no trees" if model.linear is not None else _precision(model)
+
+
+def _precision(model: Model) -> str | None:
     for tree in model.trees:
         if tree.remainders is not None:
             column = model.schema.label(int(tree.nodes["feature"][tree.remainders.argmax()]))

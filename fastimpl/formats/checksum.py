@@ -34,15 +34,21 @@ def _add(values: np.ndarray, crc: int) -> int:
 def of_the_rest(learner: Mapping[str, Any], attributes: Mapping[str, str]) -> str:
     """Return the CRC-32 of these attributes and of all else that is read, but for the trees."""
     forest, objective = learner["gradient_booster"]["model"], learner["objective"]
-    columns = {f: record for f, record in enumerate(forest["cats"]["enc"]) if len(record["values"])}
+    is_linear = "weights" in forest
+    records = () if is_linear else forest["cats"]["enc"]
+    columns = {f: record for f, record in enumerate(records) if len(record["values"])}
+    sizes = (
+        ["boosted_rounds"] if is_linear else ["gbtree_model_param", "iteration_indptr", "tree_info"]
+    )
     texts = [
         attributes,
         *(learner[key] for key in ("feature_names", "feature_types", "learner_model_param")),
-        *(forest[key] for key in ("gbtree_model_param", "iteration_indptr", "tree_info")),
+        *(forest[key] for key in sizes),
         {key: value for key, value in objective.items() if key not in BIAS_NAMES},
         [(f, record.get("type")) for f, record in columns.items()],
     ]
     crc = crc32(json.dumps(texts, sort_keys=True).encode())
+    crc = crc32(np.array(forest.get("weights", ()), np.float32), crc)
     for name in BIAS_NAMES:
         crc = crc32(np.array(objective.get(name, ()), np.float32), crc)
     for record in columns.values():

@@ -8,7 +8,7 @@ from fastimpl.model.ensemble import Model
 from fastimpl.objectives.lambdarank import BIAS_NAMES
 from fastimpl.params import Params
 from fastimpl.params.kinds import as_text
-from fastimpl.params.table import BY_ANY_NAME, LEARNING, PARAMETERS, RUNNING, TREES
+from fastimpl.params.table import BOOSTERS, BY_ANY_NAME, LEARNING, PARAMETERS, RUNNING, TREES
 from fastimpl.runtime.errors import XGBoostError
 
 XGBOOST_VERSION = [3, 4, 1]
@@ -99,6 +99,7 @@ def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
     learner = {
         "generic_param": texts("seed", *(row.name for row in RUNNING)),
         "gradient_booster": {
+            "dart_train_param": texts(*(row.name for row in BOOSTERS[1:] if not row.readers)),
             "gbtree_model_param": write_forest(model, params) | texts("num_parallel_tree"),
             "gbtree_train_param": texts("process_type", "tree_method"),
             "name": "gbtree",
@@ -111,6 +112,13 @@ def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
         "metrics": [write_objective(params, name) for name in metrics],
         "objective": write_objective(params) | _biases(model, params),
     }
+    if params.is_linear:
+        steps = texts("learning_rate", "reg_alpha", "reg_lambda", "feature_selector")
+        learner["gradient_booster"] = {
+            "gblinear_train_param": {"updater": "shotgun"} | texts("tolerance", "updater"),
+            "name": "gblinear",
+            "updater": {"coordinate_param": texts("top_k"), "linear_train_param": steps},
+        }
     return json.dumps({"learner": learner, "version": XGBOOST_VERSION}, sort_keys=True)
 
 

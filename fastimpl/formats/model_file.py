@@ -11,9 +11,10 @@ import numpy as np
 from fastimpl.data.schema import Schema
 from fastimpl.formats import configuration, state, ubjson  # type: ignore[attr-defined]
 from fastimpl.formats.levels import drop_garbled, read_levels, with_legacy_levels, write_levels
+from fastimpl.formats.linear import NO_FOREST, read_linear, write_linear
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
-from fastimpl.formats.remainders import with_remainders
+from fastimpl.formats.tree_state import with_remainders, with_weights
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params, parse_params
@@ -111,6 +112,8 @@ def _write_document(model: Model, params: Params) -> dict[str, Any]:
         "learner_model_param": configuration.write_shape(model, params, for_file=True),
         "objective": configuration.write_objective(params) | biases,
     }
+    if params.is_linear:
+        learner["gradient_booster"] = write_linear(model, model.linear_weights())
     attributes = state.sealed(learner, model.attributes, state.write_state(model, params, records))
     return {
         "learner": {"attributes": attributes, **learner},
@@ -121,14 +124,12 @@ def _write_document(model: Model, params: Params) -> dict[str, Any]:
 def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     stored, learner = state.read_state(document), document["learner"]
     booster, shape = learner["gradient_booster"], learner["learner_model_param"]
-    require(booster["name"] == "gbtree", f"booster={booster['name']!r} is not supported")
-    forest = booster["model"]
-    require(
-        not booster.get("weight_drop") and not forest.get("weight_drop"), "dart is not supported"
-    )
-
+    require(booster["name"] in ("gbtree", "dart", "gblinear"), "its kind of booster is unknown")
+    is_linear = booster["name"] == "gblinear"
+    # Older releases of XGBoost wrap the trees of a model with dropout in a record of their own.
+    forest = NO_FOREST if is_linear else booster.get("gbtree", booster)["model"]
     records = Records.of(forest["trees"])
-    params = _read_params(learner, stored, records.count)
+    params = _read_params(learner, forest, stored, bool(records.count or is_linear))
     n_outputs = params.num_class or int(shape.get("num_target", 1))
     require(1 <= n_outputs <= MAX_OUTPUTS, f"it has {n_outputs} outputs, not 1 to {MAX_OUTPUTS}")
 
@@ -152,6 +153,10 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
     of_trees = state.about_trees(stored, learner, records)
     rounds = with_remainders(rounds, of_trees.get("remainders", ()))
+    if dropout := booster.get("weight_drop") or forest.get("weight_drop"):
+        rounds = with_weights(rounds, dropout, apply=True)
+    else:
+        rounds = with_weights(rounds, of_trees.get("weights", ()), apply=False)
     if garbled:  # Without the legacy rules, text is refused and not read by a frame's own codes.
         warn(
             f"XGBoost before 3.4 garbled accented categories, so the model knows only the codes of "
@@ -160,19 +165,26 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     elif not stored.state or stored.state.get("legacy_levels"):
         schema = with_legacy_levels(schema, chain.from_iterable(rounds))
     model = Model(schema, base_score, rounds, stored.attributes, objective.state())
+    if is_linear:
+        model.linear, model.rounds = read_linear(booster["model"], schema.n_features, n_outputs)
     model.estimator = dict(stored.state.get("estimator", {}))
     model.arithmetic = of_trees.get("arithmetic")
     return model, params
 
 
-def _read_params(learner: dict[str, Any], stored: state.Stored, n_trees: int) -> Params:
+def _read_params(
+    learner: dict[str, Any], forest: dict[str, Any], stored: state.Stored, is_trained: bool
+) -> Params:
     """Return the training parameters. Those that XGBoost may have edited replace the state's."""
-    shape, forest = learner["learner_model_param"], learner["gradient_booster"]["model"]
+    shape = learner["learner_model_param"]
     ours = {k: v for k, v in stored.state.get("params", {}).items() if k in PORTABLE}
     theirs = configuration.read_objective(learner["objective"]) | {"num_class": shape["num_class"]}
+    ours.pop("booster", None)
+    if learner["gradient_booster"]["name"] == "gblinear":
+        theirs["booster"] = "gblinear"
     if not stored.is_sealed:
         theirs["num_parallel_tree"] = forest["gbtree_model_param"].get("num_parallel_tree")
-        if shape.get("boost_from_average") == "0" and not n_trees:
+        if shape.get("boost_from_average") == "0" and not is_trained:
             theirs["base_score"] = shape["base_score"]
     return parse_params(theirs | ours if stored.is_sealed else ours | theirs)
 

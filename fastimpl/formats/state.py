@@ -12,7 +12,7 @@ from fastimpl.formats import checksum
 from fastimpl.formats.levels import is_storable
 from fastimpl.formats.packing import require
 from fastimpl.formats.records import Records
-from fastimpl.formats.remainders import write_remainders
+from fastimpl.formats.tree_state import write_remainders
 from fastimpl.model.ensemble import Model
 from fastimpl.params import Params
 
@@ -45,6 +45,8 @@ def write_state(model: Model, params: Params, trees: Records) -> str:
     }
     if remainders := write_remainders(model.trees):
         state["of_trees"] |= {"remainders": remainders}
+    if any(tree.weight != 1 for tree in model.trees):
+        state["of_trees"] |= {"weights": [tree.weight for tree in model.trees]}
     if model.schema.times:
         state["times"] = model.schema.times
     if model.schema.legacy_levels:

@@ -14,6 +14,8 @@ class Purpose(IntEnum):
     NODE_COLUMNS = 3
     RANKING_PAIRS = 4
     VALIDATION_ROWS = 5
+    COORDINATES = 6
+    DROPOUT = 7
 
 
 def sampling_threshold(

@@ -278,6 +278,11 @@ class DMatrix(Accessors):
         yield match(self._block, self.schema, schema)
 
     @property
+    def is_binned(self) -> bool:
+        """Whether this is a quantile matrix or a copy of one, and so lacks the raw values."""
+        return self._rounded is not None
+
+    @property
     def remainders(self) -> Any:
         """What `get_data` leaves out of wide values, as a SciPy sparse array, or None."""
         return split_wide(self._block)[1] if self._rounded is None else None

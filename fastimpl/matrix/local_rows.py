@@ -68,11 +68,14 @@ class LocalRows(RowSet):
             self.part = Parts(members, sizes, pages[0].cuts, setup.nthread)
 
     def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
-        start = start_margins(self._source.info, intercept)
+        self.part.set_margins(start_margins(self._source.info, intercept))
         if trees:
-            trees, marks = encoded(trees)
-            start = self._predict(trees, self._setup.schema.with_marks(marks), start)
-        self.part.set_margins(start)
+            self.add_stored(trees)
+
+    def add_stored(self, trees: Sequence[Tree]) -> None:
+        trees, marks = encoded(trees)
+        schema = self._setup.schema.with_marks(marks)
+        self.part.set_margins(self._predict(trees, schema, self.part.margins()))
 
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
         self.part.set_margins(self._predict(trees, self._setup.schema, self.part.margins()))

@@ -42,6 +42,10 @@ class RowSet(ABC):
         """Add trees to the margins using the rows' values, so thresholds need not lie on cuts."""
 
     @abstractmethod
+    def add_stored(self, trees: Sequence[Tree]) -> None:
+        """Do the same for a model's trees, whose thresholds are not coded by the run's marks."""
+
+    @abstractmethod
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
         """Compute new cuts from these float32 row weights, and bin the rows again."""
 

@@ -33,6 +33,8 @@ class Model:
     estimator: dict[str, Any] = field(default_factory=dict)  # class labels, the missing marker
     # The version of the arithmetic that grew the last round, or None if another library did.
     arithmetic: int | None = ARITHMETIC_VERSION
+    # A linear model has float32 (features + 1, outputs) weights, biases last, and empty rounds.
+    linear: np.ndarray | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -42,6 +44,17 @@ class Model:
     def trees(self) -> list[Tree]:
         return list(chain.from_iterable(self.rounds))
 
+    def only_trees(self) -> list[Tree]:
+        """Return the trees, for a use that has no meaning for a linear model."""
+        if self.linear is not None:
+            raise XGBoostError("This is not defined for Booster type gblinear, which has no trees.")
+        return self.trees
+
+    def linear_weights(self) -> np.ndarray:
+        """Return `linear`, or zeros for a linear model that has had no round."""
+        shape = self.schema.n_features + 1, self.n_outputs
+        return np.zeros(shape, np.float32) if self.linear is None else self.linear
+
     def copy(self) -> "Model":
         """Return a copy that can change independently. The trees are immutable, and are shared."""
         return replace(self, rounds=list(self.rounds), attributes=dict(self.attributes))
@@ -49,6 +62,8 @@ class Model:
     def sliced(self, key: Any) -> "Model":
         """Return a model of the selected rounds. As in XGBoost, a stop of 0 means the end."""
         n_rounds = len(self.rounds)
+        if self.linear is not None:
+            raise XGBoostError("Slice is not supported by gblinear, which keeps no earlier rounds.")
         if isinstance(key, tuple):
             raise ValueError("Only supports slicing through 1 dimension.")
         if isinstance(key, int | np.integer):

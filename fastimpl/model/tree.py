@@ -1,8 +1,12 @@
 """A finished tree, as arrays."""
 
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+
+from fastimpl.data.arrays import saturate
 
 TREE_NODE = np.dtype(
     [
@@ -29,3 +33,19 @@ class Tree(NamedTuple):
     # If a threshold lies among the values that round to one float32, this has each node's remainder
     # as float64, with minus infinity for an ordinary node. See model/thresholds.py.
     remainders: np.ndarray | None = None
+    weight: float = 1.0  # Dropout has multiplied the leaf values by this.
+
+
+def reweighted(tree: Tree, factor: float) -> Tree:
+    """Return the tree with its leaf values and its weight multiplied by `factor`."""
+    if factor == 1:
+        return tree
+    nodes, is_leaf = tree.nodes.copy(), tree.nodes["left"] < 0
+    nodes["value"][is_leaf] = saturate(nodes["value"][is_leaf].astype(np.float64) * factor)
+    return tree._replace(nodes=nodes, weight=tree.weight * factor)
+
+
+def regrouped(trees: Iterable[Tree], like: Sequence[Sequence[Tree]]) -> list[list[Tree]]:
+    """Split trees into rounds of the same sizes as those of `like`."""
+    remaining = iter(trees)
+    return [list(islice(remaining, len(own))) for own in like]

@@ -10,6 +10,7 @@ from fastimpl.params.checks import check_unknown
 from fastimpl.params.kinds import Unsupported
 from fastimpl.params.table import (
     BY_ANY_NAME,
+    LINEAR_DEFAULTS,
     PARAMETERS,
     PORTABLE,
     STEP_LIMITS,
@@ -34,6 +35,9 @@ class Params:
     def __init__(self, given: Mapping[str, Any]) -> None:
         """Take validated values by canonical name. For user input, call `parse_params`."""
         self.__dict__.update(_DEFAULTS)
+        self.is_linear: bool = given.get("booster") == "gblinear"
+        if self.is_linear:
+            self.__dict__.update(LINEAR_DEFAULTS)
         self.__dict__.update(given)
         self.given = given
         self.nthread: int = max(given.get("nthread", 0), 0) or max(get_config()["nthread"], 0)
@@ -43,6 +47,10 @@ class Params:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def has_dropout(self) -> bool:
+        return not self.is_linear and (self.rate_drop > 0 or self.one_drop)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Params, (self.given,)
@@ -58,7 +66,7 @@ class Params:
 
     def portable(self) -> dict[str, Any]:
         """Return the parameters for a model file: those of PORTABLE that are not the default."""
-        defaults = Params({"objective": self.objective})
+        defaults = Params({"objective": self.objective, "booster": self.booster})
         return {
             name: getattr(self, name)
             for name in PORTABLE

@@ -26,6 +26,7 @@ def manual() -> str:
     sections = {
         "Trees": table.TREES,
         "Objectives and metrics": table.LEARNING,
+        "Dropout and linear models": table.BOOSTERS,
         "Running (model files do not keep these)": table.RUNNING,
         "Refused at any other value": table.RESTRICTED,
     }

@@ -6,6 +6,8 @@ from fastimpl.params.kinds import Directions, Flag, Groups, Kind, Only, Real, Se
 
 MAX_OUTPUTS = 2**16
 MAX_FOREST = 2**20
+LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0}
+LINEAR_UPDATERS = ("shotgun", "coord_descent", "gpu_coord_descent")
 # These are the defaults of `max_delta_step` under a log link, where Newton's steps can overshoot.
 LOG_STEP_LIMIT = 3.0
 STEP_LIMITS = {"count:poisson": 0.7} | dict.fromkeys(
@@ -28,6 +30,7 @@ class Parameter(NamedTuple):
 _P = Parameter
 _FLAG, _COUNT, _SIZE = Flag(), Whole(), Real(0)
 _RANKERS, _AFT = ("rank:",), ("survival:aft", "aft-nloglik")
+_CHANCE = Real(0, 1, "[]")
 _SHARE, _POSITIVE = Real(0, 1, "(]"), Real(0, ends="()")
 
 # fmt: off
@@ -119,28 +122,43 @@ RUNNING = (
     _P("validate_parameters", True, _FLAG, "Check for unknown and unread parameters."),
 )
 
-_DART = "Dropout is not supported."
+BOOSTERS = (
+    _P("booster", "gbtree", Text(("gbtree", "gblinear", "dart")),
+       "Trees, or a linear model, for which `learning_rate` defaults to 0.5 and `reg_lambda` to 0. "
+       "`dart` is `gbtree`."),
+    _P("rate_drop", 0.0, _CHANCE, "The share of the trees that each round drops."),
+    _P("one_drop", False, _FLAG, "Drop at least one tree, unless the round skips dropout."),
+    _P("skip_drop", 0.0, _CHANCE, "The chance that a round drops no tree."),
+    _P("sample_type", "uniform", Text(("uniform", "weighted")),
+       "Drop trees with equal chances, or by their weights."),
+    _P("normalize_type", "tree", Text(("tree", "forest")),
+       "A new tree weighs as much as each dropped tree, or as all of them."),
+    _P("feature_selector", "cyclic", Text(("cyclic", "shuffle", "random", "greedy", "thrifty")),
+       "The order in which a linear model's weights are stepped.", readers=("gblinear",)),
+    _P("top_k", 0, _COUNT, "The steps in a round under `greedy` and `thrifty`; 0 is all features.",
+       readers=("gblinear",)),
+    _P("tolerance", 0.0, _SIZE, "A round counts only if it moves some weight by more than this.",
+       readers=("gblinear",)),
+)
+
 RESTRICTED = (
-    _P("booster", "gbtree", Text(("gbtree",), ("dart", "gblinear")),
-       "`dart` and `gblinear` are not supported."),
     _P("multi_strategy", "one_output_per_tree",
        Text(("one_output_per_tree",), ("multi_output_tree",)), "Vector leaves are not supported."),
     _P("process_type", "default", Text(("default",), ("update",)),
        "Finished trees cannot be refreshed or pruned."),
-    _P("updater", None, Only(Text(), "grow_quantile_histmaker"), "Use `tree_method` and `device`."),
-    _P("rate_drop", 0.0, Only(_SIZE, 0.0), _DART),
-    _P("one_drop", False, Only(_FLAG, False), _DART),
+    _P("updater", None, Text(("grow_quantile_histmaker", *LINEAR_UPDATERS), ("refresh", "prune")),
+       "The linear updaters are all the same. For trees, use `tree_method` and `device`."),
     _P("gpu_id", -1, Only(Whole(-1), -1), "Use `device`."),
 )
 
 # These tune XGBoost's own engine, or matter only beside a value that is refused.
 WITHOUT_EFFECT = (
     "debug_synchronize", "extmem_single_page", "fail_on_invalid_gpu_id", "max_cached_hist_node",
-    "normalize_type", "num_feature", "refresh_leaf", "sample_type", "seed_per_iteration",
-    "single_precision_histogram", "skip_drop", "sparse_threshold", "use_cuda_async_pool", "use_rmm",
+    "max_row_perbatch", "num_feature", "refresh_leaf", "seed_per_iteration",
+    "single_precision_histogram", "sparse_threshold", "use_cuda_async_pool", "use_rmm",
 )
 # fmt: on
 
-PARAMETERS = {row.name: row for row in (*TREES, *LEARNING, *RUNNING, *RESTRICTED)}
-PORTABLE = tuple(row.name for row in (*TREES, *LEARNING))  # A model file keeps these.
+PARAMETERS = {row.name: row for row in (*TREES, *LEARNING, *BOOSTERS, *RUNNING, *RESTRICTED)}
+PORTABLE = tuple(row.name for row in (*TREES, *LEARNING, *BOOSTERS))  # A model file keeps these.
 BY_ANY_NAME = {name: row for row in PARAMETERS.values() for name in (row.name, *row.aliases)}

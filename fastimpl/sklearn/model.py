@@ -284,6 +284,8 @@ class XGBModel(BaseEstimator):
         # Raw values are needed by `approx`, which bins anew in each round, and by a resumed model,
         # whose thresholds may lie between the new cuts.
         is_split = self.validation_fraction is not None  # Held-out rows must not shape the cuts.
+        if start.params.is_linear:
+            return DMatrix(data, **fields)
         if start.params.tree_method == "approx" or start.num_boosted_rounds() or is_split:
             return DMatrix(data, **fields)
         return QuantileDMatrix(data, **fields, ref=ref, max_bin=start.params.max_bin)
@@ -311,7 +313,8 @@ class XGBModel(BaseEstimator):
 
     def _get_iteration_range(self, given: Sequence[int] | None) -> Sequence[int]:
         begin, end = (0, 0) if given is None else given
-        best = self.get_booster().attr("best_iteration")
+        booster = self.get_booster()
+        best = None if booster.params.is_linear else booster.attr("best_iteration")
         return begin, end or (0 if best is None else int(best) + 1)
 
     @keywords_by_position
@@ -423,6 +426,8 @@ class XGBModel(BaseEstimator):
         self._adopt(booster, saved, {})
         self.missing = self.missing if saved.marker is None else saved.marker
         self.objective = booster.params.objective
+        if booster.params.is_linear:
+            self.booster = "gblinear"
         if given.get("feature_types") is None and booster.model.schema.categorical_columns:
             self.feature_types = booster.feature_types
         self._store_params(parameters.left_to_a_file(given, booster.params))
@@ -482,8 +487,13 @@ class XGBModel(BaseEstimator):
     def feature_importances_(self) -> np.ndarray:
         """Each feature's float32 share of the `importance_type` in the trees that predict.
 
-        All the shares are 0 if no tree splits.
+        All the shares are 0 if no tree splits. For a linear model, they are shares of the weights'
+        magnitudes, with a column for each output if there are several.
         """
+        if (booster := self.get_booster()).params.is_linear:
+            scores = booster.get_score(importance_type=self.importance_type or "weight")
+            sizes = np.abs(np.array(list(scores.values()), np.float32))
+            return sizes / (sizes.sum() or 1)
         trees, kind = predicting_booster(self).model.trees, self.importance_type or "gain"
         used, scores = importance(trees, self.n_features_in_, kind)
         shares = np.zeros(self.n_features_in_, np.float32)
@@ -492,13 +502,19 @@ class XGBModel(BaseEstimator):
 
     @property
     def coef_(self) -> np.ndarray:
-        """Always raises `AttributeError`, as trees have no coefficients."""
-        raise AttributeError("Coefficients are not defined for Booster type gbtree.")
+        """A linear model's weights, of shape (features,), or else (outputs, features)."""
+        if not (booster := self.get_booster()).params.is_linear:
+            raise AttributeError("Coefficients are not defined for Booster type gbtree.")
+        weights = booster.model.linear_weights()[:-1].T.astype(np.float64)
+        return weights[0] if len(weights) == 1 else weights
 
     @property
     def intercept_(self) -> np.ndarray:
-        """The `base_score` of each output."""
-        return self.get_booster().model.base_score.copy()
+        """The `base_score` of each output, or for a linear model its margin where `X` is 0."""
+        if (booster := self.get_booster()).params.is_linear:
+            nothing = np.full((1, self.n_features_in_), np.nan)  # Missing values count as 0.
+            return booster.inplace_predict(nothing, predict_type="margin", strict_shape=True)[0]
+        return booster.model.base_score.copy()
 
 
 class XGBRegressor(RegressorMixin, XGBModel):

@@ -148,9 +148,6 @@ def test_files_of_older_xgboosts_load(peer, numbers):
 @pytest.mark.parametrize(
     ("params", "word"),
     [
-        ({"booster": "gblinear"}, "gblinear"),
-        ({"booster": "dart", "rate_drop": 0.5}, "dart"),
-        ({"rate_drop": 0.5}, "dart"),
         ({"multi_strategy": "multi_output_tree"}, "vector leaves"),
     ],
 )

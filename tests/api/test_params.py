@@ -60,9 +60,6 @@ def test_a_bad_value_is_refused_by_name(name, value):
     ("name", "value"),
     [
         ("tree_method", "exact"),
-        ("booster", "dart"),
-        ("booster", "gblinear"),
-        ("rate_drop", 0.1),
         ("multi_strategy", "multi_output_tree"),
         ("process_type", "update"),
         ("updater", "refresh"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.cpu import growing, losses
+from fastimpl.backends.cpu import growing, linear, losses
 from fastimpl.backends.cpu.binning.bins import CpuBins, bin_block
 from fastimpl.backends.cpu.binning.cuts import block_cuts
 from fastimpl.backends.cpu.binning.pages import bin_in_pages
@@ -67,6 +67,11 @@ class CpuBackend:
 
     def link(self, kind: int) -> Callable[[np.ndarray], np.ndarray]:
         return partial(kernels(losses.__name__, "losses").predict, kind, self.n_threads)
+
+    @property
+    def linear(self) -> Any:
+        """The compiled parts of linear models: `add_margins` and `Descent`."""
+        return kernels(linear.__name__, "linear")
 
     @property
     def ranking(self) -> Any:

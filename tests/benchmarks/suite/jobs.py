@@ -47,12 +47,16 @@ def training_matrix(module, table, params):
     group = [tables.QUERY_SIZE] * (len(table.y) // tables.QUERY_SIZE) if ranked else None
     if module.__name__ == "lightgbm":
         return module.Dataset(table.X, table.y, group=group)
-    matrix = module.DMatrix if params.get("tree_method") == "approx" else module.QuantileDMatrix
+    is_raw = params.get("tree_method") == "approx" or params.get("booster") == "gblinear"
+    matrix = module.DMatrix if is_raw else module.QuantileDMatrix
     fields = tables.bounds(table.y) if table.objective == "survival:aft" else {"group": group}
     return matrix(table.X, table.y, **fields, nthread=params["n_jobs"], enable_categorical=True)
 
 
 def predictor_of(model):
+    if type(model).__module__ == "xgboost.core" and "gblinear" in model.save_config():
+        matrix = importlib.import_module("xgboost").DMatrix  # Its linear models need one.
+        return lambda X: model.predict(matrix(X))
     return getattr(model, "inplace_predict", None) or model.predict
 
 
@@ -145,8 +149,8 @@ def predict(library, data, *, n_jobs):
         )
         model.fit(table.X_test, table.y_test)
         return lambda: model.predict(table.X, "RawFormulaVal", thread_count=n_jobs), None
-    model = _load(library, model_file, n_jobs)
-    return lambda: model.inplace_predict(table.X), checksum
+    score = predictor_of(_load(library, model_file, n_jobs))
+    return lambda: score(table.X), checksum
 
 
 def predict_rows(library, data, *, calls, n_jobs):

@@ -15,6 +15,8 @@ PEERS = XGBOOST | LIGHTGBM | {"LightGBM quantized": Contender("lightgbm", {"quan
 REFERENCE = {"refimpl": Contender("refimpl")}
 ONE_THREAD = {"one thread": Contender("fastimpl", {"n_jobs": 1})}
 AVX2 = {"AVX2": Contender("fastimpl", isa="avx2")} if "avx512" in instruction_sets() else {}
+DROPOUT = {"rate_drop": 0.1}
+LINEAR = {"booster": "gblinear", "reg_lambda": 0.001}
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,15 @@ WORKLOADS = [
                     partial(tables.survival, objective=f"survival:{kind}"), rows), peers=XGBOOST)
         for kind in ("aft", "cox") for size, rows in (("small", 5000), ("large", 300_000))
     ),
+    *(
+        replace(fit(f"{name}-{size}", f"{title}, {{rows:,}} x 28", tables.dense, rows, target,
+                    **options), peers=XGBOOST)
+        for name, title, target, options in (("dropout", "Dropout", 2, DROPOUT),
+                                             ("linear", "Linear", 1, LINEAR))
+        for size, rows in (("small", 5000), ("large", 200_000))
+    ),
+    replace(fit("linear-sparse", "Linear, sparse {rows:,} x 5,000", columns(tables.sparse, 5000),
+                100_000, 1, **LINEAR), peers=XGBOOST),
     fit("cv", "`cv`, 3 folds of {rows:,} x 28", tables.dense, 100_000, job=jobs.cross_validate,
         rounds=50),
     fit("classifier", "`XGBClassifier`, pandas {rows:,} x 28, early stopping", tables.frame,
@@ -149,6 +160,9 @@ WORKLOADS = [
     scoring("predict-wide2000", "Predict {rows:,} x 2,000", 4, columns(tables.dense, 2000), 10_000),
     scoring("predict-sparse", "Predict sparse {rows:,} x 1,000", 4, columns(tables.sparse, 1000),
             200_000),
+    scoring("predict-dropout", "Predict {rows:,} rows, after dropout", 2, tables.dense, 200_000,
+            DROPOUT),
+    scoring("predict-linear", "Predict {rows:,} rows, linear", 1, tables.dense, 200_000, LINEAR),
     scoring("row-numpy", "One row from NumPy, {calls:,} calls", 10, tables.dense, 50_000,
             job=jobs.predict_rows, calls=1000),
     scoring("row-1000trees", "One row from NumPy, 1,000 trees, {calls:,} calls", 10, tables.dense,
