@@ -72,6 +72,7 @@ def train(
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
     if num_boost_round:  # An earlier fit's best round would hide the new rounds from estimators.
         booster.set_attr(best_iteration=None, best_score=None)
+        booster._learner.set_rounds_aside()  # Callbacks must count renewed rounds from 0.
 
     progress = Progress()
     standard = _standard_callbacks(progress, verbose_eval, False, early_stopping_rounds, maximize)

@@ -220,7 +220,8 @@ def test_rows_are_predicted_alone(impl: Target, problem: Problem, seed: int) -> 
     """A row's prediction does not depend on which rows come with it."""
     rng, fitted, X = np.random.default_rng(seed), impl.fit(problem), problem.unseen_rows()
     together = fitted.margins(X)
-    for count in (1, 67, 2100):
+    # The engine changes its method at 2,000 rows, or at 40,000 for a model of one tree.
+    for count in (1, 67, 41_000 if len(fitted.model.trees) == 1 else 2100):
         rows = rng.integers(len(X), size=count)
         assert_same_values(impl, fitted.margins(X[rows]), together[rows], "margins")
 

@@ -22,6 +22,7 @@ from refimpl.linear import linear_margins, linear_round
 from refimpl.metrics import evaluate
 from refimpl.objectives import Objective, make_objective
 from refimpl.params import Params, with_defaults
+from refimpl.renewal import renewed
 from refimpl.sampling import Sampler
 from refimpl.scales import check_custom, check_labels, loss_factor, restated
 from refimpl.tree import Tree
@@ -98,6 +99,7 @@ def train(
     feature_weights: ArrayLike | None = None,
     evals: Mapping[str, Dataset] | None = None,
     obj: Callable[[np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
+    renew: Model | None = None,
     observe: Callable[..., None] = lambda stage, **facts: None,
 ) -> Model:
     """Fit a boosted model with XGBoost's parameters.
@@ -121,6 +123,8 @@ def train(
         More data sets to compute the metrics on, by name.
     obj
         A custom objective, which maps (rows, outputs) margins to gradients and Hessians.
+    renew
+        A model whose trees to take through `updater`, a round at a time, in place of new ones.
     observe
         A function that is called with the intermediate results of each round, tree and node.
 
@@ -133,14 +137,16 @@ def train(
     objective = make_objective(params)
     if obj is None:
         check_labels(objective, data.labels)
-    model = Model(objective, _base_score(params, objective, data, custom=obj is not None))
+    start = renew.base_score if renew else _base_score(params, objective, data, obj is not None)
+    model = Model(objective, start)
     sets = {"train": data, **(evals or {})}
     margins = {name: model.margins(rows.X, rows.base_margin) for name, rows in sets.items()}
     factor, rules = (1.0, params) if obj else loss_factor(objective, margins["train"], data.labels)
     if feature_weights is not None:
         feature_weights = np.asarray(feature_weights, np.float32)
 
-    ranks = Ranks(data.X, data.labels.weights, params["max_bin"])
+    most_bins = len(data.X) if params["tree_method"] == "exact" else params["max_bin"]
+    ranks = Ranks(data.X, data.labels.weights, most_bins)
 
     def bin_with(row_weights: np.ndarray) -> BinnedData:
         cuts = quantile_cuts(
@@ -149,6 +155,7 @@ def train(
         return BinnedData(ranks.X, cuts, is_categorical(feature_types, len(cuts)))
 
     binned = bin_with(data.labels.weights)
+    binned.ranked = ranks.thresholds.keys()
     # Custom, ranking and Cox losses apply weights in their own ways, so each row counts once.
     is_pointwise = obj is None and not params["objective"].startswith(("rank:", "survival:cox"))
     copies = data.labels.weights if is_pointwise else np.ones(len(data.X))
@@ -177,7 +184,12 @@ def train(
             binned = bin_with(saturate(np.maximum(sum(hess.T), 0)))
         observe("round", round=round_, data=binned, margins=margins["train"], grad=grad, hess=hess)
 
-        if model.linear is None:
+        if renew:
+            size = len(start) * params["num_parallel_tree"]
+            originals = (restated(t, 1 / factor) for t in renew.trees[round_ * size :][:size])
+            grown = [restated(renewed(t, rules, data.X, grad, hess), factor) for t in originals]
+            model.trees += grown
+        elif model.linear is None:
             grown = _grow_round(rules, round_, binned, grad, hess, copies, feature_weights, observe)
             grown = [restated(ranks.restored(tree), factor) for tree in grown]
             model.trees = normalised(params, model.trees, dropped, grown)

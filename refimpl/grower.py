@@ -1,7 +1,7 @@
 """Grow one tree: start from a single leaf, and keep splitting leaves while that pays."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class BinnedData:
     """The training features, raw and as bin numbers."""
 
     def __init__(self, X: np.ndarray, cuts: list[np.ndarray], categorical: np.ndarray) -> None:
+        self.ranked: Collection[int] = ()  # the columns that hold ranks in place of wide values
         self.X, self.cuts, self.categorical = X, cuts, categorical
         self.bins = bin_features(X, cuts, categorical)
         self.n_bins = np.array([len(column) for column in cuts])
@@ -43,6 +44,7 @@ class Candidate:
     leaf: Leaf
     split: Split
     gain: float
+    cuts: list[np.ndarray]
 
 
 class Grower:
@@ -89,14 +91,23 @@ class Grower:
         self.nodes.append(Node(*saturate([value, weight, cover]).tolist()))
         if 0 < self.params["max_depth"] <= len(leaf.turns):
             return
-        bins = self.data.bins[leaf.rows]
-        histogram = build_histogram(bins, gradients, int(self.data.n_bins.max(initial=1)))
-        split = self.splitter.best_split(histogram, total, leaf.bounds, self._features(leaf))
+        data, bins = self.data, self.data.bins[leaf.rows]
+        if self.params["tree_method"] == "exact":
+            # Give a bin to each distinct value among the rows that add anything to this node.
+            X, gradients = (
+                data.X[leaf.rows[gradients.any(axis=1)]],
+                gradients[gradients.any(axis=1)],
+            )
+            data = BinnedData(X, [np.unique(x[~np.isnan(x)]) for x in X.T], data.categorical)
+            bins = data.bins
+        histogram = build_histogram(bins, gradients, int(data.n_bins.max(initial=1)))
+        splitter = replace(self.splitter, n_bins=data.n_bins)
+        split = splitter.best_split(histogram, total, leaf.bounds, self._features(leaf))
         self.observe("node", leaf=leaf, total=total, histogram=histogram, split=split)
         if split:
             gain = float(split.score - self.scorer.score(total, weight))
             if gain >= self.params["gamma"] and gain > NOISE * abs(split.score):
-                self.candidates.append(Candidate(leaf, split, gain))
+                self.candidates.append(Candidate(leaf, split, gain, data.cuts))
 
     def _features(self, leaf: Leaf) -> np.ndarray:
         """Return the features that sampling and the interaction constraints leave to a node."""
@@ -110,7 +121,7 @@ class Grower:
     def _split(self, candidate: Candidate) -> None:
         """Turn a candidate's leaf into a split, and add its two children as leaves."""
         leaf, split = candidate.leaf, candidate.split
-        node, cuts = self.nodes[leaf.id], self.data.cuts[split.feature]
+        node, cuts = self.nodes[leaf.id], candidate.cuts[split.feature]
         node.children = (len(self.nodes), len(self.nodes) + 1)
         node.gain = float(saturate(candidate.gain))
         node.feature, node.missing_left = split.feature, bool(split.missing_left)
@@ -118,25 +129,19 @@ class Grower:
             node.right_levels = [int(level) for level in cuts[split.right_bins]]
         else:
             node.threshold = float(cuts[split.bin]) if split.bin else -FLOAT32_MAX
+        if (
+            self.params["tree_method"] == "exact"
+            and split.bin
+            and split.feature not in self.data.ranked
+        ):
+            below = float(cuts[split.bin - 1])
+            midway = float(np.float32((below + node.threshold) / 2)) + 0
+            node.threshold = midway if midway > below else node.threshold
 
         left = node.goes_left(self.data.X[leaf.rows, split.feature])
         rows = leaf.rows[left], leaf.rows[~left]
-        bounds = self._child_bounds(rows, leaf.bounds, self.monotone[split.feature])
+        sums = [self.gradients[own].sum(axis=0) for own in rows]
+        bounds = self.scorer.child_bounds(sums, leaf.bounds, self.monotone[split.feature])
         above = leaf.features_above | {split.feature}
         for side, child in enumerate(node.children):
             self._add_leaf(Leaf(child, rows[side], bounds[side], (*leaf.turns, side), above))
-
-    def _child_bounds(
-        self, rows: tuple[np.ndarray, np.ndarray], bounds: Bounds, monotone: int
-    ) -> list[Bounds]:
-        """Return the bounds on each child's weight.
-
-        Under a monotone split, the mean of the children's weights becomes a wall between them,
-        which keeps all the leaves below in order.
-        """
-        if monotone == 0:
-            return [bounds, bounds]
-        left, right = (self.scorer.weight(self.gradients[r].sum(axis=0), bounds) for r in rows)
-        wall = float((left + right) * 0.5)
-        low, high = (bounds[0], wall), (wall, bounds[1])
-        return [low, high] if monotone > 0 else [high, low]

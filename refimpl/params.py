@@ -19,6 +19,8 @@ DEFAULTS: Params = {
     "max_bin": 256,
     "grow_policy": "depthwise",
     "tree_method": "hist",
+    "updater": "refresh",  # with `renew`: "refresh", "prune" or both, in order
+    "refresh_leaf": True,
     "subsample": 1.0,
     "sampling_method": "uniform",
     "colsample_bytree": 1.0,
@@ -72,7 +74,7 @@ CHOICES = {
     "normalize_type": ("tree", "forest"),
     "feature_selector": ("cyclic", "shuffle", "random", "greedy", "thrifty"),
     "grow_policy": ("depthwise", "lossguide"),
-    "tree_method": ("auto", "hist", "approx"),
+    "tree_method": ("auto", "hist", "approx", "exact"),
     "sampling_method": ("uniform", "gradient_based"),
     "lambdarank_pair_method": ("topk", "mean"),
 }

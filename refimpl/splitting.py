@@ -65,6 +65,19 @@ class Scorer:
         scores = self.score(children, weights)
         return np.where(heavy_enough & in_order, scores[0] + scores[1], -np.inf)
 
+    def child_bounds(self, sums: list[np.ndarray], bounds: Bounds, monotone: int) -> list[Bounds]:
+        """Return the bounds on each child's weight.
+
+        Under a monotone split, the mean of the children's weights becomes a wall between them,
+        which keeps all the leaves below in order.
+        """
+        if monotone == 0:
+            return [bounds, bounds]
+        left, right = (self.weight(own, bounds) for own in sums)
+        wall = float((left + right) * 0.5)
+        low, high = (bounds[0], wall), (wall, bounds[1])
+        return [low, high] if monotone > 0 else [high, low]
+
 
 def build_histogram(bins: np.ndarray, gradients: np.ndarray, n_bins: int) -> np.ndarray:
     """Sum the gradients and Hessians of the rows in each bin, as (features, n_bins, 2).

@@ -254,6 +254,9 @@ class HostBackend(Backend, Protocol):
     def scores(self, n_rows: int, rows: RowData) -> Scores:
         """Hold margins for rows whose features are not needed, such as to compute a metric."""
 
+    def exact_part(self, block: Block, is_coded: np.ndarray, rows: RowData) -> Any:
+        """Return a `Part` that grows trees on raw numbers. Columns with marks are `is_coded`."""
+
     def split_scanner(self, cuts: Cuts) -> SplitScanner:
         """Prepare to search histograms over these cuts."""
 

@@ -47,6 +47,9 @@ class RemoteRows(RowSet):
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
         self._matrix.actors.tell_all("add_unbinned", list(trees))
 
+    def leaves(self, trees: Sequence[Tree]) -> np.ndarray:
+        return self._matrix.layout.join(self._matrix.actors.ask_all("leaves", list(trees)))
+
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
         setup = self._setup
         self.part.rebin(self._matrix.cuts(max_bin, setup.schema, weights, setup.nthread))

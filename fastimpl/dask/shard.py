@@ -168,6 +168,9 @@ class Shard(Actor):
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
         self._rows.add_unbinned(trees)
 
+    def leaves(self, trees: Sequence[Tree]) -> np.ndarray:
+        return self._rows.leaves(trees)
+
     def on_part(self, method: str, *arguments: Any) -> Any:
         """Call a method of the `Part` that holds this shard's rows."""
         return getattr(self._rows.part, method)(*arguments)

@@ -28,6 +28,11 @@ class Cuts:
     values: np.ndarray  # float32
     categorical: np.ndarray  # bool (features,)
 
+    @classmethod
+    def none(cls, categorical: np.ndarray) -> "Cuts":
+        """Return cuts that give no column a bin, for rows that are only scored by their values."""
+        return cls(np.zeros(len(categorical) + 1, np.int64), np.empty(0, np.float32), categorical)
+
     @cached_property
     def n_bins(self) -> np.ndarray:
         return np.diff(self.indptr)

@@ -83,7 +83,9 @@ class Learner:
                     f"booster={params.booster!r} cannot go on from a model of "
                     f"booster={self.params.booster!r}; train a new one."
                 )
-            if not model.rounds:
+            if "process_type" in changed and model.originals:
+                model.rounds, model.originals = model.rounds or list(model.originals), ()
+            if model.is_new:
                 model.linear = None
                 n_outputs = params.num_class or max(len(params.base_score or ()), model.n_outputs)
                 model.base_score = initial_score(params, n_outputs)
@@ -126,16 +128,40 @@ class Learner:
     def boost(self, dtrain: Matrix, gradients: Callable[[], Gradients] | None = None) -> None:
         """Add one round, from the objective's gradients or from those that a function returns."""
         with self.lock:
-            if self.unchecked:
-                self._refuse_unread(custom=gradients is not None)
-            run, given = self.run_for(dtrain, custom=gradients is not None), None
-            if gradients is not None:
-                given = gradients()
-                run = self.run_for(dtrain, custom=True)  # The function may have changed the matrix.
-            # A round that fails halfway leaves margins that are not the model's, so its run ends.
-            self.forget()
-            run.boost(self.params, given)
-            self._run = run
+            was_whole = self.set_rounds_aside()
+            try:
+                self._boost(dtrain, gradients)
+            except BaseException:
+                if was_whole:
+                    self.model.rounds, self.model.originals = list(self.model.originals), ()
+                    self.forget()
+                raise
+
+    def set_rounds_aside(self) -> bool:
+        """Start to renew the model if `process_type` says so, and tell whether this call did."""
+        model = self.model
+        if self.params.process_type != "update" or model.originals:
+            return False
+        if not model.rounds:
+            raise XGBoostError(
+                "No more tree left for updating: process_type='update' renews a trained model, "
+                "so pass one as xgb_model."
+            )
+        self.forget()
+        model.rounds, model.originals = [], model.rounds
+        return True
+
+    def _boost(self, dtrain: Matrix, gradients: Callable[[], Gradients] | None) -> None:
+        if self.unchecked:
+            self._refuse_unread(custom=gradients is not None)
+        run, given = self.run_for(dtrain, custom=gradients is not None), None
+        if gradients is not None:
+            given = gradients()
+            run = self.run_for(dtrain, custom=True)  # The function may have changed the matrix.
+        # A round that fails halfway leaves margins that are not the model's, so its run ends.
+        self.forget()
+        run.boost(self.params, given)
+        self._run = run
 
     def _refuse_unread(self, custom: bool) -> None:
         """Refuse newly set parameters that neither the objective nor a metric will read."""
@@ -154,7 +180,7 @@ class Learner:
             require_matrix(dtrain, "dtrain")
             if self.model.schema is not NO_FEATURES:
                 self.schema_for(dtrain)
-            if not self.model.rounds:
+            if self.model.is_new:
                 dtrain.schema.refuse_numerals()
             self.forget()
             self._run = start_run(self.model, self.params, dtrain, custom)

@@ -94,7 +94,7 @@ class LinearRows(RowSet):
     def add_unbinned(self, trees: Sequence[Tree]) -> NoReturn:
         raise TypeError("A linear model has no trees.")
 
-    add_stored = add_unbinned
+    add_stored = leaves = add_unbinned
 
     def recut(self, max_bin: int, weights: np.ndarray) -> NoReturn:
         raise TypeError("A linear model has no cuts.")

@@ -15,10 +15,12 @@ from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model
 from fastimpl.model.tree import Tree, regrouped, reweighted
 from fastimpl.params import Params
+from fastimpl.params.updater import check_updater
 
 
 def start_run(model: Model, params: Params, dtrain: Matrix, custom: bool) -> TrainingRun:
     """Start the kind of run that the parameters ask for."""
+    check_updater(params)
     kind = LinearRun if params.is_linear else DropoutRun if params.has_dropout else TrainingRun
     return kind(model, params, dtrain, custom)
 

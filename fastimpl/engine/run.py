@@ -1,5 +1,6 @@
 """A training run: one model growing on one matrix, with the margins that are kept meanwhile."""
 
+from itertools import batched
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,7 @@ from fastimpl.formulas import ARITHMETIC_VERSION
 from fastimpl.matrix.protocol import Matrix, RowSet, RunSetup
 from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
-from fastimpl.model.thresholds import decoded
+from fastimpl.model.thresholds import decoded, encoded
 from fastimpl.model.tree import Tree
 from fastimpl.objectives import make_objective
 from fastimpl.objectives.scales import refuse_flat_hessians
@@ -41,7 +42,7 @@ class TrainingRun:
         self.objective = make_objective(params)
         self.objective.load_state(model.objective_state)
         self._checked = False
-        if model.rounds:
+        if not model.is_new:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
         else:
             schema, n_outputs = dtrain.schema.unmarked, count_outputs(params, dtrain.info)
@@ -50,15 +51,19 @@ class TrainingRun:
 
         MissingRule.from_notes(model.estimator).check(dtrain, schema)
         fields = self.objective.spec.fields
-        marked = schema
-        if not params.is_linear:
-            marked = schema.marked_like(dtrain.marked_schema(params.max_bin))
+        if model.originals:
+            self._originals, marks = _coded_rounds(model, params)
+            marked = schema.with_marks(marks)
+        elif params.is_linear:
+            marked = schema
+        else:
+            marked = schema.marked_like(dtrain.marked_schema(params.most_bins))
         self._marks = marked.marks
         setup = RunSetup(params.device, params.nthread, marked, n_outputs, fields)
         self._updater = self._make_updater(setup, params)
         self._rows = self._updater.rows
         base_score = model.base_score
-        if not model.rounds:
+        if model.is_new:
             if not custom:
                 self.objective.check_scale(self._rows.part, dtrain.info)
             base_score = self._start_score(params, n_outputs, custom)
@@ -111,8 +116,11 @@ class TrainingRun:
         is_constant = gradients is None and self.objective.constant_hessian
         is_light = gradients is None and self._lightness.applies(params)
         rules = self._lightness.eased(params) if is_light else params
+        originals = self._originals_of(number) if self.model.originals else []
+        if is_light:
+            originals = list(map(Lightness(1 / self._lightness.factor).restated, originals))
         try:
-            trees = grown = self._updater.update(Round(number, rules, is_constant))
+            trees = grown = self._updater.update(Round(number, rules, is_constant, originals))
         except NonFiniteGradients:
             raise XGBoostError(
                 f"The gradients of round {number} hold NaN or infinity; check the objective, or "
@@ -135,6 +143,14 @@ class TrainingRun:
         # No call lies between these two statements, so Ctrl-C cannot part them.
         model.rounds += [trees]
         model.objective_state = state
+
+    def _originals_of(self, number: int) -> list[Tree]:
+        if number >= len(self._originals):
+            raise XGBoostError(
+                f"No more tree left for updating: the model had {len(self._originals)} rounds, "
+                "and process_type='update' adds none. Ask for no more rounds than that."
+            )
+        return self._originals[number]
 
     def scores(self, matrix: Matrix) -> Scores:
         """Return a matrix's margins on the training device, which later rounds keep up to date."""
@@ -185,6 +201,18 @@ class TrainingRun:
                 f"{needed} on these labels; make num_class, num_target and the labels agree."
             )
         self._checked = True
+
+
+def _coded_rounds(model: Model, params: Params) -> tuple[list[list[Tree]], dict[int, Any]]:
+    """Return the rounds to renew with thresholds that a back end can apply, and their marks."""
+    size = model.n_outputs * params.num_parallel_tree
+    for trees in (trees for trees in model.originals if len(trees) != size):
+        raise XGBoostError(
+            f"A round of the model has {len(trees)} trees, but num_parallel_tree="
+            f"{params.num_parallel_tree} means {size}; pass the value that it was trained with."
+        )
+    coded, marks = encoded([tree for trees in model.originals for tree in trees])
+    return list(map(list, batched(coded, size))), marks
 
 
 def count_outputs(params: Params, info: MetaInfo) -> int:

@@ -96,12 +96,15 @@ def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:
         groups = params.interaction_groups(*columns)
         tree["monotone_constraints"] = f"({','.join(map(str, monotone))})"
         tree["interaction_constraints"] = json.dumps(groups) if groups else ""
+    renewal = "process_type", "updater", "refresh_leaf"
     learner = {
-        "generic_param": texts("seed", *(row.name for row in RUNNING)),
+        "generic_param": texts("seed", *(row.name for row in RUNNING if row.name not in renewal)),
         "gradient_booster": {
             "dart_train_param": texts(*(row.name for row in BOOSTERS[1:] if not row.readers)),
             "gbtree_model_param": write_forest(model, params) | texts("num_parallel_tree"),
-            "gbtree_train_param": texts("process_type", "tree_method"),
+            "gbtree_train_param": texts(
+                "tree_method", *renewal[: 3 if params.process_type == "update" else 1]
+            ),
             "name": "gbtree",
             "tree_train_param": tree,
         },
@@ -147,5 +150,6 @@ def _settings(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, dict):
             yield from _settings(value)
-        elif name in BY_ANY_NAME and name != "updater":  # The tree method implies the updater.
+        # When trees are grown, the tree method implies the updater.
+        elif name in BY_ANY_NAME and (name != "updater" or section.get("process_type") == "update"):
             yield BY_ANY_NAME[name].name, value

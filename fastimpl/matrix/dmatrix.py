@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.protocol import Backend, Bins
-from fastimpl.backends.registry import get_backend
+from fastimpl.backends.protocol import Backend, Bins, RowData
+from fastimpl.backends.registry import get_backend, host_backend
 from fastimpl.config import get_config
 from fastimpl.data.block import (
     Block,
@@ -324,6 +324,17 @@ class DMatrix(Accessors):
     def training_rows(self, setup: RunSetup, max_bin: int) -> RowSet:
         backend = get_backend(setup.device, setup.nthread)
         return LocalRows(self, setup, self.training_pages(backend, max_bin, setup.schema))
+
+    def exact_rows(self, setup: RunSetup) -> RowSet:
+        if self._rounded is not None:
+            return super().exact_rows(setup)
+        schema, info = setup.schema, self.info
+        rows = self.evaluation_rows(setup, Cuts.none(schema.categorical))
+        is_coded = np.isin(np.arange(schema.n_features), list(schema.marks))
+        data = RowData(info.targets(setup.fields), info.row_weights, setup.n_outputs, 0)
+        block = match(self._block, self.schema, schema)
+        rows.part = host_backend(setup.nthread).exact_part(block, is_coded, data)
+        return rows
 
     def evaluation_rows(self, setup: RunSetup, cuts: Cuts) -> RowSet:
         backend = get_backend(setup.device, setup.nthread)

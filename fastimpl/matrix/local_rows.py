@@ -8,8 +8,8 @@ import numpy as np
 
 from fastimpl.backends.parts import Parts
 from fastimpl.backends.protocol import Backend, Bins, RowData
-from fastimpl.backends.registry import get_backend
-from fastimpl.data.block import Block
+from fastimpl.backends.registry import get_backend, host_backend
+from fastimpl.data.block import Block, to_host
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.schema import Schema
 from fastimpl.matrix.margins import block_margins, start_margins
@@ -79,6 +79,14 @@ class LocalRows(RowSet):
 
     def add_unbinned(self, trees: Sequence[Tree]) -> None:
         self.part.set_margins(self._predict(trees, self._setup.schema, self.part.margins()))
+
+    def leaves(self, trees: Sequence[Tree]) -> np.ndarray:
+        setup = self._setup
+        host = host_backend(setup.nthread).predictor(
+            trees, setup.schema.n_features, setup.n_outputs
+        )
+        blocks = self._source.blocks_for(trees, setup.schema)
+        return np.concatenate([host.leaves(to_host(block)) for block in blocks])
 
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
         self.rebin(self._source.training_pages(self._backend, max_bin, self._setup.schema, weights))

@@ -12,6 +12,7 @@ from fastimpl.data.cuts import Cuts
 from fastimpl.data.info import MetaInfo
 from fastimpl.data.schema import Schema
 from fastimpl.model.tree import Tree
+from fastimpl.runtime.errors import XGBoostError
 
 # Messages name the side that has something, by whether that is the evaluation set.
 _SIDES = {True: "An evaluation set came with", False: "The training data came with"}
@@ -46,6 +47,10 @@ class RowSet(ABC):
         """Do the same for a model's trees, whose thresholds are not coded by the run's marks."""
 
     @abstractmethod
+    def leaves(self, trees: Sequence[Tree]) -> np.ndarray:
+        """Return int32 (rows, trees): the leaf that each row's values reach in each tree."""
+
+    @abstractmethod
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
         """Compute new cuts from these float32 row weights, and bin the rows again."""
 
@@ -63,6 +68,13 @@ class Matrix(ABC):
     @abstractmethod
     def training_rows(self, setup: RunSetup, max_bin: int) -> RowSet:
         """Bin the rows by their own cuts."""
+
+    def exact_rows(self, setup: RunSetup) -> RowSet:
+        """Sort the raw values on the host, for the exact tree method."""
+        raise XGBoostError(
+            "The `exact` tree method needs raw values in one process, which a quantile or Dask "
+            "matrix does not have; pass a DMatrix of the raw data, or tree_method='hist'."
+        )
 
     @abstractmethod
     def evaluation_rows(self, setup: RunSetup, cuts: Cuts) -> RowSet:

@@ -1,5 +1,6 @@
 """The model: what training produces and a model file holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -35,6 +36,13 @@ class Model:
     arithmetic: int | None = ARITHMETIC_VERSION
     # A linear model has float32 (features + 1, outputs) weights, biases last, and empty rounds.
     linear: np.ndarray | None = None
+    # While process_type="update" renews a model, these are its former rounds. No file keeps them.
+    originals: Sequence[list[Tree]] = ()
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the intercept and the columns have yet to be fixed by training."""
+        return not (self.rounds or self.originals)
 
     @property
     def n_outputs(self) -> int:
@@ -57,7 +65,9 @@ class Model:
 
     def copy(self) -> "Model":
         """Return a copy that can change independently. The trees are immutable, and are shared."""
-        return replace(self, rounds=list(self.rounds), attributes=dict(self.attributes))
+        return replace(
+            self, rounds=list(self.rounds), attributes=dict(self.attributes), originals=()
+        )
 
     def sliced(self, key: Any) -> "Model":
         """Return a model of the selected rounds. As in XGBoost, a stop of 0 means the end."""
@@ -81,7 +91,7 @@ class Model:
         kept = {
             k: v for k, v in self.attributes.items() if k not in ("best_iteration", "best_score")
         }
-        return replace(self, rounds=rounds, attributes=kept)
+        return replace(self, rounds=rounds, attributes=kept, originals=())
 
     def legend(self, fmap: PathLike = "") -> Legend:
         """Return the feature names, types and levels for dumps, with any `fmap` file applied."""

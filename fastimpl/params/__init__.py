@@ -18,6 +18,7 @@ from fastimpl.params.table import (
     WITHOUT_EFFECT,
     Parameter,
 )
+from fastimpl.params.updater import implied_by, steps_of
 from fastimpl.runtime.errors import XGBoostError
 
 type RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -40,6 +41,7 @@ class Params:
             self.__dict__.update(LINEAR_DEFAULTS)
         self.__dict__.update(given)
         self.given = given
+        self.updater_steps = steps_of(self.updater)
         self.nthread: int = max(given.get("nthread", 0), 0) or max(get_config()["nthread"], 0)
         if self.objective in STEP_LIMITS:
             self.max_delta_step: float = given.get("max_delta_step", STEP_LIMITS[self.objective])
@@ -63,6 +65,11 @@ class Params:
         if unknown and params.validate_parameters:
             check_unknown(unknown, params.verbosity)
         return params
+
+    @property
+    def most_bins(self) -> int:
+        """The most bins of a numeric column. The exact method has one for each value."""
+        return 2**31 - 1 if self.tree_method == "exact" else self.max_bin
 
     def portable(self) -> dict[str, Any]:
         """Return the parameters for a model file: those of PORTABLE that are not the default."""
@@ -150,6 +157,11 @@ def _read_all(pairs: Iterable[tuple[str, Any]]) -> tuple[dict[str, Any], list[st
                 "one parameter; pass only one of them."
             )
         values[row.name], spelled[row.name] = value, name
+    implied = implied_by(values.get("updater"))
+    if implied["tree_method"]:  # As in XGBoost, `updater` overrides `tree_method`.
+        values["tree_method"] = implied["tree_method"]
+    if implied["device"] and not values.get("device", "").startswith(("cuda", "gpu")):
+        values["device"] = implied["device"]
     if wants_gpu and not values.setdefault("device", "cuda").startswith(("cuda", "gpu")):
         raise XGBoostError(
             f"tree_method='gpu_hist' means device='cuda', but device={values['device']!r}; "

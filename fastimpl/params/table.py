@@ -7,7 +7,6 @@ from fastimpl.params.kinds import Directions, Flag, Groups, Kind, Only, Real, Se
 MAX_OUTPUTS = 2**16
 MAX_FOREST = 2**20
 LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0}
-LINEAR_UPDATERS = ("shotgun", "coord_descent", "gpu_coord_descent")
 # These are the defaults of `max_delta_step` under a log link, where Newton's steps can overshoot.
 LOG_STEP_LIMIT = 3.0
 STEP_LIMITS = {"count:poisson": 0.7} | dict.fromkeys(
@@ -48,8 +47,9 @@ TREES = (
     _P("max_bin", 256, Whole(2, 65536), "The most bins of a numeric feature."),
     _P("grow_policy", "depthwise", Text(("depthwise", "lossguide")),
        "Split the shallowest node first, or where the gain is highest."),
-    _P("tree_method", "hist", Text(("hist", "approx"), ("exact",), {"auto": "hist"}),
-       "`approx` weights the cuts by the Hessian. `gpu_hist` means `hist` with `device='cuda'`."),
+    _P("tree_method", "hist", Text(("hist", "approx", "exact"), (), {"auto": "hist"}),
+       "`approx` weights the cuts by the Hessian, and `exact` tries every value; see "
+       "[updaters.md](updaters.md). `gpu_hist` means `hist` with `device='cuda'`."),
     _P("num_parallel_tree", 1, Whole(1, MAX_FOREST), "Trees per output and round: a forest."),
     _P("subsample", 1.0, _SHARE, "The share of rows that a tree sees."),
     _P("sampling_method", "uniform", Text(("uniform", "gradient_based")),
@@ -119,6 +119,12 @@ RUNNING = (
        ("n_jobs",)),
     _P("verbosity", None, Whole(0, 3),
        "0 silences warnings and the progress bar; by default, as set by `set_config`."),
+    _P("process_type", "default", Text(("default", "update")),
+       "`update` renews a model's trees instead of adding any; see [updaters.md](updaters.md)."),
+    _P("updater", None, Text(),
+       "`refresh`, `prune` or both; or XGBoost's name for a tree method, which overrides that. "
+       "Its linear updaters are all the same here."),
+    _P("refresh_leaf", True, _FLAG, "Whether `refresh` changes leaf values too."),
     _P("validate_parameters", True, _FLAG, "Check for unknown and unread parameters."),
 )
 
@@ -144,17 +150,13 @@ BOOSTERS = (
 RESTRICTED = (
     _P("multi_strategy", "one_output_per_tree",
        Text(("one_output_per_tree",), ("multi_output_tree",)), "Vector leaves are not supported."),
-    _P("process_type", "default", Text(("default",), ("update",)),
-       "Finished trees cannot be refreshed or pruned."),
-    _P("updater", None, Text(("grow_quantile_histmaker", *LINEAR_UPDATERS), ("refresh", "prune")),
-       "The linear updaters are all the same. For trees, use `tree_method` and `device`."),
     _P("gpu_id", -1, Only(Whole(-1), -1), "Use `device`."),
 )
 
 # These tune XGBoost's own engine, or matter only beside a value that is refused.
 WITHOUT_EFFECT = (
     "debug_synchronize", "extmem_single_page", "fail_on_invalid_gpu_id", "max_cached_hist_node",
-    "max_row_perbatch", "num_feature", "refresh_leaf", "seed_per_iteration",
+    "max_row_perbatch", "num_feature", "seed_per_iteration",
     "single_precision_histogram", "sparse_threshold", "use_cuda_async_pool", "use_rmm",
 )
 # fmt: on

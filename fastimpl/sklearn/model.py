@@ -281,12 +281,12 @@ class XGBModel(BaseEstimator):
             features.refuse_empty(data)
         data = rule.convert(data)
         fields |= self._matrix_options(rule.missing, start)
-        # Raw values are needed by `approx`, which bins anew in each round, and by a resumed model,
-        # whose thresholds may lie between the new cuts.
+        # Raw values are needed by `exact`, by `approx`, which bins anew in each round, and by a
+        # resumed model, whose thresholds may lie between the new cuts.
         is_split = self.validation_fraction is not None  # Held-out rows must not shape the cuts.
         if start.params.is_linear:
             return DMatrix(data, **fields)
-        if start.params.tree_method == "approx" or start.num_boosted_rounds() or is_split:
+        if start.params.tree_method != "hist" or start.num_boosted_rounds() or is_split:
             return DMatrix(data, **fields)
         return QuantileDMatrix(data, **fields, ref=ref, max_bin=start.params.max_bin)
 

@@ -1,6 +1,7 @@
 """What the laws ask of a library."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import refimpl
@@ -112,7 +113,7 @@ class Target:
         try:
             fitted = self.build(problem, setup)
         except ValueError as error:
-            if self.exact and (cause := _cause_for_refusal(problem)) and cause in str(error):
+            if self.exact and (cause := _cause_for_refusal(problem, setup)) and cause in str(error):
                 raise Refused(str(error)) from error
             raise
         self.grew_tree |= fitted.model.has_split
@@ -131,17 +132,22 @@ class Target:
         return booster
 
 
-def _cause_for_refusal(problem: Problem) -> str | None:
+def _cause_for_refusal(problem: Problem, setup: Setup) -> str | None:
     """Return the words with which the reference refuses the problem as unlearnable, if it does."""
     try:
-        train_reference(problem)
+        train_reference(problem, setup.renewal)
     except refimpl.Unlearnable as error:
         return str(error)
     return None
 
 
-def train_reference(problem: Problem, **options: Any) -> refimpl.Model:
-    """Call `refimpl.train` on the problem, with these further arguments."""
+def train_reference(
+    problem: Problem, renewal: dict[str, Any] | None = None, **options: Any
+) -> refimpl.Model:
+    """Call `refimpl.train` on the problem, with these further arguments and `Setup.renewal`."""
+    if renewal is not None:
+        options["renew"] = train_reference(problem)
+        problem = replace(problem, X=problem.X[::-1]).with_params(**renewal)
     names = ("weight", "qid", "base_margin", "feature_types", "feature_weights")
     options |= {name: getattr(problem, name) for name in names}
     obj = problem.custom_gradients if problem.custom_loss else None

@@ -77,7 +77,8 @@ class Engine(XGBoostApi):
         trace = tracing.EngineTrace()
         with observing(trace), suppress(Exception):  # The run may fail after it diverges.
             found = self.build(problem, setup)
-        return tracing.in_trees(trace, wanted, expected) or (
+        has_histograms = problem.params.get("tree_method") != "exact" and not setup.renewal
+        return (tracing.in_trees(trace, wanted, expected) if has_histograms else None) or (
             tracing.in_results(found, expected) if found else None
         )
 

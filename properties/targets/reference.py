@@ -16,13 +16,13 @@ class Reference(Target):
 
 
 def fit_reference(problem: Problem, setup: Setup, **options: Any) -> Fitted:
-    """Train `refimpl` on the problem. It ignores every field of `setup` except `held_out`."""
+    """Train `refimpl` on the problem. Of `setup`, it reads only `held_out` and `renewal`."""
     rows = {name: getattr(problem, name) for name in ("weight", "qid", "base_margin")}
     if setup.held_out:
         options["evals"] = {
             "test": refimpl.Dataset(problem.unseen_rows(), problem.reference_labels, **rows)
         }
-    model = train_reference(problem, **options)
+    model = train_reference(problem, setup.renewal, **options)
     history = {
         f"{name}-{metric}": list(map(float, values))
         for name, metrics in model.history.items()

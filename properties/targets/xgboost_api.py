@@ -67,6 +67,12 @@ class XGBoostApi(Target):
                 booster = self.library.Booster(model_file=booster.save_raw())
             rounds = problem.rounds - setup.resume_after
             booster = self._train(problem, params, evals, rounds, booster, history)
+            if setup.renewal is not None:
+                evals = [
+                    (self.matrix(replace(problem, X=problem.X[::-1]), setup, cleanup), "train")
+                ]
+                params, history = params | setup.renewal | {"process_type": "update"}, {}
+                booster = self._train(problem, params, evals, problem.rounds, booster, history)
             del data, evals  # The matrices may hold files in the folder that `cleanup` removes.
 
         def predict(X: np.ndarray, output_margin: bool) -> np.ndarray:

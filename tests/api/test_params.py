@@ -59,10 +59,7 @@ def test_a_bad_value_is_refused_by_name(name, value):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("tree_method", "exact"),
         ("multi_strategy", "multi_output_tree"),
-        ("process_type", "update"),
-        ("updater", "refresh"),
         ("gpu_id", 0),
     ],
 )

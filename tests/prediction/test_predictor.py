@@ -20,6 +20,7 @@ def check_every_path(case, X, each_instruction_set, n_threads):
         predictor = CpuPredictor(case.trees, X.shape[1], case.n_outputs, n_threads)
         check(predictor, block)
         assert predictor._plan is None
+    predictor._rows_to_repay = ROWS_THAT_REPAY_A_PLAN
     predictor.leaves(case.rows(ROWS_THAT_REPAY_A_PLAN))
     assert predictor._plan is not None
     for _ in each_instruction_set():

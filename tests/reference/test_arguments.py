@@ -15,7 +15,7 @@ X = np.random.default_rng(1).normal(size=(60, 3))
         ({}, [[np.inf]], [0], "Input data contains `inf`"),
         ({}, [1, 2], [0, 1], "X has shape"),
         ({}, [[1], [2]], [0], "y has 1 rows"),
-        ({"tree_method": "exact"}, [[1]], [0], "tree_method='exact'"),
+        ({"tree_method": "best"}, [[1]], [0], "tree_method='best'"),
         ({"objective": "reg:cubic"}, [[1]], [0], "objective='reg:cubic' is unknown"),
         ({"eval_metric": "luck"}, [[1]], [0], "eval_metric='luck' is unknown"),
     ],

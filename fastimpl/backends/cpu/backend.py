@@ -11,6 +11,7 @@ from fastimpl.backends.cpu import growing, linear, losses
 from fastimpl.backends.cpu.binning.bins import CpuBins, bin_block
 from fastimpl.backends.cpu.binning.cuts import block_cuts
 from fastimpl.backends.cpu.binning.pages import bin_in_pages
+from fastimpl.backends.cpu.growing.exact_part import ExactPart
 from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.cpu.losses.scores import CpuScores
 from fastimpl.backends.cpu.predicting.explain import Explainer
@@ -47,6 +48,9 @@ class CpuBackend:
 
     def part(self, bins: CpuBins, rows: RowData) -> CpuPart:
         return CpuPart(bins, rows, self.n_threads)
+
+    def exact_part(self, block: Block, is_coded: np.ndarray, rows: RowData) -> ExactPart:
+        return ExactPart(to_host(block), is_coded, rows, self.n_threads)
 
     def predictor(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> CpuPredictor:
         return CpuPredictor(trees, n_features, n_outputs, self.n_threads)

@@ -2,13 +2,17 @@
 
 from fastimpl.engine.updaters.approx import ApproxUpdater
 from fastimpl.engine.updaters.base import Updater
+from fastimpl.engine.updaters.exact import ExactUpdater
 from fastimpl.engine.updaters.hist import HistUpdater
+from fastimpl.engine.updaters.renewing import RenewingUpdater
 from fastimpl.matrix.protocol import Matrix, RunSetup
 from fastimpl.params import Params
 
-_BY_TREE_METHOD = {"hist": HistUpdater, "approx": ApproxUpdater}
+_BY_TREE_METHOD = {"hist": HistUpdater, "approx": ApproxUpdater, "exact": ExactUpdater}
 
 
 def make_updater(dtrain: Matrix, setup: RunSetup, params: Params) -> Updater:
     """Return the updater that the parameters ask for, with the training rows prepared."""
+    if params.process_type == "update":
+        return RenewingUpdater(dtrain, setup, params)
     return _BY_TREE_METHOD[params.tree_method](dtrain, setup, params)

@@ -15,6 +15,7 @@ class Round(NamedTuple):
     number: int  # Counted from the model's first round.
     params: Params
     constant_hessian: bool  # Whether each row's Hessian is just its weight.
+    originals: Sequence[Tree] = ()  # The trees to renew, under process_type="update".
 
 
 class Updater(ABC):

@@ -85,6 +85,18 @@ def cross_validate(library, table, *, rounds, **options):
     return run, lambda history: list(history[column])[-1]
 
 
+def refresh(library, table, *, rounds, **options):
+    module, params = importlib.import_module(library), settings(library, table, options)
+    model = module.train(params, module.DMatrix(table.X_test, table.y_test), rounds)
+    params |= {"process_type": "update", "updater": "refresh,prune"}
+    params.pop("tree_method", None)
+
+    def run():
+        return module.train(params, module.DMatrix(table.X, table.y), rounds, xgb_model=model)
+
+    return run, lambda booster: tables.loss(table, booster.inplace_predict(table.X))
+
+
 def classifier(library, table, *, rounds, **options):
     module, params = importlib.import_module(library), settings(library, table, options)
     estimator = module.LGBMClassifier if library == "lightgbm" else module.XGBClassifier

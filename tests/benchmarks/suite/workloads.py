@@ -128,6 +128,16 @@ WORKLOADS = [
     ),
     replace(fit("linear-sparse", "Linear, sparse {rows:,} x 5,000", columns(tables.sparse, 5000),
                 100_000, 1, **LINEAR), peers=XGBOOST),
+    *(
+        replace(fit(f"exact{rows}", "`exact`, {rows:,} x 28", tables.dense, rows, rounds=rounds,
+                    tree_method="exact"), peers=XGBOOST, others={})
+        for rows, rounds in ((2000, 100), (200_000, 10))
+    ),
+    *(
+        replace(fit(f"refresh{rows}", "Refresh and prune, {rows:,} x 28", tables.dense, rows,
+                    job=jobs.refresh), peers=XGBOOST, others={})
+        for rows in (2000, 200_000)
+    ),
     fit("cv", "`cv`, 3 folds of {rows:,} x 28", tables.dense, 100_000, job=jobs.cross_validate,
         rounds=50),
     fit("classifier", "`XGBClassifier`, pandas {rows:,} x 28, early stopping", tables.frame,

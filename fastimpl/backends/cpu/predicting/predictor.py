@@ -19,6 +19,7 @@ from fastimpl.runtime.processor import kernels
 
 SMALLEST_SWEEP = 32  # rows; a sweep costs the same for any number up to 64
 ROWS_THAT_REPAY_A_PLAN = 2000
+LONE_TREE_ROWS = 40_000  # One round's tree is scored once, and must repay the plan's fixed cost.
 
 
 class CpuPredictor:
@@ -32,6 +33,7 @@ class CpuPredictor:
         self._n_threads = n_threads
         self._plan: SweepPlan | None = None
         self._batched_rows = 0
+        self._rows_to_repay = LONE_TREE_ROWS if len(trees) == 1 else ROWS_THAT_REPAY_A_PLAN
 
     @cached_property
     def _slim(self) -> Any:
@@ -78,7 +80,7 @@ class CpuPredictor:
         """
         sweeps = kernels(__package__, "sweep")
         if self._plan is None:
-            if self._batched_rows + block.shape[0] < ROWS_THAT_REPAY_A_PLAN:
+            if self._batched_rows + block.shape[0] < self._rows_to_repay:
                 return False
             self._plan = plan_sweep(self._forest, sweeps.SMALLEST_SHARE)
         threads = self._n_threads

@@ -1,0 +1,102 @@
+"""Finished trees, refreshed on new gradients or pruned: see docs/arithmetic.md."""
+
+import numpy as np
+
+from libc.stdint cimport int8_t, int32_t, int64_t
+
+from fastimpl.formulas.gain cimport Rules, Split, ls_score
+from fastimpl.formulas.growth cimport (
+    Branch, Limits, ls_child_branch, ls_leaf_value, ls_node_weight, ls_root
+)
+from fastimpl.formulas.scalar cimport ls_fixed_gradient, ls_fixed_hessian, ls_saturate
+from fastimpl.model.nodes cimport TreeNode
+from fastimpl.runtime.buffers cimport address
+
+
+cdef int32_t[::1] top_down(const TreeNode* nodes, Py_ssize_t count):
+    """List the nodes that the root reaches, each before its children. A file may have any order."""
+    cdef int32_t[::1] order = np.zeros(count, np.int32)
+    cdef Py_ssize_t at = 0, end = 1
+    while at < end:
+        if nodes[order[at]].left >= 0:
+            order[end], order[end + 1] = nodes[order[at]].left, nodes[order[at]].right
+            end += 2
+        at += 1
+    return order[:end]
+
+
+cdef inline double score_of(Rules rules, const Branch* branch) noexcept:
+    return ls_score(rules, branch.node.grad, branch.node.hess, ls_node_weight(rules, branch.node))
+
+
+def refreshed(tree, const int32_t[:] leaves, const double[:] grad, const double[:] hess, setup,
+              bint with_leaves):
+    """Return the tree with the statistics of these rows, whose gradients are already weighted."""
+    cdef Rules rules = (<Rules*>address(setup.rules))[0]
+    cdef Limits limits = (<Limits*>address(setup.limits))[0]
+    cdef const int8_t* monotone = <const int8_t*>address(setup.monotone)
+    result = tree.nodes.copy()
+    cdef TreeNode* nodes = <TreeNode*>address(result)
+    cdef int64_t[:, ::1] sums = np.zeros((len(result), 2), np.int64)
+    cdef double grad_scale = 1 / rules.grad_unit, hess_scale = 1 / rules.hess_unit
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(leaves.shape[0]):
+            sums[leaves[i], 0] += ls_fixed_gradient(grad[i], grad_scale)
+            sums[leaves[i], 1] += ls_fixed_hessian(hess[i], hess_scale)
+    cdef int32_t[::1] order = top_down(nodes, len(result))
+    cdef TreeNode* node
+    for i in reversed(range(order.shape[0])):
+        node = nodes + order[i]
+        if node.left >= 0:
+            sums[order[i], 0] = sums[node.left, 0] + sums[node.right, 0]
+            sums[order[i], 1] = sums[node.left, 1] + sums[node.right, 1]
+
+    memory = np.empty(len(result) * sizeof(Branch), np.uint8)
+    cdef Branch* branches = <Branch*>address(memory)
+    cdef Branch* own
+    branches[0] = ls_root(limits, sums[0, 0], sums[0, 1], 0, 0)
+    for i in range(order.shape[0]):
+        node, own = nodes + order[i], branches + order[i]
+        node.weight = ls_saturate(ls_node_weight(rules, own.node))
+        node.cover = ls_saturate(own.node.hess * rules.hess_unit)
+        if node.left < 0:
+            node.value = ls_leaf_value(rules, limits, own.node) if with_leaves else node.value
+            continue
+        own.split = Split(sums[node.left, 0], sums[node.left, 1], 0, 0, 0, 0, 0, 0, 0)
+        branches[node.left] = ls_child_branch(rules, limits, own[0], monotone[node.feature], 0)
+        branches[node.right] = ls_child_branch(rules, limits, own[0], monotone[node.feature], 1)
+        node.gain = ls_saturate(score_of(rules, branches + node.left)
+                                + score_of(rules, branches + node.right) - score_of(rules, own))
+    return tree._replace(nodes=result)
+
+
+def pruned(tree, setup):
+    """Return the tree without its splits that are too deep, or that end it and gain too little."""
+    cdef Limits limits = (<Limits*>address(setup.limits))[0]
+    result = tree.nodes.copy()
+    cdef TreeNode* nodes = <TreeNode*>address(result)
+    cdef int32_t[::1] order = top_down(nodes, len(result)), depths = np.zeros(len(result), np.int32)
+    cdef TreeNode* node
+    cdef Py_ssize_t i
+    for i in range(order.shape[0]):
+        node = nodes + order[i]
+        if node.left >= 0:
+            depths[node.left] = depths[node.right] = depths[order[i]] + 1
+    for i in reversed(range(order.shape[0])):
+        node = nodes + order[i]
+        if (node.left >= 0 and nodes[node.left].left < 0 and nodes[node.right].left < 0
+                and (node.gain < limits.gamma or depths[order[i]] >= limits.max_depth)):
+            node[0] = TreeNode(-1, -1, 0, ls_saturate(node.weight * limits.shrinkage), 0, 0, 0,
+                               node.weight, 0, node.cover)
+
+    kept = np.sort(top_down(nodes, len(result)))
+    result = result[kept]
+    for side in "left", "right":
+        result[side] = np.where(result[side] < 0, -1, np.searchsorted(kept, result[side]))
+    sizes = result["categories_end"] - result["categories_begin"]
+    ends = np.cumsum(sizes)
+    places = np.repeat(result["categories_end"] - ends, sizes) + np.arange(sizes.sum())
+    result["categories_end"] = ends * (sizes > 0)
+    result["categories_begin"] = result["categories_end"] - sizes
+    return tree._replace(nodes=result, categories=tree.categories[places])
