@@ -13,7 +13,7 @@ from fastimpl.backends.registry import get_backend
 from properties.divergence import Skip
 from properties.laws import law
 from properties.problem import Problem, Setup
-from properties.strategies import problems, setups
+from properties.strategies import OBJECTIVES, RANKING, ordinary_problem, problems, seeds, setups
 from properties.targets import Target
 from properties.test_consistency import assert_setups_agree
 
@@ -56,4 +56,20 @@ def test_more_nodes_than_one_step_takes(impl: Target) -> None:
     with as_a_large_card(impl, 0):
         for max_leaves in (0, 5000):
             problem = Problem({"max_depth": 0, "lambda": 0, "max_leaves": max_leaves}, X, y, 1)
+            assert_setups_agree(impl, problem, Setup(device="cpu"), Setup())
+
+
+@law(examples=1, needs={"lockstep"}, seed=seeds)
+def test_sorting_in_several_tiles(impl: Target, seed: int) -> None:
+    """Curves, long queries and samples by gradient, which sort thousands of rows, are the CPU's."""
+    rng, n_rows = np.random.default_rng(seed), 9000
+    sampled = {"sampling_method": "gradient_based", "subsample": 0.4, "max_depth": 4}
+    qid = np.sort(np.minimum(rng.geometric(0.5, n_rows), 9) + 9 * rng.integers(2, size=n_rows))
+    with as_a_large_card(impl, 0):
+        for name in ("binary:logistic", "multi:softprob", *RANKING):
+            problem = ordinary_problem(name, rng, n_rows)
+            problem = problem.with_params(eval_metric=list(OBJECTIVES[name].metrics), **sampled)
+            queries = None if problem.qid is None else qid
+            weight = rng.uniform(0.5, 2, n_rows if queries is None else len(set(qid)))
+            problem = replace(problem, rounds=2, qid=queries, weight=weight)
             assert_setups_agree(impl, problem, Setup(device="cpu"), Setup())

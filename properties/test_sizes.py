@@ -60,3 +60,18 @@ def test_equal_models_with_a_late_outlier(impl: Target, seed: int) -> None:
     X, y = rng.integers(9, size=(9000, 1)).astype(np.float32), rng.normal(size=(9000, 3))
     y[rng.integers(4000, 9000, 3), range(3)] = 500
     assert_equals_reference(impl, Problem({"max_depth": 1}, X, y, 1), Setup())
+
+
+@law(examples=4, needs={"lockstep"}, trains=False, row=st.integers(0, 2999), which=st.booleans())
+def test_one_infinite_gradient_is_refused(impl: Target, row: int, which: bool) -> None:
+    """A single gradient or Hessian that is not finite stops training, wherever its row lies."""
+    data = impl.library.DMatrix(np.arange(3000.0)[:, None], np.zeros(3000))
+    for wrong in (np.inf, np.nan):
+        pair = np.ones((2, 3000))
+        pair[int(which), row] = wrong
+        try:
+            impl.train({}, data, 1, obj=lambda *_, pair=pair: pair)
+        except ValueError as error:
+            assert "infinity" in str(error), f"the refusal does not name its cause: {error}"
+        else:
+            raise AssertionError(f"a tree grew although row {row} has {wrong}")

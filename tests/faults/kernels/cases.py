@@ -30,6 +30,8 @@ _OTHER_LAWS = (
     "margins_are_sums_of_leaves",
     "large_card",
     "one_step_takes",
+    "several_tiles",
+    "is_refused",
 )
 _FAILED, _NOT_BUILT = 10, 11
 
