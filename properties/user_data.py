@@ -131,7 +131,8 @@ def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem
     Category levels are numbered in order of their values.
     """
     schema, info, shape = matrix.schema, matrix.info, (matrix.num_row(), matrix.num_col())
-    if info.labels is None or not 0 < shape[0] * shape[1] <= MAX_CELLS:
+    targets = _targets(matrix, params)
+    if targets is None or not 0 < shape[0] * shape[1] <= MAX_CELLS:
         raise ValueError(f"X has shape {shape}; pass labelled data of 1 to {MAX_CELLS:,} cells.")
     entries = matrix.get_data().tocoo()
     X = np.full(shape, np.nan, np.float32)
@@ -152,8 +153,8 @@ def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem
     return Problem(
         _plain_params(parse_params(params), schema.names, shape[1]),
         X,
-        _without_spare_axis(info.labels),
-        rounds,
+        rounds=rounds,
+        **targets,
         weight=info.weights,
         qid=None if sizes is None else np.repeat(np.arange(len(sizes)), sizes),
         base_margin=None if margin is None else _without_spare_axis(margin),
@@ -161,6 +162,18 @@ def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem
         feature_weights=info.feature_weights,
         feature_names=matrix.feature_names,
     )
+
+
+def _targets(matrix: Any, params: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
+    """Return a problem's `y`, and its `censoring` if the labels are bounds, or None if absent."""
+    lower, upper = (matrix.get_float_info(f"label_{end}_bound") for end in ("lower", "upper"))
+    if params.get("objective") != "survival:aft" or not len(lower):
+        labels = matrix.info.labels
+        return None if labels is None else {"y": _without_spare_axis(labels)}
+    y = np.where(lower > 0, lower, upper)
+    if not np.isfinite(y).all():
+        raise ValueError(f"Row {np.isfinite(y).argmin()} has no bound at all; leave it out.")
+    return {"y": y, "censoring": np.where(lower > 0, upper.astype(np.float64) / y, 0)}
 
 
 def _plain_params(params: Params, names: Sequence[str] | None, n_features: int) -> dict[str, Any]:

@@ -42,6 +42,9 @@ def read_matrix(booster: Any, frame: pd.DataFrame, columns: Columns) -> tuple[An
     if columns.margin:
         fields["base_margin"] = np.column_stack([_complete(frame[c]) for c in columns.margin])
     y = np.column_stack([_complete(frame[name], classes) for name in columns.label])
+    if booster.params.objective == "survival:aft":
+        fields |= {"label_lower_bound": y[:, 0], "label_upper_bound": y[:, -1]}
+        y = y[:, 0]
     X = pd.DataFrame({name: _feature(frame[name], schema, at) for at, name in enumerate(features)})
     used = {*features, *columns.names()} - {*columns.ignore}
     return training_matrix(booster, X, y, **fields), [c for c in frame if c not in used]

@@ -115,6 +115,16 @@ def test_dates_and_large_numbers_keep_all_their_digits(table, target):
     assert main(["reproduce", "model.json", "data.parquet", "--label", "y"]) == 0
 
 
+@pytest.mark.parametrize("target", ["fastimpl", "refimpl"])
+def test_survival_times_are_read_as_two_bounds(table, target):
+    days, kind = np.exp(table["price"] / 3), table["count"] % 4
+    table["from"], table["to"] = days * (kind > 0), days * np.array([1, 1, 1.7, np.inf])[kind]
+    bounds = {"label_lower_bound": table["from"], "label_upper_bound": table["to"]}
+    params = PARAMS | {"objective": "survival:aft"}
+    model = fastimpl.train(params, fastimpl.DMatrix(table[FEATURES], **bounds), 3)
+    assert reproduce(model, table, f"--label from --label to --target {target}") == 0
+
+
 def test_a_ranker_is_reproduced_from_scattered_queries(table):
     table = table.assign(grade=table["price"].clip(0, 4) // 1, q=np.arange(len(table)) % 12)
     table["w"] = table["q"] + 1
