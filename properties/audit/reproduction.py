@@ -68,7 +68,8 @@ def reproduce(
         raise ValueError(f"cannot use {str(data_path)!r}: {error}") from error
 
     stored, rounds = read_model(booster), booster.num_boosted_rounds()
-    params = {"objective": booster.params.objective} | booster.params.portable()
+    params = {name: getattr(booster.params, name) for name in ("booster", "objective")}
+    params |= booster.params.portable()
     # Metrics shape no tree, and some need what only an evaluation set had.
     quiet = params | {"eval_metric": None, "disable_default_eval_metric": True}
     if target == "refimpl":
@@ -121,6 +122,8 @@ def _refuse_what_cannot_be_trained(
         )
     if from_round and target == "refimpl":
         raise ValueError("the reference cannot resume a model; leave out --target or --from-round.")
+    if from_round and (booster.params.has_dropout or booster.params.is_linear):
+        raise ValueError("later rounds have changed the earlier ones; leave out --from-round.")
     if booster.params.objective.startswith("rank:") and not columns.query:
         raise ValueError("this is a ranking model; name the column of query ids with --query.")
 

@@ -125,6 +125,15 @@ def test_survival_times_are_read_as_two_bounds(table, target):
     assert reproduce(model, table, f"--label from --label to --target {target}") == 0
 
 
+@pytest.mark.parametrize("target", ["fastimpl", "refimpl"])
+@pytest.mark.parametrize("params", [{"booster": "dart", "rate_drop": 0.5}, {"booster": "gblinear"}])
+def test_other_kinds_of_model(table, params, target):
+    model = fastimpl.train(params, fastimpl.DMatrix(table[["size", "count"]], table["price"]), 4)
+    assert reproduce(model, table, f"--label price --target {target}") == 0
+    table.loc[0, "size"] = 99
+    assert reproduce(model, table, f"--label price --target {target}") == 1
+
+
 def test_a_ranker_is_reproduced_from_scattered_queries(table):
     table = table.assign(grade=table["price"].clip(0, 4) // 1, q=np.arange(len(table)) % 12)
     table["w"] = table["q"] + 1
