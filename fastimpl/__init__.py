@@ -22,6 +22,7 @@ from fastimpl.plotting import plot_importance, plot_tree, to_graphviz
 from fastimpl.training import cv, train
 
 if TYPE_CHECKING:
+    from fastimpl.auto import AutoClassifier, AutoRegressor
     from fastimpl.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "Booster",
     "DMatrix",
     "DataIter",
@@ -70,7 +73,8 @@ def __getattr__(name: str) -> Any:
     if name in ("sklearn", "dask"):
         return importlib.import_module(f"fastimpl.{name}")
     if name in __all__:
-        return getattr(importlib.import_module("fastimpl.sklearn"), name)
+        home = "fastimpl.auto" if name.startswith("Auto") else "fastimpl.sklearn"
+        return getattr(importlib.import_module(home), name)
     if name in _UNSUPPORTED:
         raise AttributeError(f"fastimpl.{name} is not supported; use fastimpl.dask for clusters.")
     raise AttributeError(f"module 'fastimpl' has no attribute {name!r}")

@@ -116,23 +116,10 @@ class CallbackContainer:
             del self.history.rises  # The log must not keep the model and the matrices alive.
 
     def _rises(self, model: Any, evals: Any, data: str, name: str) -> bool | None:
-        """Tell whether higher is better. A custom metric is tried out, unless its name tells."""
-        named, metric = direction.by_name(name), self.metric
         if self.is_cv:
             model, evals = model.cvfolds[0].bst, model.cvfolds[0].watchlist
         matrix = {label: matrix for matrix, label in evals or ()}.get(data)
-        if metric is None or matrix is None or matrix.info.labels is None or not matrix.num_row():
-            return named
-        if named is not None and not getattr(metric, "names_mislead", False):
-            return named
-
-        def score(predictions: np.ndarray) -> float:
-            result = metric(predictions, matrix)
-            return dict(result if isinstance(result, list) else [result])[name]
-
-        labels, like = matrix.get_label(), model.predict(matrix, output_margin=self.output_margin)
-        tried = direction.by_trial(score, labels, like, model.params, self.output_margin)
-        return named if tried is None else tried
+        return direction.of_metric(name, self.metric, model, matrix, self.output_margin)
 
     def _hand_along(self, model: Any, hook: str) -> Any:
         for callback in self.callbacks:

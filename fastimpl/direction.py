@@ -4,9 +4,11 @@ import math
 import re
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from fastimpl.booster import Booster, Metric
 from fastimpl.metrics import METRICS, is_maximised
 from fastimpl.objectives import OBJECTIVES
 from fastimpl.params import Params
@@ -14,6 +16,28 @@ from fastimpl.params import Params
 _RISING = re.compile(r"auc|ndcg|precision|(map|pre)(?![a-z])")
 _FALLING = re.compile(r"loss|err|deviance|nloglik|rms|mse|msle|mae|mape")
 _SHRINKAGE = 0.05  # Ideal predictions move this far to the mean, which keeps logarithms finite.
+
+
+def of_metric(
+    name: str, metric: Metric | None, model: Booster, matrix: Any, as_margins: bool
+) -> bool | None:
+    """Return whether higher is better, or None if that cannot be told.
+
+    A custom `metric` is tried out on the matrix, unless its name was chosen to tell.
+    """
+    named = by_name(name)
+    if metric is None or matrix is None or matrix.info.labels is None or not matrix.num_row():
+        return named
+    if named is not None and not getattr(metric, "names_mislead", False):
+        return named
+
+    def score(predictions: np.ndarray) -> float:
+        result = metric(predictions, matrix)
+        return dict(result if isinstance(result, list) else [result])[name]
+
+    like = model.predict(matrix, output_margin=as_margins)
+    tried = by_trial(score, matrix.get_label(), like, model.params, as_margins)
+    return named if tried is None else tried
 
 
 def by_name(metric: str) -> bool | None:

@@ -19,6 +19,10 @@ from properties.worker import Plan
 from refimpl.params import ALIASES
 
 MAX_CELLS = 2**28  # The laws hold several dense copies of the table.
+_BLENDED = (
+    "An automatic estimator blends several fits, and the harness repeats only one; fit it again "
+    "and compare the fingerprints."
+)
 
 
 def verify(
@@ -90,6 +94,8 @@ def _fit_estimator(estimator: Any, X: Any, y: Any, fields: dict[str, Any]) -> tu
     settings = estimator.get_params(deep=False)
     if callable(settings["objective"]) or settings["callbacks"]:
         raise ValueError("The laws cannot run a custom objective or callbacks; leave those out.")
+    if isinstance(estimator, fastimpl.AutoClassifier | fastimpl.AutoRegressor):
+        raise ValueError(_BLENDED)
     names = (base.__name__ for base in type(estimator).__mro__)
     fitted = getattr(fastimpl, next(name for name in names if name in fastimpl.__all__))(**settings)
     fields = {"weight" if name == "sample_weight" else name: v for name, v in fields.items()}
@@ -113,6 +119,8 @@ def training_matrix(booster: Any, X: Any, y: Any, **fields: Any) -> Any:
     from fastimpl.sklearn import holdout  # scikit-learn is slow to import.
 
     notes = booster.model.estimator
+    if notes.get("blended"):
+        raise ValueError(_BLENDED)
     rule = MissingRule.from_notes(notes)
     matrix = fastimpl.DMatrix(rule.convert(X), y, missing=rule.missing, **fields)
     if held_out := notes.get("held_out"):

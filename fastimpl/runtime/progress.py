@@ -19,10 +19,10 @@ class Progress:
 
             self._bar = tqdm(total=n_rounds, delay=SECONDS_BEFORE_BAR, unit="round", leave=False)
 
-    def advance(self) -> None:
-        """Count one finished round."""
+    def advance(self, n_rounds: int = 1) -> None:
+        """Count finished rounds."""
         if self._bar is not None:
-            self._bar.update()
+            self._bar.update(n_rounds)
 
     def write(self, text: str) -> None:
         """Print to standard output without tearing the bar."""

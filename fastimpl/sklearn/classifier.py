@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from fastimpl.booster import Booster
 from fastimpl.engine.missing import MissingRule
 from fastimpl.objectives import make_objective
-from fastimpl.params import parse_params
+from fastimpl.params import Params, parse_params
 from fastimpl.runtime.compat import keywords_by_position
 from fastimpl.runtime.errors import warn
 from fastimpl.sklearn import labels
@@ -108,9 +108,15 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if params.objective not in _PROBABILITIES:
             return self._predict(X, False, *options)
         margins = self._predict(X, True, *options)
-        other = {"objective": _PROBABILITIES[params.objective], "nthread": params.nthread}
         columns = margins if margins.ndim == 2 else margins[:, None]
-        return make_objective(parse_params(other)).transform(columns).reshape(margins.shape)
+        return probabilities(columns, params).reshape(margins.shape)
+
+
+def probabilities(margins: np.ndarray, params: Params) -> np.ndarray:
+    """Return the probability of each output, from (rows, outputs) margins that it may overwrite."""
+    name = _PROBABILITIES.get(params.objective, params.objective)
+    other = parse_params({"objective": name, "nthread": params.nthread})
+    return make_objective(other).transform(margins)
 
 
 def _classes_of(booster: Booster) -> np.ndarray:

@@ -40,8 +40,10 @@ def split(matrix: DMatrix, fraction: float, seed: int, stratify: bool) -> tuple[
     return take_rows(matrix, np.flatnonzero(~held)), take_rows(matrix, np.flatnonzero(held))
 
 
-def held_out(matrix: DMatrix, fraction: float, seed: int, stratify: bool) -> np.ndarray:
-    """Return a mask of the rows to validate on. With `stratify`, the labels are class numbers."""
+def order_by_content(
+    matrix: DMatrix, seed: int, stratify: bool, ties: np.ndarray | None = None
+) -> np.ndarray:
+    """Sort the rows, or the queries, of positive weight. `ties` orders those that are equal."""
     info, key = matrix.info, random_key(seed, Purpose.VALIDATION_ROWS)
     labels = matrix.get_label().reshape(info.n_rows, -1)
     features = _hash_features(matrix, key)
@@ -51,13 +53,18 @@ def held_out(matrix: DMatrix, fraction: float, seed: int, stratify: bool) -> np.
         features = random_bits(key, np.diff(totals[info.group_ptr]))
         others = np.zeros_like(features)
     weights = np.ones(len(features)) if info.row_weights is None else matrix.get_weight()
-    keys = [weights, others, features]
+    keys = [weights if ties is None else ties, weights, others, features]
     if stratify:
         keys += list(labels.T)
     order = np.lexsort(keys)
-    order = order[weights[order] > 0]  # A row that weighs nothing must change nothing.
+    return order[weights[order] > 0]  # A row that weighs nothing must change nothing.
 
-    held = np.zeros(len(features), bool)
+
+def held_out(matrix: DMatrix, fraction: float, seed: int, stratify: bool) -> np.ndarray:
+    """Return a mask of the rows to validate on. With `stratify`, the labels are class numbers."""
+    info, order = matrix.info, order_by_content(matrix, seed, stratify)
+    labels = matrix.get_label().reshape(info.n_rows, -1)
+    held = np.zeros(info.n_rows if info.group_ptr is None else len(info.group_ptr) - 1, bool)
     held[order] = np.diff(np.floor(np.arange(len(order) + 1) * fraction + 0.5)) > 0
     if stratify and labels.shape[1] == 1:  # Every class keeps a row to learn from.
         classes, firsts = np.unique(labels[order, 0], return_index=True)

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from fastimpl import training
-from fastimpl.booster import Booster, predicting_booster
+from fastimpl.booster import Booster, Metric, predicting_booster
 from fastimpl.callback import TrainingCallback
 from fastimpl.config import config_context
 from fastimpl.data.block import to_host
@@ -200,32 +200,19 @@ class XGBModel(BaseEstimator):
         xgb_model: Any,
         feature_weights: Any,
     ) -> Self:
-        if fields["label"] is None:
-            raise ValueError("fit requires y to be passed, but the target y is None.")
-        sets = [fields, *evaluation_fields(fields, eval_set, eval_fields)]
+        sets = self._data_sets(fields, eval_set, eval_fields)
         with config_context(verbosity=self.verbosity):
-            start, (zeros, marker) = _open_model(xgb_model)
-            zeros = zeros or self._meaning_of_zeros(fields["data"])
-            rule = MissingRule(zeros, marker).with_marker(self.missing)
-            params = self.get_xgb_params()
-            params["eval_metric"], metric = custom.split_metrics(
-                self.eval_metric, self._score_custom
-            )
-            notes = self._prepare(sets, params, start) | rule.notes()
-            if callable(self.objective) and params.get("num_class"):
-                params.setdefault("objective", "reg:squarederror")  # Predictions stay margins.
-            start.set_param({k: v for k, v in params.items() if k != "eval_metric"})
-            start.set_attr(scikit_learn=None)
-            start.model.estimator = notes
+            start, rule, names, metric = self._starting_point(sets, xgb_model)
             dtrain, *matrices = self._matrices(sets, start, rule, feature_weights)
             if self.validation_fraction is not None:
                 dtrain, held_out = self._hold_out(dtrain, start.params.seed)
                 matrices.append(held_out)
                 share = float(self.validation_fraction)  # With this, a file can be trained again.
-                notes["held_out"] = {"fraction": share, "stratified": is_classifier(self)}
+                how = {"fraction": share, "stratified": is_classifier(self)}
+                start.model.estimator["held_out"] = how
             history: dict[str, Any] = {}
             booster = self._train(
-                {"eval_metric": params["eval_metric"]},
+                {"eval_metric": names},
                 dtrain,
                 self.get_num_boosting_rounds(),
                 evals=[(matrix, f"validation_{i}") for i, matrix in enumerate(matrices)],
@@ -241,6 +228,30 @@ class XGBModel(BaseEstimator):
         return self
 
     _train = staticmethod(training.train)
+
+    @staticmethod
+    def _data_sets(fields: dict[str, Any], eval_set: Any, eval_fields: Any) -> list[dict[str, Any]]:
+        """Return the fields of the training set, and then those of each evaluation set."""
+        if fields["label"] is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        return [fields, *evaluation_fields(fields, eval_set, eval_fields)]
+
+    def _starting_point(
+        self, sets: list[dict[str, Any]], xgb_model: Any
+    ) -> tuple[Booster, MissingRule, list[str] | None, Metric | None]:
+        """Return the booster to train on from, its rule, and the built-in and custom metrics."""
+        start, (zeros, marker) = _open_model(xgb_model)
+        zeros = zeros or self._meaning_of_zeros(sets[0]["data"])
+        rule = MissingRule(zeros, marker).with_marker(self.missing)
+        params = self.get_xgb_params()
+        params["eval_metric"], metric = custom.split_metrics(self.eval_metric, self._score_custom)
+        notes = self._prepare(sets, params, start) | rule.notes()
+        if callable(self.objective) and params.get("num_class"):
+            params.setdefault("objective", "reg:squarederror")  # Predictions stay margins.
+        start.set_param({k: v for k, v in params.items() if k != "eval_metric"})
+        start.set_attr(scikit_learn=None)
+        start.model.estimator = notes
+        return start, rule, params["eval_metric"], metric
 
     def _prepare(
         self, sets: list[dict[str, Any]], params: dict[str, Any], start: Booster
@@ -281,14 +292,16 @@ class XGBModel(BaseEstimator):
             features.refuse_empty(data)
         data = rule.convert(data)
         fields |= self._matrix_options(rule.missing, start)
+        if self._needs_raw_values(start):
+            return DMatrix(data, **fields)
+        return QuantileDMatrix(data, **fields, ref=ref, max_bin=start.params.max_bin)
+
+    def _needs_raw_values(self, start: Booster) -> bool:
         # Raw values are needed by `exact`, by `approx`, which bins anew in each round, and by a
         # resumed model, whose thresholds may lie between the new cuts.
         is_split = self.validation_fraction is not None  # Held-out rows must not shape the cuts.
-        if start.params.is_linear:
-            return DMatrix(data, **fields)
-        if start.params.tree_method != "hist" or start.num_boosted_rounds() or is_split:
-            return DMatrix(data, **fields)
-        return QuantileDMatrix(data, **fields, ref=ref, max_bin=start.params.max_bin)
+        keeps_no_bins = start.params.is_linear or start.params.tree_method != "hist"
+        return bool(keeps_no_bins or start.num_boosted_rounds() or is_split)
 
     def _matrix_options(self, missing: float | None, booster: Booster) -> dict[str, Any]:
         return {
