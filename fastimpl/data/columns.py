@@ -1,5 +1,6 @@
 """Conversion of single pandas, polars and Arrow columns into NumPy arrays."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -7,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastimpl.data.arrays import NUMERIC_KINDS, as_numbers
+from fastimpl.data.levels import Level, checked_levels
 from fastimpl.data.times import arrow_times, nanoseconds, pandas_times, polars_times
 from fastimpl.data.wide import exact_form
 
 FEATURE_TYPE = {"b": "i", "i": "int", "u": "int", "f": "float"}
 CATEGORY, TEXT = "category", "text"
 ALLOWED_DTYPES = "DataFrame.dtypes for data must be int, float, bool"  # as XGBoost words it
+
+_levels_by_index: dict[int, tuple[Level, ...]] = {}  # by the id of a live pandas index
 
 
 class Column(NamedTuple):
@@ -65,6 +69,18 @@ def in_order(codes: np.ndarray, levels: Sequence[Any], kind: str, sort: bool = T
     return Column(table[codes], kind, ordered)
 
 
+def _declared_levels(categories: Any, label: str) -> tuple[Level, ...]:
+    """Check a pandas index of levels, once. Each row that is cut from a frame shares its index."""
+    if (key := id(categories)) not in _levels_by_index:
+        levels = categories.tolist()
+        is_intervals = categories.inferred_type == "interval"
+        _levels_by_index[key] = checked_levels(
+            [*map(str, levels)] if is_intervals else levels, label
+        )
+        weakref.finalize(categories, _levels_by_index.pop, key, None)
+    return _levels_by_index[key]
+
+
 def pandas_column(array: Any, label: str) -> Column:
     """Convert the NumPy array or the extension array behind a pandas column."""
     dtype = array.dtype
@@ -73,9 +89,7 @@ def pandas_column(array: Any, label: str) -> Column:
     import pandas as pd
 
     if isinstance(dtype, pd.CategoricalDtype):
-        levels = dtype.categories.tolist()
-        if isinstance(dtype.categories, pd.IntervalIndex):
-            levels = list(map(str, levels))
+        levels = _declared_levels(dtype.categories, label)
         return Column(array.codes, CATEGORY, levels, dtype.categories.dtype)
     if isinstance(dtype, pd.IntervalDtype):
         return pandas_column(pd.Categorical(array), label)

@@ -150,7 +150,7 @@ def read_frame(
             is_large_copy = values.base is None and values is not native and values.itemsize > 4
             columns.append((as_float32(values.real) if is_large_copy else values.real, None))
         else:
-            levels[position] = checked_levels(found, label)
+            levels[position] = found if type(found) is tuple else checked_levels(found, label)
             if found and type(found[0]) is int and str(level_dtype) in INTEGER_DTYPES:
                 dtypes[position] = str(level_dtype)
             columns.append((values, _codes_as_floats(levels[position], missing)))

@@ -9,13 +9,16 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import Any, BinaryIO, TextIO
 from urllib.parse import parse_qsl
 
 import numpy as np
 
+from fastimpl.data.svmlight import parse
 from fastimpl.runtime.errors import XGBoostError
 
+PIECE_CHARACTERS = 2**20
 _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 # For each format, these are its options and the patterns of their values.
 _OPTIONS = {
@@ -50,20 +53,15 @@ def read_text(file: BinaryIO, path: str, options: dict[str, str]) -> tuple[Any, 
     return features, fields
 
 
-class _Lines(io.TextIOWrapper):
-    """A text file that yields its lines as bytes, which scikit-learn's parser needs."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(str.encode, iter(self.readline, ""))
-
-
 @contextmanager
-def _opened(file: BinaryIO, path: str, form: str) -> Iterator[_Lines]:
+def _opened(file: BinaryIO, path: str, form: str) -> Iterator[TextIO]:
     """Decode a file. If it cannot be parsed, the error says that it `form`."""
     decompress = _DECOMPRESSORS.get(os.path.splitext(path)[1].lower())
     try:
         # Only a comment can hold more than ASCII, so its encoding does not matter.
-        with _Lines(decompress(file) if decompress else file, "utf-8-sig", "replace") as lines:
+        with io.TextIOWrapper(
+            decompress(file) if decompress else file, "utf-8-sig", "replace"
+        ) as lines:
             yield lines
     except (EOFError, OSError, zlib.error) as error:
         raise ValueError(f"{path} is cut short or damaged ({error}); copy it again.") from error
@@ -72,15 +70,22 @@ def _opened(file: BinaryIO, path: str, form: str) -> Iterator[_Lines]:
 
 
 def _read_svmlight(file: BinaryIO, path: str, options: dict[str, str]) -> tuple[Any, dict]:
-    from sklearn.datasets import load_svmlight_file
+    from scipy.sparse import csr_matrix
 
     form = (
         "is neither a saved matrix nor an SVMlight file, whose lines are "
         "`label [qid:N] index:value ...` in UTF-8, with indices ascending"
     )
-    zero_based = {"0": True, "1": False, "-1": "auto"}[options.get("indexing_mode", "0")]
     with _opened(file, path, form) as lines:
-        matrix, labels, qid = load_svmlight_file(lines, zero_based=zero_based, query_id=True)
+        pieces = iter(lambda: lines.read(PIECE_CHARACTERS) + lines.readline(), "")
+        parsed = [parse(piece.encode()) for piece in chain([""], pieces)]
+        labels, qid, sizes, indices, values = map(np.concatenate, zip(*parsed, strict=True))
+        mode, has_zero = options.get("indexing_mode", "0"), indices.min(initial=1) == 0
+        if mode == "1" and has_zero:
+            raise ValueError("it has the index 0, but indexing_mode=1 counts from 1")
+    indices -= mode != "0" and not has_zero
+    shape = len(labels), int(indices.max(initial=0)) + 1
+    matrix = csr_matrix((values, indices, np.cumulative_sum(sizes, include_initial=True)), shape)
     return matrix, {"label": labels, "qid": qid if len(qid) else None}
 
 
