@@ -182,8 +182,9 @@ class Learner:
                 self.schema_for(dtrain)
             if self.model.is_new:
                 dtrain.schema.refuse_numerals()
+            margins = self._run.lasting_margins(dtrain) if self._run else None
             self.forget()
-            self._run = start_run(self.model, self.params, dtrain, custom)
+            self._run = start_run(self.model, self.params, dtrain, custom, margins)
         return self._run
 
     # Evaluation

@@ -18,15 +18,20 @@ from fastimpl.params import Params
 from fastimpl.params.updater import check_updater
 
 
-def start_run(model: Model, params: Params, dtrain: Matrix, custom: bool) -> TrainingRun:
+def start_run(
+    model: Model, params: Params, dtrain: Matrix, custom: bool, margins: np.ndarray | None
+) -> TrainingRun:
     """Start the kind of run that the parameters ask for."""
     check_updater(params)
     kind = LinearRun if params.is_linear else DropoutRun if params.has_dropout else TrainingRun
-    return kind(model, params, dtrain, custom)
+    return kind(model, params, dtrain, custom, margins)
 
 
 class RevisingRun(TrainingRun):
     """A run whose rounds change what earlier ones made, so that no prediction can be extended."""
+
+    def lasting_margins(self, dtrain: Matrix) -> None:
+        return None
 
     def margins(self, matrix: Matrix, params: Params) -> np.ndarray:
         return Scorer(self.model, params, (0, 0)).margins(matrix, self.model.schema)

@@ -35,10 +35,21 @@ PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_me
 class TrainingRun:
     """Keeps margins between rounds. A run is valid only while it alone changes the model."""
 
-    def __init__(self, model: Model, params: Params, dtrain: Matrix, custom: bool) -> None:
-        """Start a run. With `custom` gradients, skip the label check and intercept estimate."""
+    def __init__(
+        self,
+        model: Model,
+        params: Params,
+        dtrain: Matrix,
+        custom: bool,
+        margins: np.ndarray | None = None,
+    ) -> None:
+        """Start a run. With `custom` gradients, skip the label check and intercept estimate.
+
+        `margins` are the whole model's on these rows, if they are known.
+        """
         self.model, self.dtrain = model, dtrain
         self._seen = dtrain.info.version, dtrain.schema
+        self._base_margin = dtrain.info.fields.get("base_margin")
         self.objective = make_objective(params)
         self.objective.load_state(model.objective_state)
         self._checked = False
@@ -70,9 +81,9 @@ class TrainingRun:
         self._intercept = self._link(base_score)
         self._lightness = Lightness()
         if custom:
-            self._set_margins(self._rows)
+            self._resume(margins)
         else:
-            self._weigh_loss()
+            self._weigh_loss(margins)
         model.schema, model.base_score, model.arithmetic = schema, base_score, ARITHMETIC_VERSION
 
         # This maps each evaluation set to the version of its meta information and to its rows.
@@ -98,6 +109,16 @@ class TrainingRun:
     def serves(self, dtrain: Matrix) -> bool:
         """Tell whether this is the run's training matrix, unchanged since the run began."""
         return dtrain is self.dtrain and (dtrain.info.version, dtrain.schema) == self._seen
+
+    def lasting_margins(self, dtrain: Matrix) -> np.ndarray | None:
+        """Return the training margins if only fields that they do not depend on have changed.
+
+        A program that sets new labels in each round then need not score all its trees again.
+        """
+        is_same = dtrain is self.dtrain and dtrain.schema == self._seen[1] and self.model.rounds
+        if is_same and dtrain.info.fields.get("base_margin") is self._base_margin:
+            return self._rows.part.margins()
+        return None
 
     def boost(self, params: Params, gradients: Gradients | None) -> None:
         """Add one round to the model, from these gradients or else the objective's."""
@@ -186,12 +207,18 @@ class TrainingRun:
             return initial_score(params, n_outputs)
         return self.objective.estimate_base_score(self._rows.part, info)
 
-    def _weigh_loss(self) -> None:
+    def _weigh_loss(self, margins: np.ndarray | None = None) -> None:
         """Measure the loss at the margins before any tree, and then set the model's margins."""
         self._rows.start_margins(self._intercept, [])
         self._lightness = Lightness.measure(self.objective, self._rows.part, self.dtrain.info)
         if self.model.rounds:
+            self._resume(margins)
+
+    def _resume(self, margins: np.ndarray | None) -> None:
+        if margins is None:
             self._set_margins(self._rows)
+        else:
+            self._rows.part.set_margins(margins)
 
     def _check_labels(self, n_outputs: int) -> None:
         self.objective.check(self.dtrain.info)
