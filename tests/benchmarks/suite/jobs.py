@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from suite import tables
+from suite import onedal, tables
 
 SHARED = {"learning_rate": 0.1, "reg_lambda": 1.0, "min_child_weight": 1.0, "max_depth": 6}
 LIGHTGBM_OBJECTIVES = {
@@ -47,7 +47,7 @@ def training_matrix(module, table, params):
     group = [tables.QUERY_SIZE] * (len(table.y) // tables.QUERY_SIZE) if ranked else None
     if module.__name__ == "lightgbm":
         return module.Dataset(table.X, table.y, group=group)
-    is_raw = params.get("tree_method") == "approx" or params.get("booster") == "gblinear"
+    is_raw = params.get("tree_method", "hist") != "hist" or params.get("booster") == "gblinear"
     matrix = module.DMatrix if is_raw else module.QuantileDMatrix
     fields = tables.bounds(table.y) if table.objective == "survival:aft" else {"group": group}
     return matrix(table.X, table.y, **fields, nthread=params["n_jobs"], enable_categorical=True)
@@ -62,6 +62,9 @@ def predictor_of(model):
 
 def fit(library, table, *, rounds=100, **options):
     """From the user's container to the model."""
+    if library == "daal4py":
+        run, predict = onedal.fit(table, settings(library, table, options), rounds)
+        return run, lambda model: tables.loss(table, predict(model, table.X_test))
     module, params = importlib.import_module(library), settings(library, table, options)
 
     def run():
@@ -94,7 +97,7 @@ def refresh(library, table, *, rounds, **options):
     def run():
         return module.train(params, module.DMatrix(table.X, table.y), rounds, xgb_model=model)
 
-    return run, lambda booster: tables.loss(table, booster.inplace_predict(table.X))
+    return run, lambda booster: tables.loss(table, booster.inplace_predict(table.X_test))
 
 
 def classifier(library, table, *, rounds, **options):
@@ -161,8 +164,19 @@ def predict(library, data, *, n_jobs):
         )
         model.fit(table.X_test, table.y_test)
         return lambda: model.predict(table.X, "RawFormulaVal", thread_count=n_jobs), None
-    score = predictor_of(_load(library, model_file, n_jobs))
+    if library == "daal4py":
+        score = onedal.scorer(_load("xgboost", model_file, n_jobs), n_jobs)
+    else:
+        score = predictor_of(_load(library, model_file, n_jobs))
     return lambda: score(table.X), checksum
+
+
+def read_svmlight(library, table, *, n_jobs):
+    from sklearn.datasets import dump_svmlight_file
+
+    module, folder = importlib.import_module(library), tempfile.TemporaryDirectory()
+    dump_svmlight_file(table.X.astype(float).round(5), table.y, f"{folder.name}/rows")
+    return lambda: module.DMatrix(f"{folder.name}/rows?format=libsvm", nthread=n_jobs), None
 
 
 def predict_rows(library, data, *, calls, n_jobs):

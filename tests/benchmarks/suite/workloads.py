@@ -12,6 +12,7 @@ OURS = Contender("fastimpl")
 XGBOOST = {"XGBoost": Contender("xgboost")}
 LIGHTGBM = {"LightGBM": Contender("lightgbm")}
 PEERS = XGBOOST | LIGHTGBM | {"LightGBM quantized": Contender("lightgbm", {"quantized": True})}
+ONEDAL = {"oneDAL": Contender("daal4py")}
 REFERENCE = {"refimpl": Contender("refimpl")}
 ONE_THREAD = {"one thread": Contender("fastimpl", {"n_jobs": 1})}
 AVX2 = {"AVX2": Contender("fastimpl", isa="avx2")} if "avx512" in instruction_sets() else {}
@@ -50,7 +51,14 @@ def fit(name, title, table, rows, target=2, *, job=jobs.fit, large=False, **opti
 def dense(name, rows, depth, rounds=100, *, large=False):
     title, target = f"Dense {{rows:,}} x 28, depth {depth}", 2.5 if rounds == 100 else 2
     options = {"max_depth": depth, "rounds": rounds, "large": large}
-    return fit(f"dense-{name}-depth{depth}", title, tables.dense, rows, target, **options)
+    return with_onedal(
+        fit(f"dense-{name}-depth{depth}", title, tables.dense, rows, target, **options)
+    )
+
+
+def with_onedal(workload):
+    """oneDAL fits depth-wise on complete, dense numbers, and scores any numeric splits."""
+    return replace(workload, peers=workload.peers | ONEDAL)
 
 
 def leaf_wise(leaves):
@@ -102,12 +110,12 @@ WORKLOADS = [
     fit("sparse5k", "Sparse {rows:,} x 5,000", columns(tables.sparse, 5000), 100_000, rounds=10),
     fit("sparse1m", "Sparse {rows:,} x 1,000,000", columns(tables.sparse, 10**6), 100_000,
         rounds=10, large=True),
-    fit("classes5", "5 classes, {rows:,} x 28", classes(5), 100_000, rounds=40),
+    with_onedal(fit("classes5", "5 classes, {rows:,} x 28", classes(5), 100_000, rounds=40)),
     fit("classes100", "100 classes, {rows:,} x 28", classes(100), 20_000, rounds=10),
-    fit("small500", "Small {rows:,} x 28", tables.dense, 500, rounds=300),
+    with_onedal(fit("small500", "Small {rows:,} x 28", tables.dense, 500, rounds=300)),
     fit("small-leaves31", "Small {rows:,} x 28, 31 leaves", tables.dense, 2000, rounds=300,
         **leaf_wise(31)),
-    fit("small5000", "Small {rows:,} x 28", tables.dense, 5000, rounds=300),
+    with_onedal(fit("small5000", "Small {rows:,} x 28", tables.dense, 5000, rounds=300)),
     fit("ranking", "Ranking {rows:,} x 40", tables.ranking, 100_000, rounds=50),
     fit("categorical", "Frame {rows:,} x 28, 10 categorical", tables.categorical, 200_000),
     replace(fit("sampling", "Row and column sampling, {rows:,} x 28", tables.dense, 300_000,
@@ -153,15 +161,21 @@ WORKLOADS = [
                  3, jobs.quantile_matrix, tables.dense, 300_000, {"container": container}, XGBOOST)
         for container in ("NumPy", "pandas", "polars", "Arrow", "CSR")
     ),
-    scoring("predict-depth6", "Predict {rows:,} rows, depth 6", 4, tables.dense, 200_000,
-            others=AVX2 | {"CatBoost": Contender("catboost")}),
-    scoring("predict-missing", "Predict {rows:,} rows, 30% missing", 4, tables.missing, 200_000),
-    scoring("predict-depth10", "Predict {rows:,} rows, depth 10", 2, tables.dense, 200_000,
-            {"max_depth": 10}),
-    scoring("predict-depth16", "Predict {rows:,} rows, depth 16", 2, tables.dense, 200_000,
-            {"max_depth": 16, "rounds": 40}),
-    scoring("predict-leaves255", "Predict {rows:,} rows, 255 leaves", 2, tables.dense, 200_000,
-            leaf_wise(255)),
+    with_onedal(
+        scoring("predict-depth6", "Predict {rows:,} rows, depth 6", 4, tables.dense, 200_000,
+                others=AVX2 | {"CatBoost": Contender("catboost")})),
+    with_onedal(
+        scoring("predict-missing", "Predict {rows:,} rows, 30% missing", 4, tables.missing,
+                200_000)),
+    with_onedal(
+        scoring("predict-depth10", "Predict {rows:,} rows, depth 10", 2, tables.dense, 200_000,
+                {"max_depth": 10})),
+    with_onedal(
+        scoring("predict-depth16", "Predict {rows:,} rows, depth 16", 2, tables.dense, 200_000,
+                {"max_depth": 16, "rounds": 40})),
+    with_onedal(
+        scoring("predict-leaves255", "Predict {rows:,} rows, 255 leaves", 2, tables.dense, 200_000,
+                leaf_wise(255))),
     scoring("predict-categorical", "Predict {rows:,} rows, categories", 2, tables.categorical,
             200_000),
     scoring("predict-classes", "Predict {rows:,} rows, 20 classes", 4, classes(20), 100_000,
@@ -173,6 +187,8 @@ WORKLOADS = [
     scoring("predict-dropout", "Predict {rows:,} rows, after dropout", 2, tables.dense, 200_000,
             DROPOUT),
     scoring("predict-linear", "Predict {rows:,} rows, linear", 1, tables.dense, 200_000, LINEAR),
+    Workload("read-svmlight", "Read {rows:,} x 28 from SVMlight", 2, jobs.read_svmlight,
+             tables.dense, 100_000, peers=XGBOOST, others={}),
     scoring("row-numpy", "One row from NumPy, {calls:,} calls", 10, tables.dense, 50_000,
             job=jobs.predict_rows, calls=1000),
     scoring("row-1000trees", "One row from NumPy, 1,000 trees, {calls:,} calls", 10, tables.dense,
