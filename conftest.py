@@ -1,8 +1,14 @@
 """Options of the test suite: `pytest properties --device D` checks what `lockstep verify` does."""
 
+import os
+
 import pytest
 
+from fastimpl.runtime.processor import OVERSUBSCRIBE_VARIABLE
 from properties.check import PROFILES
+
+# Tests of several threads must get them on a small machine too.
+os.environ[OVERSUBSCRIBE_VARIABLE] = "1"
 
 
 def pytest_addoption(parser):

@@ -115,7 +115,9 @@ LEARNING = (
 
 RUNNING = (
     _P("device", "cpu", Text(), "Where to train and predict; see [devices.md](devices.md)."),
-    _P("nthread", 0, Whole(-(2**31)), "Threads, up to 256; 0 or less means all usable cores.",
+    _P("nthread", 0, Whole(-(2**31)),
+       "Threads; 0 or less means all usable cores. More than the cores or than threadpoolctl's "
+       "limit are used only if `LOCKSTEP_OVERSUBSCRIBE` is set, and then up to 256.",
        ("n_jobs",)),
     _P("verbosity", None, Whole(0, 3),
        "0 silences warnings and the progress bar; by default, as set by `set_config`."),

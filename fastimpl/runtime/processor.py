@@ -7,10 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fastimpl.runtime.threads import instruction_set_level, openmp_default
+from fastimpl.runtime.threads import instruction_set_level, openmp_default, openmp_limit
 
 ISA_VARIABLE = "LOCKSTEP_ISA"
+OVERSUBSCRIBE_VARIABLE = "LOCKSTEP_OVERSUBSCRIBE"
 MAX_THREADS = 256
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 @cache
@@ -40,10 +42,14 @@ def _import_kernels(package: str, isa: str, module: str) -> Any:
 
 
 def thread_count(nthread: int) -> int:
-    """Return `nthread` if positive, or else what affinity, OpenMP and the CPU quota allow."""
-    if nthread > 0:
+    """Return the threads to use: `nthread` if positive, within what the cores and limits allow.
+
+    OMP_NUM_THREADS sets only the default, as Dask and joblib give every worker a low one.
+    """
+    if nthread == 1 or (nthread > 1 and os.environ.get(OVERSUBSCRIBE_VARIABLE)):
         return min(nthread, MAX_THREADS)
-    return min(openmp_default(), cpu_quota(Path("/sys/fs/cgroup")))
+    wanted = min(nthread, openmp_limit()) if nthread > 0 else openmp_default()
+    return min(wanted, cpu_quota(_CGROUP))
 
 
 @cache

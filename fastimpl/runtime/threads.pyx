@@ -42,7 +42,9 @@ cdef extern from * nogil:
     #define sched_getcpu() 0
     #define pthread_attr_setaffinity_np(...) -1
     #undef CPU_CLR
+    #undef CPU_SET
     #define CPU_CLR(...)
+    #define CPU_SET(...)
     #endif
     """
     ctypedef struct cpu_set_t:
@@ -52,6 +54,13 @@ cdef extern from * nogil:
     int sched_getcpu()
     int pthread_attr_setaffinity_np(pthread_attr_t* attributes, size_t size, const cpu_set_t* cores)
     void CPU_CLR(int core, cpu_set_t* cores)
+    void CPU_SET(int core, cpu_set_t* cores)
+
+
+cdef extern from "<omp.h>" nogil:
+    int omp_get_num_places()
+    int omp_get_place_num_procs(int place)
+    void omp_get_place_proc_ids(int place, int* cores)
 
 
 cdef extern from * nogil:
@@ -81,6 +90,7 @@ cdef extern from * nogil:
 
 cdef enum:
     MOST_POOLS = 64  # Callers beyond this many at once work alone.
+    MOST_CORES = 1024  # A cpu_set_t holds this many.
     # In nanoseconds:
     SHORTEST_SHARED_JOB = 6_000
     WORTH_A_NEW_POOL = 100_000  # of jobs that follow each other closely
@@ -106,6 +116,7 @@ ctypedef struct Worker:
 cdef Pool pools[MOST_POOLS]
 cdef int64_t work_done_alone = 0, last_job_alone = 0  # only steer, so races on them do no harm
 cdef int64_t shared_time = 0
+cdef int first_openmp_limit = openmp.omp_get_max_threads()
 
 
 cdef inline int64_t now() noexcept nogil:
@@ -167,6 +178,17 @@ cdef void* run_pool(void* argument) noexcept nogil:
     return NULL
 
 
+cdef void add_openmp_places(cpu_set_t* cores) noexcept nogil:
+    """Under OMP_PROC_BIND or OMP_PLACES, OpenMP has tied the caller to the first place alone."""
+    cdef int listed[MOST_CORES]
+    cdef int place, i
+    for place in range(omp_get_num_places()):
+        if omp_get_place_num_procs(place) <= MOST_CORES:
+            omp_get_place_proc_ids(place, listed)
+            for i in range(omp_get_place_num_procs(place)):
+                CPU_SET(listed[i], cores)
+
+
 cdef bint launch(Pool* pool, bint elsewhere) noexcept nogil:
     """Start the first worker; with `elsewhere`, only on a core other than the caller's.
 
@@ -181,6 +203,7 @@ cdef bint launch(Pool* pool, bint elsewhere) noexcept nogil:
     pthread_attr_init(&attributes)
     pool.started_elsewhere = elsewhere
     if elsewhere:
+        add_openmp_places(&pool.cores)
         others = pool.cores
         CPU_CLR(sched_getcpu(), &others)
         pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &others)
@@ -265,6 +288,12 @@ def instruction_set_level():
 
 def openmp_default():
     return min(openmp.omp_get_max_threads(), openmp.omp_get_num_procs())
+
+
+def openmp_limit():
+    """Return the number of cores, or any lower limit that was set since this module was loaded."""
+    cdef int limit = openmp.omp_get_max_threads(), cores = openmp.omp_get_num_procs()
+    return min(limit, cores) if limit < first_openmp_limit else cores
 
 
 def _forget_pools():

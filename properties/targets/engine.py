@@ -11,7 +11,7 @@ import numpy as np
 import refimpl
 from fastimpl.backends.registry import get_backend, list_devices
 from fastimpl.engine.observer import observing
-from fastimpl.runtime.processor import ISA_VARIABLE
+from fastimpl.runtime.processor import ISA_VARIABLE, OVERSUBSCRIBE_VARIABLE
 from properties import tracing
 from properties.divergence import Divergence
 from properties.problem import Problem, Setup
@@ -36,11 +36,11 @@ class Engine(XGBoostApi):
         get_backend(self.device)
 
     def build(self, problem: Problem, setup: Setup) -> Fitted:
-        with _instruction_set(setup):
+        with _environment(setup):
             fitted = super().build(problem, setup)
 
         def predict(X: np.ndarray, output_margin: bool) -> np.ndarray:
-            with _instruction_set(setup):
+            with _environment(setup):
                 return fitted.predictor(X, output_margin)
 
         return replace(fitted, predictor=predict)
@@ -63,7 +63,7 @@ class Engine(XGBoostApi):
         expected = refimpl.quantile_cuts(
             problem.X, max_bin, weight=weight, feature_types=problem.feature_types
         )
-        with _instruction_set(setup), ExitStack() as cleanup:
+        with _environment(setup), ExitStack() as cleanup:
             matrix = self.matrix(problem, setup, cleanup)
             backend = get_backend(setup.device or self.device, setup.threads)
             pages = matrix.training_pages(backend, max_bin, matrix.schema)
@@ -83,6 +83,9 @@ class Engine(XGBoostApi):
         )
 
 
-def _instruction_set(setup: Setup) -> Any:
+def _environment(setup: Setup) -> Any:
     name = setup.instruction_set
-    return mock.patch.dict(os.environ, {ISA_VARIABLE: name}) if name else nullcontext()
+    # A law may ask for more threads than there are cores.
+    variables = {OVERSUBSCRIBE_VARIABLE: "1"} if setup.threads > 1 else {}
+    variables |= {ISA_VARIABLE: name} if name else {}
+    return mock.patch.dict(os.environ, variables) if variables else nullcontext()

@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import resource
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -76,10 +78,33 @@ def test_workers_get_all_of_the_callers_cores_and_no_other(n_cores):
     assert all(affinity <= cores for affinity in seen)
 
 
-def test_default_thread_count_follows_threadpoolctl():
+def printed_by(code, **variables):
+    environment = os.environ | {processor.OVERSUBSCRIBE_VARIABLE: ""} | variables
+    command = sys.executable, "-c", f"import os, runpy; {code}"
+    return subprocess.check_output(command, env=environment, text=True).strip()
+
+
+@pytest.mark.skipif(processor.thread_count(0) < 2, reason="needs two cores")
+def test_workers_leave_the_core_that_openmp_has_tied_the_caller_to():
+    code = (
+        f"watch = runpy.run_path({__file__!r})['affinities_of_new_threads']; "
+        "own = os.sched_getaffinity(0); print(len(own), any(c > own for c in watch(own)))"
+    )
+    assert printed_by(code, OMP_PLACES="threads", OPENBLAS_NUM_THREADS="1") == "1 True"
+
+
+@pytest.mark.skipif(processor.thread_count(0) < 2, reason="needs two cores")
+def test_nthread_overrides_the_default_of_the_environment():
+    code = "from fastimpl.runtime.processor import thread_count as n; print(n(0), n(2))"
+    assert printed_by(code, OMP_NUM_THREADS="1") == "1 2"
+
+
+def test_thread_counts_follow_the_cores_and_threadpoolctl(monkeypatch):
+    assert processor.thread_count(1000) == processor.MAX_THREADS
+    monkeypatch.delenv(processor.OVERSUBSCRIBE_VARIABLE)
+    assert processor.thread_count(1000) <= os.cpu_count()
     with threadpool_limits(1, user_api="openmp"):
-        assert processor.thread_count(0) == 1
-        assert processor.thread_count(3) == 3
+        assert processor.thread_count(0) == processor.thread_count(3) == 1
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
