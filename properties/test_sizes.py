@@ -35,7 +35,8 @@ def test_equal_predictions_of_any_code(impl: Target, seed: int, gap: int) -> Non
     """Category codes that are far apart, unknown or out of range are scored as by the reference."""
     rng = np.random.default_rng(seed)
     for step in {gap, 5000}:
-        problem = _with_levels(rng, step * rng.integers(12, size=200), max_depth=4)
+        problem = _with_levels(rng, step * rng.integers(12, size=200), max_cat_threshold=3)
+        problem.y[problem.X[:, 0] == 0] = 99  # A code near 0 must not pass for this level.
         near = np.unique(problem.X)[:, None] + [0, 1, 32, 64]
         X = np.append(near, _ODD_CODES).astype(np.float32)[:, None]
         found = impl.fit(problem).booster.inplace_predict(X)
@@ -60,6 +61,20 @@ def test_equal_models_with_a_late_outlier(impl: Target, seed: int) -> None:
     X, y = rng.integers(9, size=(9000, 1)).astype(np.float32), rng.normal(size=(9000, 3))
     y[rng.integers(4000, 9000, 3), range(3)] = 500
     assert_equals_reference(impl, Problem({"max_depth": 1}, X, y, 1), Setup())
+
+
+@law(examples=1, needs={"xgboost_api"}, seed=seeds)
+def test_margins_of_very_wide_rows(impl: Target, seed: int) -> None:
+    """With 33,000 columns, a margin is still the intercept plus the leaves that the row reaches."""
+    rng, X = np.random.default_rng(seed), np.zeros((33, 33_000), np.float32)
+    used = [7, 32_900, 32_999]
+    X[:, used] = rng.choice([np.nan, 1, 2, 3], (len(X), len(used)))
+    y = np.nan_to_num(X[:, used], nan=5) @ [1, 2, 4]
+    fitted = impl.fit(Problem({"max_depth": 3, "max_bin": 4}, X, y, 2))
+    expected = np.tile(fitted.model.base_score, len(X))
+    for tree in fitted.model.trees:
+        expected += tree.leaf_values(X)
+    assert_same_values(impl, fitted.margins(X), expected, "margins")
 
 
 @law(examples=4, needs={"lockstep"}, trains=False, row=st.integers(0, 2999), which=st.booleans())

@@ -19,7 +19,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cython", action="store_true", help="mutate the CPU's kernels instead")
 parser.add_argument("--count", type=int, default=300, help="mutants to try (default: 300)")
 parser.add_argument("--seed", type=int, default=0, help="chooses the mutants")
-parser.add_argument("--resume", type=Path, help="an earlier run's output, whose kills are kept")
+parser.add_argument(
+    "--resume", type=Path, help="output whose verdicts are kept; delete any to retry"
+)
 parser.add_argument("--seconds", type=float, default=inf, help="of examples for each mutant")
 options = parser.parse_args()
 
@@ -30,6 +32,9 @@ everything = [mutant for path in kernels.files() for mutant in mutants_of(path)]
 everything.sort(key=lambda mutant: mutant.rank(options.seed))
 earlier = options.resume.read_text("utf-8").splitlines() if options.resume else []
 known = {row[-1]: row for row in (line.split("\t") for line in earlier) if len(row) == 4}
+# Each of these survivors has been read, and cannot change a result or touch other memory.
+listed = Path(__file__).with_name("equivalent.txt").read_text("utf-8").splitlines()
+equivalent = {line.split("\t")[1] for line in listed}
 
 
 def try_out(mutant, reach):
@@ -44,23 +49,28 @@ unchanged = sample._replace(replacement=sample.text[sample.start : sample.end])
 if (control := try_out(unchanged, kernels.reach(sample)))[0] != "survived":
     sys.exit(f"The unchanged code has {control[0]}, in {control[1] and control[1].law.name}.")
 
-fates = Counter()
+fates, n_equivalent = Counter(), 0
 for mutant in everything:
     if fates.total() == options.count:
         break
-    if not (reach := kernels.reach(mutant)):
+    if mutant.change in known:
+        fate, law, *_ = known[mutant.change]
+    elif not (reach := kernels.reach(mutant)):
         continue
-    fate, law, *_ = known.get(mutant.change, ("survived", ""))
-    if fate == "survived":
+    elif mutant.change in equivalent:
+        fate, law = "equivalent", ""
+    else:
         fate, case = try_out(mutant, reach)
         law = case.law.name if case else ""
         if case:
             case.kills[mutant.path.name] += 1
-    if fate != "not built":
+    n_equivalent += fate == "equivalent"
+    if fate not in ("not built", "equivalent"):
         fates[fate] += 1
     print(fate, law, f"line {mutant.line}", mutant.change, sep="\t", flush=True)
 
-killed = fates.total() - fates["survived"]
-print(f"{killed} of {fates.total()} mutants killed ({killed / fates.total():.1%}): {dict(fates)}")
+killed, count = fates.total() - fates["survived"], fates.total()
+print(f"{killed} of {count} mutants killed ({killed / count:.1%}): {dict(fates)}")
+print(f"With the {n_equivalent} equivalent ones, that is {killed / (count + n_equivalent):.1%}.")
 print(f"They were drawn from {len(everything):,}, and met up to {len(cases)} examples each.")
-sys.exit(killed < 0.9 * fates.total())
+sys.exit(killed < 0.9 * count)

@@ -31,6 +31,7 @@ _OTHER_LAWS = (
     "large_card",
     "one_step_takes",
     "several_tiles",
+    "wide_rows",
     "is_refused",
 )
 _FAILED, _NOT_BUILT = 10, 11
