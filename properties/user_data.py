@@ -19,10 +19,6 @@ from properties.worker import Plan
 from refimpl.params import ALIASES
 
 MAX_CELLS = 2**28  # The laws hold several dense copies of the table.
-_BLENDED = (
-    "An automatic estimator blends several fits, and the harness repeats only one; fit it again "
-    "and compare the fingerprints."
-)
 
 
 def verify(
@@ -95,7 +91,7 @@ def _fit_estimator(estimator: Any, X: Any, y: Any, fields: dict[str, Any]) -> tu
     if callable(settings["objective"]) or settings["callbacks"]:
         raise ValueError("The laws cannot run a custom objective or callbacks; leave those out.")
     if isinstance(estimator, fastimpl.AutoClassifier | fastimpl.AutoRegressor):
-        raise ValueError(_BLENDED)
+        raise ValueError("The laws check one fit, and not a blend; use `lockstep reproduce`.")
     names = (base.__name__ for base in type(estimator).__mro__)
     fitted = getattr(fastimpl, next(name for name in names if name in fastimpl.__all__))(**settings)
     fields = {"weight" if name == "sample_weight" else name: v for name, v in fields.items()}
@@ -119,8 +115,6 @@ def training_matrix(booster: Any, X: Any, y: Any, **fields: Any) -> Any:
     from fastimpl.sklearn import holdout  # scikit-learn is slow to import.
 
     notes = booster.model.estimator
-    if notes.get("blended"):
-        raise ValueError(_BLENDED)
     rule = MissingRule.from_notes(notes)
     matrix = fastimpl.DMatrix(rule.convert(X), y, missing=rule.missing, **fields)
     if held_out := notes.get("held_out"):

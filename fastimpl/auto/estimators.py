@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -79,11 +79,11 @@ class _Auto(XGBModel):
             start, rule, names, metric = self._starting_point(sets, None)
             start.set_param("eval_metric", names)
             self._check_settings(start)
-            start.model.estimator["blended"] = True  # No single call of `train` gives this model.
             (matrix,) = self._matrices(sets, start, rule, None)
             rows = Rows(matrix, groups, start.params.seed, self._get_type() == "classifier")
             plan = Plan.of(self.effort, len(rows.order))
             folds = rows.folds(cv, plan.n_folds, X, y)
+            start.model.estimator["search"] = self._notes(start, plan, groups, cv)
             obj = custom.adapt_objective(self.objective)
             search = Search(start, rows.matrix, folds, plan, obj, metric)
         self._adopt(search.booster, rule, {})
@@ -91,6 +91,17 @@ class _Auto(XGBModel):
         self.oof_metric_, self.oof_score_ = search.score
         self.oof_predictions_ = self._by_row(search.margins, rows.order[search.tested], matrix)
         return self
+
+    def _notes(self, start: Booster, plan: Plan, groups: Any, cv: Any) -> dict[str, Any]:
+        """Return what `lockstep reproduce` needs, besides the parameters, to search again."""
+        is_dealt = cv is None or isinstance(cv, Integral)
+        return {
+            "effort": float(self.effort),
+            "fixed": sorted(start.params.given.keys() & set().union(*plan.kinds)),
+            "stratified": self._get_type() == "classifier",
+            "has_groups": groups is not None,
+            "cv": (cv and int(cv)) if is_dealt else "given",
+        }
 
     def _check_settings(self, start: Booster) -> None:
         if not isinstance(self.effort, Real) or not 0 < float(self.effort) < math.inf:

@@ -11,7 +11,7 @@ import numpy as np
 import fastimpl
 from fastimpl.formulas import ARITHMETIC_VERSION
 from properties.audit.table_file import open_table
-from properties.audit.training_table import Columns, read_matrix
+from properties.audit.training_table import Columns, Training, read_training
 from properties.differences import model_difference
 from properties.divergence import Divergence
 from properties.fingerprinting import fingerprint
@@ -23,8 +23,8 @@ from properties.targets.base import train_reference
 from properties.user_data import read_problem
 
 NOT_IN_A_FILE = (
-    "A model file does not record a custom objective, parameters that changed between rounds, "
-    "feature weights, or other rows that earlier rounds were trained on."
+    "A model file does not record a custom objective or metric, parameters that changed between "
+    "rounds, feature weights, or other rows that earlier rounds were trained on."
 )
 
 
@@ -63,16 +63,20 @@ def reproduce(
     booster = fastimpl.Booster(model_file=raw_model)
     _refuse_what_cannot_be_trained(booster, columns, target, from_round)
     try:
-        matrix, unused = read_matrix(booster, open_table(raw_data, columns.label[0]), columns)
+        training = read_training(booster, open_table(raw_data, columns.label[0]), columns)
     except ValueError as error:
         raise ValueError(f"cannot use {str(data_path)!r}: {error}") from error
 
-    stored, rounds = read_model(booster), booster.num_boosted_rounds()
+    stored, rounds, matrix = read_model(booster), booster.num_boosted_rounds(), training.matrix
     params = {name: getattr(booster.params, name) for name in ("booster", "objective")}
     params |= booster.params.portable()
     # Metrics shape no tree, and some need what only an evaluation set had.
     quiet = params | {"eval_metric": None, "disable_default_eval_metric": True}
-    if target == "refimpl":
+    if search := booster.model.estimator.get("search"):
+        params |= {name: getattr(booster.params, name) for name in search["fixed"]}
+        again = _search_again(params | {"device": device}, search, training)
+        found, params = replace(read_model(again), usage=stored.usage), params | {"search": search}
+    elif target == "refimpl":
         reference = train_reference(read_problem(matrix, quiet, rounds))
         found = read_model(reference).with_usage(stored.usage)
     else:
@@ -94,13 +98,25 @@ def reproduce(
         notes,
         _describe(model_path, raw_model, stored) | {"arithmetic": booster.model.arithmetic},
         _describe(data_path, raw_data)
-        | {"training_rows": matrix.num_row(), "unused_columns": unused}
+        | {"training_rows": matrix.num_row(), "unused_columns": training.unused_columns}
         | {name: value for name, value in asdict(columns).items() if value},
         params,
         {"target": target, "device": device, "from_round": from_round, "rounds": rounds}
         | {"fingerprint": fingerprint(found), "arithmetic": ARITHMETIC_VERSION},
         environment(load_target().version()),
     )
+
+
+def _search_again(params: dict[str, Any], search: dict[str, Any], training: Training) -> Any:
+    """Repeat an automatic estimator's whole search, and return its blended booster."""
+    from fastimpl.auto.rows import Rows  # scikit-learn is slow to import.
+    from fastimpl.auto.search import Plan, Search
+
+    start = fastimpl.Booster(params)
+    rows = Rows(training.matrix, training.groups, start.params.seed, search["stratified"])
+    plan = Plan.of(search["effort"], len(rows.order))
+    folds = rows.folds(search["cv"], plan.n_folds, None, None)
+    return Search(start, rows.matrix, folds, plan, None, None).booster
 
 
 def _describe(path: Path, raw: bytes, model: Model | None = None) -> dict[str, Any]:
@@ -124,7 +140,14 @@ def _refuse_what_cannot_be_trained(
         raise ValueError("the reference cannot resume a model; leave out --target or --from-round.")
     if from_round and (booster.params.has_dropout or booster.params.is_linear):
         raise ValueError("later rounds have changed the earlier ones; leave out --from-round.")
-    if booster.params.objective.startswith("rank:") and not columns.query:
+    if search := booster.model.estimator.get("search"):
+        if from_round or target == "refimpl":
+            raise ValueError("this model's search cannot take --target or --from-round.")
+        if search["cv"] == "given":
+            raise ValueError("the file lacks the folds of cv; fit again and use `lockstep diff`.")
+        if search["has_groups"] and not columns.groups:
+            raise ValueError("this model was fitted with groups; name their column with --groups.")
+    elif booster.params.objective.startswith("rank:") and not columns.query:
         raise ValueError("this is a ranking model; name the column of query ids with --query.")
 
 
@@ -147,7 +170,7 @@ def _likely_causes(booster: Any, columns: Columns, divergence: Divergence) -> li
         )
     if divergence.what == "the intercept" and (model.base_score == 0.5).all():
         causes.append("An intercept of 0.5 suggests a custom objective.")
-    if divergence.tree is not None:
+    if divergence.tree is not None and not ("search" in model.estimator or params.has_dropout):
         leaves = (nodes := model.trees[divergence.tree].nodes)[nodes["left"] < 0]
         leaf = leaves[np.abs(leaves["weight"]).argmax()]
         rate = leaf["value"] / (leaf["weight"] or np.nan) * params.num_parallel_tree

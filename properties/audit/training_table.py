@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,13 +21,23 @@ class Columns:
     query: str | None = None
     margin: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    groups: str | None = None
 
     def names(self) -> list[str]:
-        return [*self.label, *filter(None, (self.weight, self.query)), *self.margin, *self.ignore]
+        single = filter(None, (self.weight, self.query, self.groups))
+        return [*self.label, *single, *self.margin, *self.ignore]
 
 
-def read_matrix(booster: Any, frame: pd.DataFrame, columns: Columns) -> tuple[Any, list[str]]:
-    """Return the training matrix, and the names of the table's columns that were not used."""
+class Training(NamedTuple):
+    """What a table gave."""
+
+    matrix: Any
+    groups: np.ndarray | None  # These numbers kept rows together in an automatic search.
+    unused_columns: list[str]
+
+
+def read_training(booster: Any, frame: pd.DataFrame, columns: Columns) -> Training:
+    """Read the table as the model's own features, classes and missing markers say."""
     schema, classes = booster.model.schema, booster.model.estimator.get("classes")
     frame = _with_names(frame, [*columns.names(), *(schema.names or ())])
     _require(frame, columns.names())
@@ -47,7 +57,9 @@ def read_matrix(booster: Any, frame: pd.DataFrame, columns: Columns) -> tuple[An
         y = y[:, 0]
     X = pd.DataFrame({name: _feature(frame[name], schema, at) for at, name in enumerate(features)})
     used = {*features, *columns.names()} - {*columns.ignore}
-    return training_matrix(booster, X, y, **fields), [c for c in frame if c not in used]
+    groups = _ranks(frame[columns.groups]) if columns.groups else None
+    unused = [name for name in frame if name not in used]
+    return Training(training_matrix(booster, X, y, **fields), groups, unused)
 
 
 def _with_names(frame: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
@@ -102,10 +114,15 @@ def _by_query(frame: pd.DataFrame, name: str) -> tuple[pd.DataFrame, np.ndarray]
     numbered = pd.factorize(ids, use_na_sentinel=False)[0]
     if (np.diff(numbered) >= 0).all():
         return frame, numbered
-    as_numbers = pd.to_numeric(ids, errors="coerce")
-    numbered = pd.factorize(ids if as_numbers.isna().any() else as_numbers, sort=True)[0]
+    numbered = _ranks(ids)
     order = np.argsort(numbered, kind="stable")
     return frame.iloc[order], numbered[order]
+
+
+def _ranks(ids: pd.Series) -> np.ndarray:
+    """Number ids in ascending order, which is numeric if they are all numbers."""
+    as_numbers = pd.to_numeric(ids, errors="coerce")
+    return pd.factorize(ids if as_numbers.isna().any() else as_numbers, sort=True)[0]
 
 
 def _weights(column: pd.Series, qid: np.ndarray | None) -> np.ndarray:

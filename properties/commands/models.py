@@ -1,6 +1,7 @@
 """`lockstep reproduce`, `lockstep diff` and `lockstep fingerprint`."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ def register(commands: Any) -> None:
     add("--label", required=True, help="the labels; repeat it for several targets", **repeated)
     add("--weight", metavar="COLUMN", help="the row weights")
     add("--query", metavar="COLUMN", help="the query ids of a ranking model")
+    add("--groups", metavar="COLUMN", help="the groups that an automatic estimator was given")
     add("--margin", default=[], help="the base margins; repeat it for several outputs", **repeated)
     add(
         "--ignore",
@@ -53,7 +55,7 @@ def _reproduce(options: argparse.Namespace, console: Console) -> int:
     # The other commands must run where the readers of tables are not installed.
     from properties.audit.reproduction import Columns, reproduce
 
-    columns = Columns(options.label, options.weight, options.query, options.margin, options.ignore)
+    columns = Columns(**{field.name: getattr(options, field.name) for field in fields(Columns)})
     record = reproduce(
         options.model, options.data, columns, options.target, options.device, options.from_round
     )

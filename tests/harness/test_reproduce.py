@@ -126,12 +126,24 @@ def test_survival_times_are_read_as_two_bounds(table, target):
 
 
 @pytest.mark.parametrize("target", ["fastimpl", "refimpl"])
-@pytest.mark.parametrize("params", [{"booster": "dart", "rate_drop": 0.5}, {"booster": "gblinear"}])
+@pytest.mark.parametrize(
+    "params",
+    [{"booster": "dart", "rate_drop": 0.5}, {"booster": "gblinear"}, {"tree_method": "exact"}],
+)
 def test_other_kinds_of_model(table, params, target):
     model = fastimpl.train(params, fastimpl.DMatrix(table[["size", "count"]], table["price"]), 4)
     assert reproduce(model, table, f"--label price --target {target}") == 0
     table.loc[0, "size"] = 99
     assert reproduce(model, table, f"--label price --target {target}") == 1
+
+
+def test_an_automatic_search_is_repeated(table):
+    model = fastimpl.AutoClassifier(effort=0.2, max_depth=6, random_state=4)
+    model.fit(table[FEATURES], table["sold"], sample_weight=table["w"], groups=table["count"], cv=2)
+    arguments = "--label sold --weight w --groups count"
+    assert reproduce(model, table[::-1], arguments) == 0
+    table.loc[:4, "w"] = 9
+    assert reproduce(model, table, arguments) == 1
 
 
 def test_a_ranker_is_reproduced_from_scattered_queries(table):
