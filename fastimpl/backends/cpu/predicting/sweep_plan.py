@@ -31,6 +31,9 @@ SOURCE = np.dtype(
         ("columns", "i4", 2),  # ranks with missing lowest, and highest, or -1; codes use the first
     ]
 )
+# A numeric node, for the rows that walk on. `way` is twice the feature, plus 1 if missing values go
+# right. The left child is `jump` nodes on, and a leaf has 0.
+PACKED = np.dtype([("value", "f4"), ("way", "u2"), ("jump", "u2")])
 RANKS = 255  # the thresholds that one byte column tells apart
 PADDING = 256  # floats that a vector look-up may read beyond a table
 
@@ -48,6 +51,7 @@ class SweepPlan(NamedTuple):
     bit_tables: np.ndarray  # uint8
     n_columns: int
     most_depth: int
+    packed: np.ndarray | None  # PACKED, by node, if there are open exits and all nodes fit
 
 
 def plan_sweep(forest: Any, smallest_share: float) -> SweepPlan:
@@ -82,7 +86,18 @@ def plan_sweep(forest: Any, smallest_share: float) -> SweepPlan:
         bit_tables,
         n_columns + 3 * len(lookups),
         int(sources["depth"].max(initial=0)),
+        _packed(forest.nodes) if open_exits.any() else None,
     )
+
+
+def _packed(nodes: np.ndarray) -> np.ndarray | None:
+    jumps = np.maximum(nodes["left"] - np.arange(len(nodes), dtype=np.int32), 0)
+    ways = 2 * nodes["feature"] + nodes["missing_right"]
+    if nodes["set_start"].any() or max(jumps.max(), ways.max()) >= 2**16:
+        return None
+    packed = np.empty(len(nodes), PACKED)
+    packed["value"], packed["way"], packed["jump"] = nodes["value"], ways, jumps
+    return packed
 
 
 def _plan_ranks(

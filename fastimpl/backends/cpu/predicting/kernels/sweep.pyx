@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from fastimpl.backends.cpu.predicting.forest cimport (
@@ -66,7 +66,13 @@ cdef struct Source:
     int32_t columns[2]
 
 
+cdef struct Packed:
+    float value
+    uint16_t way, jump
+
+
 cdef struct Job:
+    const Packed* packed
     const Trees* trees
     Rows rows
     const Step* steps
@@ -106,6 +112,7 @@ def sweep(Forest forest, plan, block, margins, leaves, bint check, int n_threads
     cdef Job job
     job.check, job.found_infinity = check, False
     job.trees, job.rows = &forest.trees, forest.read(block)
+    job.packed = <const Packed*>address(plan.packed) if job.rows.indptr == NULL else NULL
     job.steps = <const Step*>address(plan.steps)
     job.step_starts = <const int32_t*>address(plan.step_starts)
     job.exits = <const int32_t*>address(plan.exits)
@@ -158,7 +165,9 @@ cdef void sweep_tile(void* context, Py_ssize_t task, int thread) noexcept nogil:
             continue
         target = sums + job.trees.outputs[tree] * TILE
         add_leaves(job.exit_values + first_step + tree, n_steps + 1, labels, target, tile.width)
-        if job.unfinished[tree]:
+        if job.unfinished[tree] and job.packed:
+            add_packed_leaves(job, tile, tree, labels, target)
+        elif job.unfinished[tree]:
             add_deep_leaves(job, tile, tree, labels, target)
     for output in range(n_outputs if job.margins != NULL else 0):
         for row in range(n_rows):
@@ -232,6 +241,55 @@ cdef void add_deep_leaves(const Job* job, Tile tile, Py_ssize_t tree, const uint
     descend(job.trees, &job.rows, tile.first, walkers, count, leaves)
     for i in range(count):
         sums[rows[i]] += job.trees.nodes[leaves[i]].value
+
+
+cdef void add_packed_leaves(const Job* job, Tile tile, Py_ssize_t tree, const uint8_t* labels,
+                            float* sums) noexcept nogil:
+    """Do what `add_deep_leaves` does, for numeric trees and dense rows.
+
+    A walker has its row in its upper half, and its node in its lower one.
+    """
+    cdef const int32_t* exits = job.exits + job.step_starts[tree] + tree
+    cdef const uint8_t* is_open = job.open_exits + job.step_starts[tree] + tree
+    cdef const float* values = job.rows.values + tile.first * job.rows.row_step
+    cdef uint64_t[2][TILE + 8] walkers
+    cdef float[TILE] found
+    cdef Py_ssize_t row, side = 0, count = 0
+    for row in range(tile.width):
+        found[row] = -0.0  # This changes no sum.
+    for row in range(tile.n_rows):
+        walkers[0][count] = <uint64_t>row << 32 | <uint32_t>exits[labels[row]]
+        count += is_open[labels[row]]
+    while count:
+        if job.rows.column_step == 1:
+            count = step_packed(job.packed, values, job.rows.row_step, 1, walkers[side], count,
+                                walkers[1 - side], found)
+        else:
+            count = step_packed(job.packed, values, job.rows.row_step, job.rows.column_step,
+                                walkers[side], count, walkers[1 - side], found)
+        side = 1 - side
+    for row in range(tile.width):
+        sums[row] += found[row]
+
+
+cdef inline Py_ssize_t step_packed(const Packed* nodes, const float* values, Py_ssize_t row_step,
+                                   Py_ssize_t column_step, const uint64_t* walkers,
+                                   Py_ssize_t count, uint64_t* moved, float* found) noexcept nogil:
+    """Take each walker one level down, and return how many were not at a leaf.
+
+    The list is written to another array, so that no load waits to learn where a store went.
+    """
+    cdef Py_ssize_t i, row, moving = 0
+    cdef uint64_t walker
+    cdef Packed node
+    cdef float x
+    for i in range(count):
+        walker = walkers[i]
+        node, row = nodes[<uint32_t>walker], walker >> 32
+        x, found[row] = values[row * row_step + (node.way >> 1) * column_step], node.value
+        moved[moving] = walker + node.jump + ((x >= node.value) | ((x != x) & node.way))
+        moving += node.jump != 0
+    return moving
 
 
 cdef void write_leaves(const Job* job, Tile tile, Py_ssize_t tree,
