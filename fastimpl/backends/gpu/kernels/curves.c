@@ -4,7 +4,8 @@
 #include "sums.h"
 #include "tiles.h"
 
-KERNEL(key_scores, THREADS)(i64 n_rows, IN(float) scores, i64 output, OUT(u32) keys, OUT(int) rows) {
+KERNEL(key_scores, THREADS)(i64 n_rows, IN(float) scores, i64 output, OUT(u32) keys,
+                            OUT(int) rows) {
     FOR_EACH(row, n_rows) {
         keys[row] = (u32)ls_descending_key(float_bits(scores[output * n_rows + row])) ^ 0x80000000u;
         rows[row] = (int)row;

@@ -1,8 +1,8 @@
 /* The grower that runs on the device, with one group for each tree.
  *
- * A step moves the rows of a batch of nodes, sums their histograms and searches them. `advance_trees`
- * then judges the results, and expands the splits whose children make the next batch. Without a
- * limit on leaves, every split will be accepted, and only the host needs their order. */
+ * A step moves the rows of a batch of nodes, sums their histograms and searches them.
+ * `advance_trees` then judges the results, and expands the splits whose children make the next
+ * batch. Without a limit on leaves, every split is accepted, and only the host needs their order. */
 #include "search.h"
 
 #define URGENCIES (4 * THREADS)
@@ -62,7 +62,8 @@ KERNEL(open_trees, THREADS)(SIZES_PARAMETERS, IN(Pair) largest, i64 n_slices, i6
 /* A categorical split's `bin` keeps the candidate's order, for list_levels. */
 LS_FN Split split_of(Rules rules, Candidate best, IN(i64) indptr, IN(i64) level_starts,
                      IN(int) n_sorted) {
-    Split split = {best.left_grad, best.left_hess, best.score, 0, 0, best.feature, best.order, 0, 0};
+    Split split =
+        {best.left_grad, best.left_hess, best.score, 0, 0, best.feature, best.order, 0, 0};
     if (best.feature < 0) return split;
     if (has_levels(level_starts, best.feature)) {
         int one_hot = is_one_hot(rules, indptr, best.feature);
@@ -193,7 +194,8 @@ KERNEL(advance_trees, THREADS)(SIZES_PARAMETERS, IN(Candidate) candidates, i64 n
                     || (parent.urgency >= tally.least_urgency
                         && (int)add_shared(&tally.pair_tickets, 1) < most_pairs
                         && (!n_needed
-                            || (int)add_shared(&tally.slot_tickets, n_needed) + n_needed <= n_free));
+                            || (int)add_shared(&tally.slot_tickets, n_needed) + n_needed
+                               <= n_free));
         if (!is_taken) {
             pending[first_tried + add_shared(&tally.n_waiting, 1)] = entry;
             continue;
@@ -215,7 +217,8 @@ KERNEL(advance_trees, THREADS)(SIZES_PARAMETERS, IN(Candidate) candidates, i64 n
             add_shared(&tally.n_inherited, n_needed == 1);
         }
         if (parent.split.n_levels) parent.split.bin = entry.id * (int)max_levels;
-        open_children(indptr, fields, parent.split, left_slot, right_slot, entry.slot, jobs, routes);
+        open_children(indptr, fields, parent.split, left_slot, right_slot, entry.slot, jobs,
+                      routes);
     }
     BARRIER();
 

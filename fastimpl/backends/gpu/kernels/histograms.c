@@ -155,7 +155,8 @@ LS_FN void sum_sparse(LOCAL u32 *arena, Share share, IN(u32) words, IN(i64) row_
             int cell = (int)words[at];
             if (cell < 0) continue;
             if (share.n_staged) add_staged(arena + cell, g);
-            else add_global((OUT(i64))(histogram + cell) + member % 2, member % 2 ? g.hess : g.grad);
+            else add_global((OUT(i64))(histogram + cell) + member % 2,
+                            member % 2 ? g.hess : g.grad);
         }
     }
 }
@@ -181,7 +182,8 @@ KERNEL(sum_histograms, SHAPED)(SIZES_PARAMETERS, IN(Growth) trees, BINS_PARAMETE
 
     Range run = own_run(batch.count, SHAPED);
     i64 own_cost = 0;
-    for (int j = (int)run.begin; j < run.end; j++) own_cost += cost_of(settled(jobs, batch.first + j));
+    for (int j = (int)run.begin; j < run.end; j++)
+        own_cost += cost_of(settled(jobs, batch.first + j));
     Scan scan = scan_group(pairs, SHAPED, pair(own_cost, 0));
     i64 length = larger(divide_up(scan.total.first, share.n_slices), LEAST_SLICE_COST);
     i64 start = share.slice * length, stop = smaller(start + length, scan.total.first);

@@ -115,7 +115,8 @@ KERNEL(list_levels, THREADS)(SIZES_PARAMETERS, SEARCH_PARAMETERS, IN(Branch) bra
         if (!split.n_levels) continue;
         i64 slot = TREE * n_slots + settled(jobs + TREE * capacity, id).slot;
         int one_hot = is_one_hot(trees[TREE].rules, indptr, split.feature);
-        Chosen chosen = chosen_levels(one_hot, n_sorted[slot * n_features + split.feature], split.bin);
+        Chosen chosen =
+            chosen_levels(one_hot, n_sorted[slot * n_features + split.feature], split.bin);
         OUT(Level) levels =
             sorted + slot * level_starts[n_features] + level_starts[split.feature] + chosen.first;
         if (!one_hot) {

@@ -90,12 +90,14 @@ KERNEL(move_rows, THREADS)(SIZES_PARAMETERS, IN(Growth) trees, BINS_PARAMETERS, 
     for (int k = 0; k < RUN; k++) {
         Route route = routes[node[k] < 0 ? 0 : node[k]];
         if (route.left < batch.first || route.left >= batch.first + batch.count) node[k] = -1;
-        word[k] = node[k] < 0 ? 0 : word_of(BINS, route.field_and_default_left, first + k * THREADS);
+        word[k] =
+            node[k] < 0 ? 0 : word_of(BINS, route.field_and_default_left, first + k * THREADS);
     }
 #pragma unroll
     for (int k = 0; k < RUN; k++) {
         if (node[k] < 0) continue;
-        nodes[first + k * THREADS] = node[k] = child_of(routes[node[k]], levels, is_sparse, word[k]);
+        nodes[first + k * THREADS] = node[k] =
+            child_of(routes[node[k]], levels, is_sparse, word[k]);
         rank[k] = add_shared(places + node[k] - batch.first, 1);
     }
     BARRIER();
@@ -109,7 +111,8 @@ KERNEL(move_rows, THREADS)(SIZES_PARAMETERS, IN(Growth) trees, BINS_PARAMETERS, 
     BARRIER();
 #pragma unroll
     for (int k = 0; k < RUN; k++)
-        if (node[k] >= 0) rows[places[node[k] - batch.first] + rank[k]] = (u32)(first + k * THREADS);
+        if (node[k] >= 0)
+            rows[places[node[k] - batch.first] + rank[k]] = (u32)(first + k * THREADS);
 }
 
 /* Adds the trees' values to the margins, in order. A tree that grew on these rows takes each row

@@ -10,7 +10,8 @@
 /* The inner loop runs once, and only names the query's `first` row and its `count` of rows. */
 #define FOR_EACH_IN_QUERY(i) \
     FOR_EACH(i, n_rows) \
-        for (i64 first = bounds[query_of[i]], count = bounds[query_of[i] + 1] - first; count; count = 0)
+        for (i64 first = bounds[query_of[i]], count = bounds[query_of[i] + 1] - first; \
+             count; count = 0)
 #define PAIRING_PARAMETERS i64 kind, i64 top, i64 draws, i64 by_gap, IN(double) scales
 
 typedef struct ALIGNED(16) { double score, power, gain, worth; } Ranked;
@@ -61,16 +62,18 @@ KERNEL(lay_out_ranks, THREADS)(QUERIES_PARAMETERS, i64 kind, IN(i64) tags, IN(fl
 LS_FN Pull pull_of(int kind, Spacing spacing, double scale, Ranked a, Ranked b, i64 i, i64 j) {
     double gap = kind == LS_MAP ? 1.0 / (double)(i + 1) - 1.0 / (double)(j + 1) : 0.0;
     double weight = ls_pair_weight(kind, 1, a.gain, b.gain, a.worth - b.worth, gap, scale);
-    return ls_pull(weight, ls_pair_gap(spacing, a.score, b.score), a.power, b.power, a.gain > b.gain);
+    return ls_pull(weight, ls_pair_gap(spacing, a.score, b.score), a.power, b.power,
+                   a.gain > b.gain);
 }
 
-/* Pairs the `top` ranks with all later ones. Each of a pair's threads works it out for itself, which
- * is quicker than passing it on. `forces` is what a rank adds to the sum of ls_query_factor. */
+/* Pairs the `top` ranks with all later ones. Each of a pair's threads works it out for itself,
+ * which is quicker than passing it on. `forces` has each rank's part of ls_query_factor's sum. */
 KERNEL(pull_top_ranks, THREADS)(QUERIES_PARAMETERS, PAIRING_PARAMETERS, IN(Ranked) ranked,
                                 OUT(Pair) sums, OUT(i64) forces) {
     FOR_EACH_IN_QUERY(place) {
         Ranked own = ranked[place];
-        Spacing spacing = ls_spacing((int)by_gap, ranked[first].score, ranked[first + count - 1].score);
+        Spacing spacing =
+            ls_spacing((int)by_gap, ranked[first].score, ranked[first + count - 1].score);
         double scale = scales[query_of[place]];
         i64 rank = place - first, total = 0;
         Pair sum = pair(0, 0);
@@ -93,7 +96,8 @@ KERNEL(pull_drawn_rows, THREADS)(QUERIES_PARAMETERS, PAIRING_PARAMETERS, IN(Rank
                                  u64 key, IN(int) by_label, IN(int) equals, IN(int) ranks,
                                  OUT(Pair) sums) {
     FOR_EACH_IN_QUERY(row) {
-        Spacing spacing = ls_spacing((int)by_gap, ranked[first].score, ranked[first + count - 1].score);
+        Spacing spacing =
+            ls_spacing((int)by_gap, ranked[first].score, ranked[first + count - 1].score);
         i64 n_others = count - equals[2 * row + 1];
         for (i64 draw = 0; n_others && draw < draws; draw++) {
             i64 pick = first + (i64)(ls_uniform(ls_random(key, draw), row) * (double)n_others);
@@ -116,7 +120,8 @@ KERNEL(scale_pulls, THREADS)(QUERIES_PARAMETERS, i64 top, i64 draws, i64 normali
         double total = 0, spread = ranked[first].score - ranked[first + count - 1].score;
         LS_IN_ORDER for (i64 rank = 0; rank < smaller(top, count); rank++)
             total += (double)forces[first + rank];
-        double factor = ls_query_factor(total, (int)normalise, draws, weights[query_of[row]], spread);
+        double factor =
+            ls_query_factor(total, (int)normalise, draws, weights[query_of[row]], spread);
         Pair sum = sums[first + ranks[row]];
         grad[row] = ls_saturate((double)sum.first * factor);
         hess[row] = ls_saturate((double)sum.second * factor);

@@ -14,7 +14,7 @@ LS_FN u32 field_mask(u32 field) { return 0xFFFFFFFFu >> (32 - (8 << (field >> 1 
 LS_FN u32 field_of(u32 word, u32 field) { return word >> (field & 24) & field_mask(field); }
 
 /* A split, cut down to what one load brings. `left` is 0 in a leaf. A numeric split has `count`
- * bins, and a categorical one has minus `count` levels, which start at `bin` in a list of levels. */
+ * bins, and a categorical one has minus `count` levels, which start at `bin` in a list of them. */
 typedef struct ALIGNED(16) { u32 field_and_default_left; int count, bin, left; } Route;
 
 LS_FN Route leaf_route(void) {
@@ -33,7 +33,8 @@ LS_FN Route route_of(IN(i64) indptr, IN(u32) fields, Split split) {
 LS_FN u32 word_of(BINS_PARAMETERS, u32 field, i64 row) {
     if (!is_sparse) return words[row * row_words + (field >> 5)];
     i64 entry = find(columns, row_starts[row], row_starts[row + 1], (int)(field >> 3));
-    return entry < 0 || (int)words[entry] < 0 ? 0xFFFFFFFFu : words[entry] - (u32)indptr[field >> 3];
+    return entry < 0 || (int)words[entry] < 0 ? 0xFFFFFFFFu
+                                              : words[entry] - (u32)indptr[field >> 3];
 }
 
 LS_FN int child_of(Route route, IN(int) levels, i64 is_sparse, u32 word) {

@@ -10,7 +10,8 @@ LS_FN Sized sized(GRADIENTS_PARAMETERS, float grad, float hess, i64 row) {
     Sized own;
     own.grad = grad * (double)(weighted ? weights[row] : 1.0f);
     own.hess = hess * (double)(weighted ? weights[row] : 1.0f);
-    own.fixed = pair(ls_fixed_gradient(own.grad, grad_scale), ls_fixed_hessian(own.hess, hess_scale));
+    own.fixed =
+        pair(ls_fixed_gradient(own.grad, grad_scale), ls_fixed_hessian(own.hess, hess_scale));
     double along = (double)own.fixed.first, across = ratio * (double)own.fixed.second;
     own.size = sqrt(along * along + across * across);
     return own;
@@ -28,7 +29,8 @@ KERNEL(survey_sizes, THREADS)(IN(float) grad, IN(float) hess, GRADIENTS_PARAMETE
     FOR_EACH(row, n_rows) {
         Sized own = SIZED(row);
         i64 size = ls_fixed_gradient(own.size, size_scale);
-        if (size_scale == 0) sum = plus(sum, pair(larger(own.fixed.first, -own.fixed.first), own.fixed.second));
+        if (size_scale == 0)
+            sum = plus(sum, pair(larger(own.fixed.first, -own.fixed.first), own.fixed.second));
         else if ((double)size <= limit) sum = plus(sum, pair(1, size));
         top = highest(top, pair((i64)ls_bits(own.size), (double)size <= limit ? size : -1));
     }
@@ -48,7 +50,8 @@ KERNEL(sample_rows, THREADS)(OUT(float) grad, OUT(float) hess, GRADIENTS_PARAMET
         Sized own = SIZED(row);
         i64 size = ls_fixed_gradient(own.size, size_scale);
         double chance = size > largest_unsure ? 1.0 : (double)size / threshold;
-        double divisor = ls_uniform(key, row) < chance ? chance : ls_from_bits(0x7FF0000000000000UL);
+        double divisor =
+            ls_uniform(key, row) < chance ? chance : ls_from_bits(0x7FF0000000000000UL);
         new_grad[output * n_rows + row] = ls_saturate(own.grad / divisor);
         new_hess[output * n_rows + row] = ls_saturate(own.hess / divisor);
     }

@@ -13,7 +13,8 @@ KERNEL(count_bytes, THREADS)(i64 n_rows, i64 shift, IN(u32) keys, OUT(u32) count
     keys += at.first + at.tile * SORT_TILE;
     own_counts[THREAD] = 0;
 #pragma unroll
-    for (int k = 0; k < RUN; k++) key[k] = k * THREADS + THREAD < n ? keys[k * THREADS + THREAD] : 0;
+    for (int k = 0; k < RUN; k++)
+        key[k] = k * THREADS + THREAD < n ? keys[k * THREADS + THREAD] : 0;
     BARRIER();
 #pragma unroll
     for (int k = 0; k < RUN; k++)
@@ -34,7 +35,8 @@ KERNEL(scan_counts, THREADS)(i64 n_tiles, OUT(u32) counts, OUT(u32) totals) {
     sums[THREAD] = sum;
     BARRIER();
     sum = 0;
-    for (int i = THREAD % SCANNED_BYTES; i < run * SCANNED_BYTES; i += SCANNED_BYTES) sum += sums[i];
+    for (int i = THREAD % SCANNED_BYTES; i < run * SCANNED_BYTES; i += SCANNED_BYTES)
+        sum += sums[i];
     for (i64 tile = run * length; tile < end; tile++) {
         u32 count = counts[tile * THREADS];
         counts[tile * THREADS] = sum;
