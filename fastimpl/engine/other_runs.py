@@ -65,7 +65,10 @@ class LinearRun(RevisingRun):
 class DropoutRun(RevisingRun):
     """Boosts trees with dropout. See dropout.py."""
 
-    def __init__(self, model: Model, params: Params, dtrain: Matrix, custom: bool) -> None:
+    def __init__(
+        self, model: Model, params: Params, dtrain: Matrix, custom: bool, margins: np.ndarray | None
+    ) -> None:
+        """Start a run. Known `margins` are of no use, since dropout needs exact sums."""
         self._trees = model.trees
         self._largest = list(map(largest_leaf, self._trees))
         self._sums: WeakKeyDictionary[RowSet, ExactMargins] = WeakKeyDictionary()
