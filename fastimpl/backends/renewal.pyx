@@ -71,14 +71,18 @@ def refreshed(tree, const int32_t[:] leaves, const double[:] grad, const double[
     return tree._replace(nodes=result)
 
 
-def pruned(tree, setup):
-    """Return the tree without its splits that are too deep, or that end it and gain too little."""
+def pruned(tree, int32_t[:] leaves, setup):
+    """Return the tree without its splits that are too deep, or that end it and gain too little.
+
+    The rows' `leaves` are changed to those of the result.
+    """
     cdef Limits limits = (<Limits*>address(setup.limits))[0]
     result = tree.nodes.copy()
     cdef TreeNode* nodes = <TreeNode*>address(result)
     cdef int32_t[::1] order = top_down(nodes, len(result)), depths = np.zeros(len(result), np.int32)
     cdef TreeNode* node
     cdef Py_ssize_t i
+    cdef bint is_changed = False
     for i in range(order.shape[0]):
         node = nodes + order[i]
         if node.left >= 0:
@@ -89,8 +93,20 @@ def pruned(tree, setup):
                 and (node.gain < limits.gamma or depths[order[i]] >= limits.max_depth)):
             node[0] = TreeNode(-1, -1, 0, ls_saturate(node.weight * limits.shrinkage), 0, 0, 0,
                                node.weight, 0, node.cover)
+            is_changed = True
+    if not is_changed:
+        return tree
 
     kept = np.sort(top_down(nodes, len(result)))
+    cdef int32_t[::1] new_ids = np.searchsorted(kept, np.arange(len(result))).astype(np.int32)
+    cdef const TreeNode* old = <const TreeNode*>address(tree.nodes)
+    cdef int32_t id
+    for i in range(order.shape[0]):
+        id = order[i]
+        if old[id].left >= 0 and nodes[id].left < 0:
+            new_ids[old[id].left] = new_ids[old[id].right] = new_ids[id]
+    for i in range(leaves.shape[0]):
+        leaves[i] = new_ids[leaves[i]]
     result = result[kept]
     for side in "left", "right":
         result[side] = np.where(result[side] < 0, -1, np.searchsorted(kept, result[side]))

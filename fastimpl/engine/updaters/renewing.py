@@ -1,5 +1,7 @@
 """`process_type="update"`: refresh or prune a finished model's trees, a round at a time."""
 
+import numpy as np
+
 from fastimpl.backends.protocol import finite_largest
 from fastimpl.backends.renewal import pruned, refreshed
 from fastimpl.data.cuts import fixed_point_unit
@@ -15,19 +17,20 @@ class RenewingUpdater(UnbinnedUpdater):
         params, trees, part = round.params, list(round.originals), self.rows.part
         if params is not self._params:
             self._adopt(params)
-        largest = finite_largest(part.largest_gradients())
-        setups = [self._plan(round, tree.output, 0, 1.0)[0] for tree in trees]
-        for step in params.updater_steps:
-            if step == "prune":
-                trees = list(map(pruned, trees, setups))
-                continue
-            (grad, hess), leaves = part.gradients(), self.rows.leaves(trees)
-            for i, (tree, setup) in enumerate(zip(trees, setups, strict=True)):
-                k = tree.output
-                setup.rules["grad_unit"], setup.rules["hess_unit"] = map(
-                    fixed_point_unit, largest[k]
-                )
-                rows = leaves[:, i], grad[:, k], hess[:, k]
-                trees[i] = refreshed(tree, *rows, setup, params.refresh_leaf)
-        self.apply(trees, self.rows)
+        largest, leaves = finite_largest(part.largest_gradients()), self.rows.leaves(trees)
+        (grad, hess), margins = part.gradients(), part.margins()
+        for i, tree in enumerate(trees):
+            k, reached = tree.output, leaves[:, i]
+            setup, _ = self._plan(round, k, 0, 1.0)
+            setup.rules.view(np.float64)[:2] = [*map(fixed_point_unit, largest[k])]
+            for step in params.updater_steps:
+                if step == "prune":
+                    tree = pruned(tree, reached, setup)
+                else:
+                    gradients = grad[:, k], hess[:, k]
+                    tree = refreshed(tree, reached, *gradients, setup, params.refresh_leaf)
+            trees[i] = tree
+            with np.errstate(over="ignore"):
+                margins[:, k] += tree.nodes["value"].take(reached)
+        part.set_margins(margins)
         return trees
