@@ -89,15 +89,15 @@ def aft_fit(
     m: np.ndarray, bounds: np.ndarray, noise: str, scale: float, limit: float
 ) -> np.ndarray:
     """Return the fit of (rows, 1) margins to (rows, 2) bounds, with derivatives per `scale`."""
-    law = {"normal": Normal(), "logistic": Logistic(), "extreme": Extreme(limit)}[noise]
+    law = Extreme(limit) if noise == "extreme" else Logistic() if noise == "logistic" else Normal()
     lower, upper = bounds[:, :1], bounds[:, 1:]
     with np.errstate(all="ignore"):
         logs = ln(np.maximum(lower, 0)), ln(np.minimum(upper, 1e300))
         low, high = (np.clip((end - m) / scale, -1e6, 1e6) for end in logs)
         low, high = np.where(lower > 0, low, -1e9), np.where(upper > FLOAT32_MAX, 1e9, high)
-        point = law.point(0.5 * (low + high))  # type: ignore[attr-defined]
+        point = law.point(0.5 * (low + high))
         point[0] += np.where(lower == upper, ln(np.array(scale)) + logs[1], -ln(high - low))
-        return np.where(high - low < 1e-5, point, law.mass(low, high))  # type: ignore[attr-defined]
+        return np.where(high - low < 1e-5, point, law.mass(low, high))
 
 
 class RiskSets:

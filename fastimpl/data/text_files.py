@@ -92,10 +92,10 @@ def _read_svmlight(file: BinaryIO, path: str, options: dict[str, str]) -> tuple[
 def _read_csv(file: BinaryIO, path: str, options: dict[str, str]) -> tuple[Any, dict]:
     delimiter = options.get("delimiter", ",")
     other = f"[^{re.escape(delimiter)}]"
-    empty_cell = re.compile(rf'(?<!{other})(?:""|{"" if delimiter == " " else " *"})(?!{other})')
+    empty_cell = re.compile(rf'(?<!{other})(?:""|NA|{"" if delimiter == " " else " *"})(?!{other})')
     form = (
-        f"must hold only numbers between {delimiter!r}, in UTF-8 and without a header. Read other "
-        "tables with pandas or polars, and pass the frame"
+        f"must hold only numbers between {delimiter!r}, in UTF-8 and without a header. Name "
+        "another separator as in `&delimiter=;`, or read the table with pandas and pass the frame"
     )
     with _opened(file, path, form) as lines, warnings.catch_warnings(action="ignore"):
         texts = (line.rstrip("\n") for line in iter(lines.readline, ""))

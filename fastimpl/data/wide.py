@@ -85,7 +85,7 @@ def widened_array(block: Block, array: Any, n_threads: int) -> Block:
         return widened(block, enumerate(array.T))
     # One pass over all the rows is far faster than one for each column.
     is_wide = (np.fmax.reduce(array) >= WIDE - 1) | (np.fmin.reduce(array) <= 1 - WIDE)
-    return widened(block, ((f, array[:, f].copy()) for f in np.flatnonzero(is_wide)))
+    return widened(block, ((f, array[:, f].copy()) for f in np.flatnonzero(is_wide).tolist()))
 
 
 def widened_sparse(block: SparseBlock, csr: Any) -> Block:

@@ -144,6 +144,9 @@ class LinearUpdater(Updater):
         self.rows = LinearRows(dtrain, setup, self)
         self._columns = LinearColumns(self.rows.block, dtrain.info.row_weights)
         self._weight, self._weightless = _weight_of(dtrain.info)
+        if self._columns.rows is None and not len(self._weightless):  # These score the fastest.
+            shape = setup.schema.n_features + 1, dtrain.info.n_rows
+            self.rows.block = self._columns.values.reshape(shape)[:-1].T
 
     def evaluation_rows(self, matrix: Matrix) -> RowSet:
         return LinearRows(matrix, self._setup, self)

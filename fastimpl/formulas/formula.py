@@ -16,7 +16,7 @@ class Formula(NamedTuple):
     def check(self, n_rows: int, n_outputs: int, label_shape: tuple[int, ...] | None) -> None:
         """Refuse labels and arguments that losses.h would read past the end of."""
         widths = 1, max(n_outputs, 2)  # One output may have two labels, which are bounds.
-        if n_rows and label_shape not in ((n_rows, width) for width in widths):
+        if n_rows and label_shape not in [(n_rows, width) for width in widths]:
             found = "missing" if label_shape is None else f"of shape {label_shape}"
             raise XGBoostError(
                 f"Invalid shape of labels: label is {found}; pass {n_rows} rows for {n_outputs} "

@@ -68,7 +68,8 @@ cdef void _slopes(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef double expected
     for row in range(index * PER_TASK, min((index + 1) * PER_TASK, job.n_rows)):
         expected = job.risks[row] * job.by_time[job.time_of_row[row]]
-        job.grad[row], job.hess[row] = ls_saturate(expected - job.events[row]), ls_saturate(expected)
+        job.grad[row] = ls_saturate(expected - job.events[row])
+        job.hess[row] = ls_saturate(expected)
 
 
 cdef class RiskSets:

@@ -30,7 +30,7 @@ def test_options_in_paths(peer, tmp_path, content, query):
 
 
 def test_empty_cells_of_a_csv_file_are_missing(tmp_path):
-    (path := tmp_path / "rows").write_bytes(b'\xef\xbb\xbf,"1",\r\n\r\n0, ,""\r\n,,\r\n')
+    (path := tmp_path / "rows").write_bytes(b'\xef\xbb\xbfNA,"1",\r\n\r\n0, ,""\r\n,,\r\n')
     data = xgb.DMatrix(f"{path}?format=csv").get_data()
     assert (data.shape, data.indices.tolist(), data.data.tolist()) == ((2, 3), [1, 0], [1, 0])
 

@@ -47,7 +47,8 @@ def test_held_out_loss_is_no_worse_than_xgboosts(peer, params):
 @pytest.mark.parametrize("name", ["aft-nloglik", "interval-regression-accuracy", "cox-nloglik"])
 @pytest.mark.parametrize("noise", NOISES)
 def test_metrics_and_configurations_agree_with_xgboost(peer, name, noise):
-    params = AFT | {"aft_loss_distribution": noise, "aft_loss_distribution_scale": 0.8}
+    # XGBoost's metric takes the scale as 1 whatever it is. A law checks other scales with SciPy.
+    params = AFT | {"aft_loss_distribution": noise}
     params = (COX if "cox" in name else params) | {"eval_metric": name}
     # From this start, no row reaches the floor that XGBoost puts on likelihoods.
     theirs = peer.train(params | {"base_score": 200}, matrix(peer), 3)

@@ -171,7 +171,7 @@ cdef class Descent:
         self.values, self.starts, self.largest = columns.values, columns.starts, columns.largest
         self.is_dense, self.rows = columns.rows is None, columns.rows
         self.grad, self.hess, self.weights = grad, hess, weights
-        if not grad.shape[0] == hess.shape[0] == columns.n_rows or len(weights) != len(self.largest):
+        if not len(grad) == len(hess) == columns.n_rows or len(weights) != len(self.largest):
             raise ValueError("The gradients or the weights do not fit the columns.")
         self.grad_bound = max(np.max(grad, initial=0), -np.min(grad, initial=0))
         self.hess_bound = np.max(hess, initial=0)
