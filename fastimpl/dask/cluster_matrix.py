@@ -118,6 +118,9 @@ class RemoteField:
         """Tell whether `condition` holds for every value, without fetching the values."""
         return all(self._on_shards(lambda values: condition(values).all()))
 
+    def count_nonzero(self) -> int:
+        return sum(self._on_shards(np.count_nonzero))
+
     @cached_property
     def _values(self) -> np.ndarray:
         shares = self._on_shards(np.asarray)  # This may restart shards and change the layout.

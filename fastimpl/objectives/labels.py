@@ -24,7 +24,7 @@ class LabelSummary:
         self.scores, self.n_outputs = scores, n_outputs
         *sums, weight = self._totals("label")
         weights = info.row_weights
-        count = scores.n_rows if weights is None else np.count_nonzero(weights)
+        count = scores.n_rows if weights is None else _count_nonzero(weights)
         self.weight, self.mean_weight = weight, weight / max(count, 1)
         self.mean = saturate(np.divide(sums, weight or 1.0))
 
@@ -84,3 +84,9 @@ class LabelSummary:
             enough = (sums >= np.multiply(alphas, self.weight)) & (sums > 0)
             below, above = np.where(enough, below, middle), np.where(enough, middle, above)
             yield floats_of_keys(below), floats_of_keys(above)
+
+
+def _count_nonzero(weights: Any) -> int:
+    """Count the rows that have weight. Weights that lie on a cluster are counted there."""
+    is_remote = hasattr(weights, "count_nonzero")
+    return int(weights.count_nonzero() if is_remote else np.count_nonzero(weights))

@@ -153,3 +153,19 @@ def test_held_out_rows_do_not_depend_on_row_order():
         return estimator.set_params(early_stopping_rounds=3).fit(X[rows], y[rows]).get_booster()
 
     assert model(slice(None)).get_dump() == model(slice(None, None, -1)).get_dump()
+
+
+@pytest.mark.parametrize("method", ["approx", "exact"])
+@pytest.mark.parametrize("dropout", [False, True])
+def test_other_tree_methods_and_dropout(method, dropout):
+    params = EXACTLY | {"tree_method": method, "one_drop": dropout}
+    model = train(xgb.DMatrix(X, y), 3, **params)
+    expected = train(xgb.DMatrix(STEPS[:, None], y), 3, **params).inplace_predict(STEPS[:, None])
+    assert_array_equal(model.inplace_predict(X), expected)
+    assert len(set(expected)) > 1
+
+
+def test_refreshing_and_pruning_keep_the_thresholds():
+    update = EXACTLY | {"process_type": "update", "updater": "refresh,prune"}
+    refreshed = train(xgb.DMatrix(X, 2 * y), 1, fit(xgb.DMatrix(X, y)), **update)
+    assert_array_equal(refreshed.inplace_predict(X), 2 * y)
