@@ -33,6 +33,9 @@ class RevisingRun(TrainingRun):
     def lasting_margins(self, dtrain: Matrix) -> None:
         return None
 
+    def lasting_margins(self, dtrain: Matrix) -> None:
+        """Return None, as the next run needs more than the margins to go on from."""
+
     def margins(self, matrix: Matrix, params: Params) -> np.ndarray:
         return Scorer(self.model, params, (0, 0)).margins(matrix, self.model.schema)
 
@@ -54,7 +57,7 @@ class LinearRun(RevisingRun):
             self._updater.current[0][-1] = saturate(margins.astype(np.float64) - margins[0])
         return shared_intercept(margins)
 
-    def _weigh_loss(self) -> None:
+    def _weigh_loss(self, margins: np.ndarray | None = None) -> None:
         self._set_margins(self._rows)  # The penalties already scale with the weights.
 
     def _commit(self, grown: list[Tree], trees: list[Tree]) -> None:

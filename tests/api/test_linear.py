@@ -107,3 +107,16 @@ def test_what_a_linear_model_cannot_do_is_refused_and_changes_nothing(numbers, d
         with pytest.raises(ValueError, match=message):
             attempt()
     assert model.save_raw() == before
+
+
+@pytest.mark.parametrize("params", [LINEAR, {"rate_drop": 0.5}], ids=["linear", "dropout"])
+def test_labels_may_change_between_rounds(numbers, params):
+    X, y = numbers
+    data = xgb.DMatrix(X, y)
+    model = xgb.Booster(params, [data])
+    for round in range(3):
+        model.update(data, round)
+    expected = xgb.train({}, xgb.DMatrix(X, -y), 1, xgb_model=model)
+    data.set_label(-y)
+    model.update(data, 3)
+    assert model.save_raw() == expected.save_raw()

@@ -42,7 +42,7 @@ def test_empty_cells_of_a_csv_file_are_missing(tmp_path):
         ("1,2\n3\n", "format=csv", "number of columns changed"),
         ("1,2\n", "format=csv&label_column=2", "from 0 to 1"),
         ("", "format=csv", "holds no rows"),
-        ("1 0:1\n", "format=libsvm&indexing_mode=1", "Invalid index 0"),
+        ("1 0:1\n", "format=libsvm&indexing_mode=1", "has the index 0"),
         ("1 0:1\n", "format=libsvm&label_column=1", "label_column=1 is invalid"),
     ],
 )
