@@ -31,9 +31,6 @@ class RevisingRun(TrainingRun):
     """A run whose rounds change what earlier ones made, so that no prediction can be extended."""
 
     def lasting_margins(self, dtrain: Matrix) -> None:
-        return None
-
-    def lasting_margins(self, dtrain: Matrix) -> None:
         """Return None, as the next run needs more than the margins to go on from."""
 
     def margins(self, matrix: Matrix, params: Params) -> np.ndarray:
