@@ -30,9 +30,9 @@ def _kind(*values: float, **more: float) -> dict[str, Any]:
     return dict(zip(_NAMES, values, strict=True)) | more
 
 
-_USUAL = _kind(6, 1, 1, 0.8, 0.9)
+_USUAL = _kind(6, 1, 1, 0.8, 1, max_bin=1024, cat_penalty=1.5)
 _SHALLOW = _kind(2, 10, 0.1, 0.6, 0.4, cat_penalty=0.3, max_cat_threshold=1000)
-_ONE_HOT = _kind(5, 3, 0.1, 0.8, 0.6, max_cat_to_onehot=2**24, max_bin=64)
+_ONE_HOT = _kind(5, 3, 0.1, 0.8, 0.7, max_cat_to_onehot=2**24)
 _CAUTIOUS = _kind(6, 15, 0.1, 0.6, 0.5)
 _DEEP = _kind(9, 5, 3, 0.8, 0.8)
 _MIDDLING = _kind(4, 10, 0.1, 0.6, 0.7, cat_penalty=0.4, max_cat_threshold=1000)

@@ -43,6 +43,7 @@ TUNED = [
     Table("openintro/email", "spam", "classes", "time"),
     Table("plyr/baseball", "rbi", "number"),
     Table("sklearn/breast_cancer", "target", "classes"),
+    Table("openintro/nycflights", "arr_delay", "number", "dep_time arr_time", "flight"),
 ]
 # No setting was chosen on these.
 UNSEEN = [
@@ -65,7 +66,6 @@ UNSEEN = [
     Table("mlmRev/Chem97", "score", "number", "student gcsecnt", "lea school"),
     Table("mlmRev/star", "math", "number", "id read", "sch tch"),
     Table("mosaicData/SaratogaHouses", "price", "number"),
-    Table("openintro/nycflights", "arr_delay", "number", "dep_time arr_time", "flight"),
     Table("stevedata/gss_wages", "realrinc", "log", coded="occ10"),
     Table("sklearn/diabetes", "target", "number"),
 ]
