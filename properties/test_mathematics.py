@@ -9,6 +9,7 @@ from properties.compare import ROUNDING, assert_same_model, assert_same_values
 from properties.laws import any_problem, law
 from properties.problem import Problem, Setup
 from properties.strategies import (
+    COMMON,
     ROW_SAMPLING,
     SAMPLING,
     ordinary_problem,
@@ -136,3 +137,18 @@ def test_only_the_order_of_a_feature_matters(impl: Target, problem: Problem, see
         column[present] = (np.cumsum(rng.integers(1, 1000, len(values))) - 5000)[places]
     found, expected = impl.fit(replace(problem, X=X)), impl.fit(problem)
     assert_same_values(impl, found.predict(X), expected.predict(problem.X))
+
+
+@law(examples=8, needs={"xgboost_api"}, problem=problems(COMMON, hard=False))
+def test_shap_values_add_up(impl: Target, problem: Problem) -> None:
+    """A row's SHAP values add up to its margin, and its interaction values to its SHAP values."""
+    fitted, X = impl.fit(problem), problem.unseen_rows()
+    data = impl.library.DMatrix(X, feature_types=problem.feature_types)
+    values = fitted.booster.predict(data, pred_contribs=True)
+    pairs = fitted.booster.predict(data, pred_interactions=True)
+    margins = fitted.margins(X)
+    # These are sums of float32 numbers, so even an exact target rounds them.
+    allowed = ROUNDING * np.abs(values).sum(axis=-1).max()
+    assert np.abs(values.sum(axis=-1) - margins).max() <= allowed, "the values miss the margin"
+    assert np.abs(pairs.sum(axis=-1) - values).max() <= allowed, "the interactions miss the values"
+    assert np.abs(pairs - pairs.swapaxes(-1, -2)).max() <= allowed, "they are not symmetric"

@@ -55,6 +55,14 @@ def test_equal_models_where_bins_fill_a_byte(impl: Target, seed: int) -> None:
 
 
 @law(examples=1, needs={"exact"}, seed=seeds)
+def test_equal_models_of_huge_histograms(impl: Target, seed: int) -> None:
+    """The model equals the reference's when a column has more bins than shared memory holds."""
+    X = np.random.default_rng(seed).normal(size=(12_000, 2)).astype(np.float32)
+    problem = Problem({"max_bin": 65_536, "max_depth": 2}, X, np.sin(3 * X).sum(axis=1), 1)
+    assert_equals_reference(impl, problem, Setup())
+
+
+@law(examples=1, needs={"exact"}, seed=seeds)
 def test_equal_models_with_a_late_outlier(impl: Target, seed: int) -> None:
     """The model equals the reference's when one late row of many decides the gradients' scale."""
     rng = np.random.default_rng(seed)
@@ -65,16 +73,17 @@ def test_equal_models_with_a_late_outlier(impl: Target, seed: int) -> None:
 
 @law(examples=1, needs={"xgboost_api"}, seed=seeds)
 def test_margins_of_very_wide_rows(impl: Target, seed: int) -> None:
-    """With 33,000 columns, a margin is still the intercept plus the leaves that the row reaches."""
-    rng, X = np.random.default_rng(seed), np.zeros((33, 33_000), np.float32)
-    used = [7, 32_900, 32_999]
-    X[:, used] = rng.choice([np.nan, 1, 2, 3], (len(X), len(used)))
-    y = np.nan_to_num(X[:, used], nan=5) @ [1, 2, 4]
-    fitted = impl.fit(Problem({"max_depth": 3, "max_bin": 4}, X, y, 2))
-    expected = np.tile(fitted.model.base_score, len(X))
-    for tree in fitted.model.trees:
-        expected += tree.leaf_values(X)
-    assert_same_values(impl, fitted.margins(X), expected, "margins")
+    """With up to 33,000 columns, a margin is the intercept plus the leaves that the row reaches."""
+    rng = np.random.default_rng(seed)
+    for shape in (33, 33_000), (2200, 130):
+        X, used = np.zeros(shape, np.float32), [7, -100, -1]
+        X[:, used] = rng.choice([np.nan, 1, 2, 3], (len(X), len(used)))
+        y = np.nan_to_num(X[:, used], nan=5) @ [1, 2, 4]
+        fitted = impl.fit(Problem({"max_depth": 3, "max_bin": 4}, X, y, 2))
+        expected = np.tile(fitted.model.base_score, len(X))
+        for tree in fitted.model.trees:
+            expected += tree.leaf_values(X)
+        assert_same_values(impl, fitted.margins(X), expected, "margins")
 
 
 @law(examples=4, needs={"lockstep"}, trains=False, row=st.integers(0, 2999), which=st.booleans())

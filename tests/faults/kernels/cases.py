@@ -32,6 +32,7 @@ _OTHER_LAWS = (
     "one_step_takes",
     "several_tiles",
     "wide_rows",
+    "add_up",
     "is_refused",
 )
 _FAILED, _NOT_BUILT = 10, 11
