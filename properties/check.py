@@ -15,9 +15,9 @@ from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.errors import UnsatisfiedAssumption
+from hypothesis.errors import Unsatisfiable, UnsatisfiedAssumption
 
-from properties.divergence import Divergence, Mismatch, Refused, Skip
+from properties.divergence import Divergence, Mismatch, Refused, Skip, Unsupported
 from properties.problem import Problem
 from properties.report import Curve, Result
 from properties.targets import Target, load_target
@@ -154,6 +154,7 @@ class Check:
         self.result = Result(self.law.name, self.law.statement, self.impl.device)
         self.failure: tuple[dict[str, Any], Exception, list] | None = None
         self.deadline = float("inf")
+        self.unsupported: str | None = None
         began = time.perf_counter()
         with warnings.catch_warnings(action="ignore"):
             try:
@@ -193,7 +194,9 @@ class Check:
         except _Stop as stop:
             if stop.__cause__:
                 raise stop.__cause__ from None
-        except Exception:
+        except Exception as error:
+            if isinstance(error, Unsatisfiable) and self.unsupported:
+                raise Skip(self.unsupported) from None
             if self.failure is None:
                 raise
 
@@ -205,7 +208,8 @@ class Check:
         try:
             with contextlib.suppress(Refused):
                 self.law(self.impl, **case)
-        except UnsatisfiedAssumption:
+        except UnsatisfiedAssumption as refusal:
+            self.unsupported = refusal.reason if isinstance(refusal, Unsupported) else None
             raise
         except Skip as skip:
             raise _Stop from (None if self.failure else skip)

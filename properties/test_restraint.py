@@ -17,7 +17,7 @@ _SHORT = {"max_depth": 3, "eta": 0.25, "max_bin": 32}
 
 @law(
     examples=5,
-    needs={"exact", "categorical"},
+    needs={"categorical"},
     seed=seeds,
     n_levels=st.sampled_from([300, 40, 2 * N_ROWS]),
     objective=st.sampled_from(["reg:squarederror", "binary:logistic"]),

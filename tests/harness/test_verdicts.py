@@ -42,6 +42,7 @@ def test_skips_give_their_reason():
 
     result = Check(impossible, load_target()).run()
     assert (result.outcome, result.reason) == ("skipped", "needs a comet")
+    assert check("useless_columns_do_little_harm", "sklearn").reason.endswith("than bins")
     assert check("thread_count", "refimpl").reason == "needs a choice of thread count"
     assert check("equal_models", "refimpl").outcome == "skipped"
 
