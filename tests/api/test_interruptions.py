@@ -98,7 +98,9 @@ def test_ctrl_c_while_paging_leaves_no_file(numbers, tmp_path, monkeypatch):
 
 def test_ctrl_c_while_saving_leaves_the_old_file(dtrain, tmp_path, monkeypatch):
     (tmp_path / "matrix").write_text("the old file")
-    monkeypatch.setattr(dtrain, "blocks", lambda _: map(signal.raise_signal, [signal.SIGALRM]))
+    monkeypatch.setattr(
+        dtrain, "_stored_blocks", lambda: map(signal.raise_signal, [signal.SIGALRM])
+    )
     with ctrl_c():
         dtrain.save_binary(tmp_path / "matrix")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["the old file"]

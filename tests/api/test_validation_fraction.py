@@ -22,7 +22,11 @@ def fitted(X, y, kind=xgb.XGBRegressor, fit=None, **params):
 
 
 def raw(model):
-    return model.get_booster().save_raw()
+    """Return the model's bytes, less the file's note of the share that was held out."""
+    booster = model.get_booster().copy()
+    notes = booster._learner.model.estimator
+    booster._learner.model.estimator = {k: v for k, v in notes.items() if k != "held_out"}
+    return booster.save_raw()
 
 
 def test_it_is_an_eval_set_of_the_held_out_rows(numbers):
