@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastimpl.data.arrays import saturate
+from fastimpl.data.arrays import FLOAT32_MAX
 from fastimpl.engine.updaters.base import Updater
 from fastimpl.formulas.draws import Purpose
 from fastimpl.formulas.functions import random_key, uniform
@@ -133,7 +133,10 @@ class ExactMargins:
 
     def show(self) -> None:
         """Give the rows the margins that the sums stand for."""
-        self._rows.part.set_margins(saturate(self._sums.T * self._units + self._start))
+        margins = self._sums.T * self._units
+        margins += self._start  # These steps work in place, to save memory.
+        margins.clip(-FLOAT32_MAX, FLOAT32_MAX, out=margins)
+        self._rows.part.set_margins(margins.astype(np.float32))
 
     def _steps(self, tree: Tree, leaves: np.ndarray) -> np.ndarray:
         values = np.where(tree.nodes["left"] < 0, tree.nodes["value"], 0).astype(np.float64)
