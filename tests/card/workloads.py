@@ -62,7 +62,7 @@ def sparse(xp, n_rows, n_columns):
     places = np.random.RandomState(0).random_sample(values.shape) ** 3 * band
     columns = places.astype(np.int32) + np.arange(40, dtype=np.int32) * band
     arrays = values.ravel(), columns.ravel(), np.arange(n_rows + 1) * 40
-    label = np.float32(signal + (places[:, :10] < 3).sum(axis=1) > 3)
+    label = np.float32(signal + (places[:, :10] < 0.03 * band).sum(axis=1) > 3)
     return {"data": scipy.sparse.csr_matrix(arrays, (n_rows, n_columns)), "label": label}
 
 

@@ -130,6 +130,8 @@ class Steps:
 
     def __init__(self, cuts):
         self.n_bins, self.nodes = cuts.n_bins, {}
+        # Only categorical splits read the squares, so the CPU does not sum them otherwise.
+        self.fields = ["grad", "hess", "lower", "upper", *["tree_squares"] * any(cuts.categorical)]
 
     def tree_started(self, setup):
         self.paths, self.rules = {0: (setup.number,)}, setup.rules.tobytes()
@@ -139,7 +141,7 @@ class Steps:
 
     def nodes_searched(self, nodes, best, histograms):
         for node, split, levels, cells in zip(nodes, *best, histograms, strict=True):
-            facts = [self.rules, node.item()[:4], cells[self.cells].tobytes()]
+            facts = [self.rules, node[self.fields].item(), cells[self.cells].tobytes()]
             if split["feature"] >= 0:
                 place = levels[: split["n_levels"]].tolist() or split["bin"]
                 facts += [split[["left_grad", "left_hess", "score", "default_left"]].item(), place]
