@@ -59,6 +59,7 @@ def test_order_of_levels_does_not_matter(
     impl: Target, problem: Problem, matrix: str, text: bool, seed: int
 ) -> None:
     """Frames predict as bare codes do, in whatever order they list their levels and columns."""
+    impl.fit(problem)  # This ends the example if the labels are ones that must be refused.
     rng = np.random.default_rng(seed)
     unseen = replace(problem, X=problem.unseen_rows())
     scored = _frame(unseen, rng, text)

@@ -201,10 +201,10 @@ def test_close_to_reference(impl: Target, problem: Problem) -> None:
         problem = problem.with_params(min_child_weight=0)
     if impl.symmetric:  # Only a stump is both symmetric and the best tree of its depth.
         problem = problem.with_params(max_depth=1)
+    found = impl.fit(problem).predict(problem.X)  # This ends an example that both must refuse.
     expected = fit_reference(problem, Setup()).predict(problem.X)
     for sign in (1, -1):  # Discard near ties, which a nudge to the labels decides otherwise.
         nudge = sign * 1e-5 * np.random.default_rng(0).normal(size=problem.y.shape)
         nudged = fit_reference(replace(problem, y=problem.y + nudge), Setup())
         assume(np.allclose(nudged.predict(problem.X), expected, atol=OTHER_ARITHMETIC))
-    found = impl.fit(problem).predict(problem.X)
     assert_same_values(impl, found, expected, tolerance=OTHER_ARITHMETIC)
