@@ -123,7 +123,7 @@ def on_own_card[F: Callable[..., Any]](function: F) -> F:
 
     @wraps(function)
     def call(data: Any, *arguments: Any, **options: Any) -> Any:
-        array = data.block if type(data) is WideBlock else data
+        array: Any = data.block if type(data) is WideBlock else data
         if type(array) is np.ndarray or not (on_device(array) and hasattr(array, "__dlpack__")):
             return function(data, *arguments, **options)
         with array_module(array).cuda.Device(array.__dlpack_device__()[1]):
