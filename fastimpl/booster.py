@@ -17,7 +17,7 @@ from fastimpl.model import summaries
 from fastimpl.model.dump import dump_trees, join_dumps
 from fastimpl.model.ensemble import NO_FEATURES, BestRound, Model
 from fastimpl.model.linear import dump_weights, named_weights
-from fastimpl.objective import call_objective, read_gradient
+from fastimpl.objective import call_objective, read_gradient, read_split_gradients
 from fastimpl.params import Params, RawParams, parse_params
 from fastimpl.runtime.compat import frame_if_possible, keywords_by_position
 from fastimpl.runtime.files import PathLike, write_atomically
@@ -95,13 +95,15 @@ class Booster(BestRound):
         if (fobj is None) == (grad is None and hess is None):
             raise ValueError("Provide either the objective, or the gradient and hessian, not both.")
 
-        def gradients() -> tuple[np.ndarray, np.ndarray]:
-            pair = grad, hess
+        def gradients() -> tuple[np.ndarray, ...]:
+            pair: tuple[Any, ...] = grad, hess
             if fobj is not None:
                 margins = self._learner.margins_to_fit(dtrain)
                 pair = call_objective(fobj, iteration, margins, dtrain)
             shape = dtrain.info.n_rows, self.model.n_outputs
-            return read_gradient(pair[0], "grad", shape), read_gradient(pair[1], "hess", shape)
+            full = read_gradient(pair[0], "grad", shape), read_gradient(pair[1], "hess", shape)
+            is_vector = self.params.has_vector_leaves(shape[1])
+            return *full, *read_split_gradients(pair[2:], shape, is_vector)
 
         self._learner.boost(dtrain, gradients)
 

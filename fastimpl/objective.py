@@ -1,6 +1,7 @@
 """Custom objectives as classes. The built-in ones are in `fastimpl.objectives`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,23 +23,49 @@ class Objective(ABC):
 
 
 class TreeObjective(Objective):
-    """An `Objective` with XGBoost's `split_grad` hook, which must not be used here."""
+    """An `Objective` with XGBoost's `split_grad` hook, for models with vector leaves."""
 
     def split_grad(self, iteration: int, grad: Any, hess: Any) -> tuple[Any, Any] | None:
-        """Return None. Separate gradients for choosing splits would need vector leaves."""
+        """Return gradients and Hessians with fewer columns, to choose the splits by, or None.
+
+        `grad` and `hess` are the result of calling this objective, and still set the leaf values.
+        """
         return None
 
 
 def call_objective(
     function: Any, iteration: int, margins: np.ndarray, dtrain: Matrix
-) -> tuple[Any, Any]:
-    """Return the gradients and Hessians from an `Objective` or from a plain function."""
+) -> tuple[Any, ...]:
+    """Return a custom objective's gradients and Hessians, and then any from its `split_grad`."""
     if not isinstance(function, Objective):
-        return function(margins, dtrain)
+        return tuple(function(margins, dtrain))[:2]
     grad, hess = function(iteration, margins, dtrain)
-    if isinstance(function, TreeObjective) and function.split_grad(iteration, grad, hess):
-        raise XGBoostError("split_grad needs vector leaves, which are not supported; return None.")
-    return grad, hess
+    reduced = None
+    if isinstance(function, TreeObjective):
+        reduced = function.split_grad(iteration, grad, hess)
+    return grad, hess, *(() if reduced is None else reduced)
+
+
+def read_split_gradients(
+    pair: Sequence[Any], shape: tuple[int, int], has_vector_leaves: bool
+) -> list[np.ndarray]:
+    """Convert the result of `split_grad` as `read_gradient` does. `shape` is the margins'."""
+    if not pair:
+        return []
+    if not has_vector_leaves:
+        raise XGBoostError(
+            "split_grad needs vector leaves; pass multi_strategy='multi_output_tree' with several "
+            "outputs, or return None."
+        )
+    found = [np.shape(to_host(values)) for values in pair]
+    width = found[0][1] if len(found[0]) == 2 else 1
+    fitting = [(shape[0], width), (shape[0],) * (width == 1)]
+    if len(pair) != 2 or not 1 <= width <= shape[1] or any(s not in fitting for s in found):
+        raise XGBoostError(
+            f"split_grad returned the shapes {found}; return gradients and Hessians of one shape, "
+            f"with {shape[0]} rows and 1 to {shape[1]} columns."
+        )
+    return [read_gradient(values, "split_grad", (shape[0], width)) for values in pair]
 
 
 def read_gradient(values: Any, name: str, shape: tuple[int, int]) -> np.ndarray:

@@ -14,8 +14,9 @@ from properties.problem import Problem, Setup
 from properties.strategies import RANKING, SURVIVAL, problems, seeds
 from properties.targets import Target
 from properties.test_precision import with_wide_columns
+from properties.test_vector_leaves import VECTOR_LEAVES
 
-_SAMPLED = {"subsample": [0.5, 0.9, None], "colsample_bynode": [None, 0.7]}
+_SAMPLED: dict[str, list[Any]] = {"subsample": [0.5, 0.9, None], "colsample_bynode": [None, 0.7]}
 _SHAPES = ["small", "small", "tiny", "wide", "sparse", "long"]
 
 
@@ -26,17 +27,23 @@ _SHAPES = ["small", "small", "tiny", "wide", "sparse", "long"]
     problem=problems(shape=_SHAPES, params=_SAMPLED, categorical=True),
     ranking=problems(RANKING, params=_SAMPLED),
     survival=st.tuples(*(problems([name], params=_SAMPLED) for name in SURVIVAL)),
+    vector=problems(["multi:softprob"], params=_SAMPLED | VECTOR_LEAVES),
     seed=seeds,
 )
 def test_workers(
-    impl: Target, problem: Problem, ranking: Problem, survival: tuple[Problem, ...], seed: int
+    impl: Target,
+    problem: Problem,
+    ranking: Problem,
+    survival: tuple[Problem, ...],
+    vector: Problem,
+    seed: int,
 ) -> None:
     """One, two and three Dask workers give the one-process model, however rows are partitioned."""
     if not all(map(importlib.util.find_spec, ("distributed", "pyarrow"))):
         raise Skip("needs Dask; install lockstep-boost[dask]")
     rng = np.random.default_rng(seed)
     dropout = replace(problem.with_params(rate_drop=0.5, one_drop=True), rounds=3)
-    for each in (problem, with_wide_columns(problem, rng), ranking, *survival, dropout):
+    for each in (problem, with_wide_columns(problem, rng), ranking, *survival, dropout, vector):
         _assert_workers_agree(impl, each, rng)
 
 

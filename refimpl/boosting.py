@@ -26,6 +26,7 @@ from refimpl.renewal import renewed
 from refimpl.sampling import Sampler
 from refimpl.scales import check_custom, check_labels, loss_factor, restated
 from refimpl.tree import Tree
+from refimpl.vectors import grow_vector_round
 from refimpl.wide import Ranks, exact_features
 
 
@@ -99,6 +100,7 @@ def train(
     feature_weights: ArrayLike | None = None,
     evals: Mapping[str, Dataset] | None = None,
     obj: Callable[[np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
+    split_grad: Callable[[np.ndarray, np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
     renew: Model | None = None,
     observe: Callable[..., None] = lambda stage, **facts: None,
 ) -> Model:
@@ -123,6 +125,8 @@ def train(
         More data sets to compute the metrics on, by name.
     obj
         A custom objective, which maps (rows, outputs) margins to gradients and Hessians.
+    split_grad
+        With vector leaves, maps the results of `obj` to fewer columns, which choose the splits.
     renew
         A model whose trees to take through `updater`, a round at a time, in place of new ones.
     observe
@@ -190,7 +194,11 @@ def train(
             grown = [restated(renewed(t, rules, data.X, grad, hess), factor) for t in originals]
             model.trees += grown
         elif model.linear is None:
-            grown = _grow_round(rules, round_, binned, grad, hess, copies, feature_weights, observe)
+            inputs = rules, round_, binned, grad, hess, copies, feature_weights
+            if params["multi_strategy"] == "multi_output_tree" and len(start) > 1:
+                grown = grow_vector_round(*inputs, split_grad)
+            else:
+                grown = _grow_round(*inputs, observe)
             grown = [restated(ranks.restored(tree), factor) for tree in grown]
             model.trees = normalised(params, model.trees, dropped, grown)
         else:

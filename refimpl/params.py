@@ -19,6 +19,7 @@ DEFAULTS: Params = {
     "max_bin": 256,
     "grow_policy": "depthwise",
     "tree_method": "hist",
+    "multi_strategy": "one_output_per_tree",
     "updater": "refresh",  # with `renew`: "refresh", "prune" or both, in order
     "refresh_leaf": True,
     "subsample": 1.0,
@@ -75,6 +76,7 @@ CHOICES = {
     "feature_selector": ("cyclic", "shuffle", "random", "greedy", "thrifty"),
     "grow_policy": ("depthwise", "lossguide"),
     "tree_method": ("auto", "hist", "approx", "exact"),
+    "multi_strategy": ("one_output_per_tree", "multi_output_tree"),
     "sampling_method": ("uniform", "gradient_based"),
     "lambdarank_pair_method": ("topk", "mean"),
 }

@@ -3,6 +3,7 @@
 Integer histograms add exactly, so the tree is the one that the joined rows would give.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -21,7 +22,55 @@ from fastimpl.formulas.formula import Formula
 HISTOGRAM_BYTES = 1 << 25
 
 
-class Parts(NodePart):
+class HistogramSearch(ABC):
+    """Supplies `NodePart.find_splits` to a subclass that can sum and search whole histograms."""
+
+    _cache: HistogramCache
+    _most_histograms: int  # At most this many are asked for at once.
+
+    @abstractmethod
+    def histograms(self, node_ids: np.ndarray) -> Iterable[np.ndarray]:
+        """Return the int64 histogram of each node."""
+
+    @abstractmethod
+    def _best_splits(
+        self, nodes: np.ndarray, allowed: np.ndarray | None, histograms: Sequence[np.ndarray]
+    ) -> Splits:
+        """See `SplitScanner.best_splits`."""
+
+    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
+        step = self._most_histograms // 2 * 2
+        found = [
+            self._best_splits(
+                nodes[at : at + step],
+                None if allowed is None else allowed[at : at + step],
+                self._family_histograms(nodes[at : at + step]),
+            )
+            for at in range(0, len(nodes), step)
+        ]
+        return Splits(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _family_histograms(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """Return each node's histogram, by subtraction from its parent's where that was kept."""
+        choices, parents = self._cache.plan(nodes)
+        summed = np.flatnonzero(choices["source"] == Source.SUMMED).tolist()
+        histograms = dict(zip(summed, self.histograms(nodes["id"][summed]), strict=True))
+        for index, (source, keep) in enumerate(choices.tolist()):
+            if source == Source.SUBTRACTED:
+                parent = parents[index // 2]
+                histograms[index] = np.subtract(parent, histograms[index ^ 1], out=parent)
+            if keep:
+                # A copy lets go of the rest of the array that a summed histogram arrived in.
+                own = (
+                    histograms[index]
+                    if histograms[index].base is None
+                    else histograms[index].copy()
+                )
+                self._cache.keep(nodes["id"][index], own)
+        return [histograms[index] for index in range(len(nodes))]
+
+
+class Parts(HistogramSearch, NodePart):
     """A `Part` made of parts. Override `_ask` and `_tell` to reach members that are elsewhere."""
 
     device_work = None
@@ -99,32 +148,10 @@ class Parts(NodePart):
             del answer  # before the next one is built
         return total
 
-    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
-        step = self._most_histograms // 2 * 2
-        found = [
-            self._scanner.best_splits(
-                nodes[at : at + step],
-                None if allowed is None else allowed[at : at + step],
-                self._family_histograms(nodes[at : at + step]),
-            )
-            for at in range(0, len(nodes), step)
-        ]
-        return Splits(*map(np.concatenate, zip(*found, strict=True)))
-
-    def _family_histograms(self, nodes: np.ndarray) -> list[np.ndarray]:
-        """Return each node's histogram, by subtraction from its parent's where that was kept."""
-        choices, parents = self._cache.plan(nodes)
-        summed = np.flatnonzero(choices["source"] == Source.SUMMED).tolist()
-        histograms = dict(zip(summed, self.histograms(nodes["id"][summed]), strict=True))
-        for index, (source, keep) in enumerate(choices.tolist()):
-            if source == Source.SUBTRACTED:
-                parent = parents[index // 2]
-                histograms[index] = np.subtract(parent, histograms[index ^ 1], out=parent)
-            if keep:
-                # A copy lets go of the rest of the array that a summed histogram arrived in.
-                own = histograms[index].copy() if source == Source.SUMMED else histograms[index]
-                self._cache.keep(nodes["id"][index], own)
-        return [histograms[index] for index in range(len(nodes))]
+    def _best_splits(
+        self, nodes: np.ndarray, allowed: np.ndarray | None, histograms: Sequence[np.ndarray]
+    ) -> Splits:
+        return self._scanner.best_splits(nodes, allowed, histograms)
 
     def partition(self, splits: Splits) -> None:
         self._tell("partition", self._same(splits))

@@ -269,6 +269,10 @@ class HostBackend(Backend, Protocol):
         """Return a link of losses.h, as a function that may overwrite its float32 margins."""
 
     @property
+    def vector_splits(self) -> Any:
+        """The compiled formulas of vector leaves: `VectorSearch` and `describe`."""
+
+    @property
     def ranking(self) -> Any:
         """The compiled ranking metrics and areas under curves: `measure`, `masses` and `area`."""
 

@@ -19,6 +19,7 @@ from fastimpl.matrix.margins import block_margins, by_block, start_margins
 from fastimpl.matrix.protocol import Matrix
 from fastimpl.model.ensemble import Model
 from fastimpl.model.thresholds import encoded
+from fastimpl.model.vectors import are_vectors, shapes
 from fastimpl.objectives import Objective, make_objective
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
@@ -119,16 +120,18 @@ class Scorer:
         if self._linear:
             raise XGBoostError("gblinear does not support prediction of leaf index.")
         blocks = self._blocks(matrix, schema)
-        host = self._host.predictor(self._coded, schema.n_features, self.n_outputs)
+        trees = shapes(self._coded)
+        host = self._host.predictor(trees, schema.n_features, self.n_outputs)
         leaves = by_block(lambda b, _: host.leaves(to_host(b)), blocks, self.intercept)
         leaves = leaves.astype(np.float32)
         if not strict_shape:
-            return leaves.ravel() if len(self.trees) == 1 else leaves
+            return leaves.ravel() if len(trees) == 1 else leaves
         sizes = set(map(len, self.rounds))
         if len(sizes) > 1:
             raise XGBoostError("strict_shape needs one num_parallel_tree in all rounds; drop it.")
         forest = max(sizes, default=0) // self.n_outputs
-        return leaves.reshape(len(leaves), len(self.rounds), self.n_outputs, forest)
+        n_groups = 1 if are_vectors(trees) else self.n_outputs
+        return leaves.reshape(len(leaves), len(self.rounds), n_groups, forest)
 
     def explanations(
         self, matrix: Matrix, schema: Schema, pairs: bool, approximate: bool, strict_shape: bool

@@ -20,13 +20,16 @@ from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
 from fastimpl.model.thresholds import decoded, encoded
 from fastimpl.model.tree import Tree
+from fastimpl.model.vectors import are_vectors
 from fastimpl.objectives import make_objective
 from fastimpl.objectives.scales import refuse_flat_hessians
 from fastimpl.params import Params
 from fastimpl.params.table import MAX_OUTPUTS, TREES
+from fastimpl.params.updater import check_strategy
 from fastimpl.runtime.errors import XGBoostError
 
-type Gradients = tuple[np.ndarray, np.ndarray]
+# These are gradients and Hessians, and then perhaps the two that `split_grad` reduced them to.
+type Gradients = tuple[np.ndarray, ...]
 
 # The parameters that can change between rounds without ending the run.
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}
@@ -57,6 +60,8 @@ class TrainingRun:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
         else:
             schema, n_outputs = dtrain.schema.unmarked, count_outputs(params, dtrain.info)
+        first = next(iter(model.rounds or model.originals), None)
+        check_strategy(params, n_outputs, are_vectors(first) if first else None)
         if not custom:
             self._check_labels(n_outputs)
 
@@ -127,8 +132,8 @@ class TrainingRun:
             self._weigh_loss()
         part, number = self.begin_round(params), len(self.model.rounds)
         if gradients is not None:
-            refuse_flat_hessians(*gradients, params, number)
-            part.set_gradients(*gradients)
+            refuse_flat_hessians(gradients[0], gradients[1], params, number)
+            part.set_gradients(gradients[0], gradients[1])
         else:
             self.objective.compute_gradients(part, self.dtrain.info, number)
         if observer := current_observer.get():
@@ -140,8 +145,9 @@ class TrainingRun:
         originals = self._originals_of(number) if self.model.originals else []
         if is_light:
             originals = list(map(Lightness(1 / self._lightness.factor).restated, originals))
+        round = Round(number, rules, is_constant, originals, gradients[2:] if gradients else ())
         try:
-            trees = grown = self._updater.update(Round(number, rules, is_constant, originals))
+            trees = grown = self._updater.update(round)
         except NonFiniteGradients:
             raise XGBoostError(
                 f"The gradients of round {number} hold NaN or infinity; check the objective, or "

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fastimpl.model.ensemble import Model
+from fastimpl.model.vectors import shapes
 from fastimpl.objectives.lambdarank import BIAS_NAMES
 from fastimpl.params import Params
 from fastimpl.params.kinds import as_text
@@ -74,7 +75,7 @@ def write_shape(model: Model, params: Params, for_file: bool = False) -> dict[st
 def write_forest(model: Model, params: Params) -> dict[str, str]:
     """Return XGBoost's `gbtree_model_param`: the total and the parallel number of trees."""
     size = len(model.rounds[-1]) // model.n_outputs if model.rounds else params.num_parallel_tree
-    return {"num_parallel_tree": str(size), "num_trees": str(sum(map(len, model.rounds)))}
+    return {"num_parallel_tree": str(size), "num_trees": str(len(shapes(model.trees)))}
 
 
 def write_config(model: Model, params: Params, metrics: tuple[str, ...]) -> str:

@@ -15,7 +15,9 @@ from fastimpl.formats.linear import NO_FOREST, read_linear, write_linear
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
 from fastimpl.formats.tree_state import with_remainders, with_weights
+from fastimpl.formats.vector_leaves import has_vector_leaves, pack_vectors, unpack_vectors
 from fastimpl.model.ensemble import Model, initial_score
+from fastimpl.model.vectors import are_vectors, as_round, shapes
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params, parse_params
 from fastimpl.params.table import MAX_OUTPUTS, PORTABLE
@@ -95,7 +97,10 @@ def _parse(raw: bytes) -> Any:
 def _write_document(model: Model, params: Params) -> dict[str, Any]:
     schema, trees = model.schema, model.trees
     biases = {key: np.array(values, np.float32) for key, values in model.objective_state.items()}
-    records = pack(trees, schema.n_features)
+    if are_vectors(trees):
+        records = pack_vectors(trees, schema.n_features, model.n_outputs)
+    else:
+        records = pack(trees, schema.n_features)
     learner = {
         "feature_names": list(schema.names or ()),
         "feature_types": list(schema.types or ()),
@@ -103,8 +108,8 @@ def _write_document(model: Model, params: Params) -> dict[str, Any]:
             "model": {
                 "cats": write_levels(schema),
                 "gbtree_model_param": configuration.write_forest(model, params),
-                "iteration_indptr": [0, *accumulate(map(len, model.rounds))],
-                "tree_info": [int(tree.output) for tree in trees],
+                "iteration_indptr": [0, *accumulate(map(len, map(shapes, model.rounds)))],
+                "tree_info": [int(tree.output) for tree in shapes(trees)],
                 "trees": records,
             },
             "name": "gbtree",
@@ -128,8 +133,11 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     is_linear = booster["name"] == "gblinear"
     # Older releases of XGBoost wrap the trees of a model with dropout in a record of their own.
     forest = NO_FOREST if is_linear else booster.get("gbtree", booster)["model"]
+    is_vector = has_vector_leaves(forest["trees"])
     records = Records.of(forest["trees"])
     params = _read_params(learner, forest, stored, bool(records.count or is_linear))
+    if is_vector:
+        params = params.updated({"multi_strategy": "multi_output_tree"})
     n_outputs = params.num_class or int(shape.get("num_target", 1))
     require(1 <= n_outputs <= MAX_OUTPUTS, f"it has {n_outputs} outputs, not 1 to {MAX_OUTPUTS}")
 
@@ -150,10 +158,13 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     biases = {k: list(v) for k, v in learner["objective"].items() if k in ("ti+", "tj-")}
     objective.load_state(biases)
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
-    rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
+    rounds = _read_rounds(forest, records, schema.n_features, n_outputs, is_vector)
     of_trees = state.about_trees(stored, learner, records)
     rounds = with_remainders(rounds, of_trees.get("remainders", ()))
     if dropout := booster.get("weight_drop") or forest.get("weight_drop"):
+        if is_vector:  # Each output's tree takes the weight of the record that it came from.
+            ends = pairwise([0, *accumulate(map(len, map(shapes, rounds)))])
+            dropout = [weight for a, b in ends for weight in list(dropout[a:b]) * n_outputs]
         rounds = with_weights(rounds, dropout, apply=True)
     else:
         rounds = with_weights(rounds, of_trees.get("weights", ()), apply=False)
@@ -190,7 +201,7 @@ def _read_params(
 
 
 def _read_rounds(
-    forest: dict[str, Any], records: Records, n_features: int, n_outputs: int
+    forest: dict[str, Any], records: Records, n_features: int, n_outputs: int, is_vector: bool
 ) -> list[list[Any]]:
     outputs, declared = list(forest["tree_info"]), forest["gbtree_model_param"]
     require(records.count == len(outputs) == int(declared["num_trees"]), "trees are missing")
@@ -198,10 +209,15 @@ def _read_rounds(
         all(type(output) is int and 0 <= output < n_outputs for output in outputs),
         "a tree adds to an unknown output",
     )
-    per_round = n_outputs * int(declared.get("num_parallel_tree", 1))
+    per_member = 1 if is_vector else n_outputs
+    per_round = per_member * int(declared.get("num_parallel_tree", 1))
     bounds = forest.get("iteration_indptr") or range(0, records.count + 1, per_round)
     spans = list(pairwise(bounds))
-    is_whole = all(a < b and (b - a) % n_outputs == 0 for a, b in spans)
-    trees = unpack(records, outputs, n_features)
+    is_whole = all(a < b and (b - a) % per_member == 0 for a, b in spans)
+    trees: list[Any] = (
+        unpack_vectors(records, n_features, n_outputs)
+        if is_vector
+        else unpack(records, outputs, n_features)
+    )
     require(bounds[0] == 0 and bounds[-1] == len(trees) and is_whole, "its rounds are not whole")
-    return [trees[a:b] for a, b in spans]
+    return [as_round(trees[a:b]) if is_vector else trees[a:b] for a, b in spans]

@@ -24,7 +24,7 @@ ARRAY_TYPES = {
     **dict.fromkeys(("left_children", "right_children", "split_indices"), np.int32),
     **dict.fromkeys(("default_left", "split_type"), np.uint8),
     **{f"categories{part}": np.int32 for part in ("", "_nodes", "_segments", "_sizes")},
-    **dict.fromkeys(_FLOAT_FIELDS, np.float32),
+    **dict.fromkeys((*_FLOAT_FIELDS, "leaf_weights"), np.float32),
 }
 # JSON numbers are parsed as float64 and then rounded to float32. Exactly one float32 has a shortest
 # decimal form that this double rounding gets wrong, so it is replaced by its exact value.
@@ -69,30 +69,30 @@ def pack(trees: Sequence[Tree], n_features: int) -> Records:
     return Records(len(trees), dict(sorted(columns.items())))
 
 
-def unpack(records: Records, outputs: list[int], n_features: int) -> list[Tree]:
+def unpack(records: Records, outputs: list[int], n_features: int, skip: str = "") -> list[Tree]:
     """Build trees from a file's records, validated so that native code can walk them unchecked.
 
     A ValueError says what is wrong with a malformed record. Lists of numbers in the records are
-    replaced by `Runs`.
+    replaced by `Runs`. The array of floats that `skip` names is left unread.
     """
     if not records.count:
         return []
     require(records.columns["id"] == list(range(records.count)), "trees are misplaced")
     shapes: Any = records.columns["tree_param"]
-    if any(int(size) > 1 for size in {shape.get("size_leaf_vector", 1) for shape in shapes}):
-        raise ValueError("vector leaves (multi_strategy='multi_output_tree') are not supported")
     sizes = np.array([int(shape["num_nodes"]) for shape in shapes], np.int64)
     require(sizes.min() > 0, "a tree has no nodes")
     links = [
-        _column(records, name, sizes)
+        read_column(records, name, sizes)
         for name in ("left_children", "right_children", "split_indices")
     ]
     starts = starts_of(sizes)
     nodes = linked_nodes(*links, starts, n_features)
-    nodes["default_left"] = _column(records, "default_left", sizes) != 0
+    nodes["default_left"] = read_column(records, "default_left", sizes) != 0
     codes, code_starts = _read_sets(records, sizes, nodes, starts)
     for name, field in _FLOAT_FIELDS.items():
-        values = _column(records, name, sizes, floats=True)
+        if name == skip:
+            continue
+        values = read_column(records, name, sizes, floats=True)
         if not np.isfinite(values).all():
             # XGBoost writes infinite thresholds, and once wrote NaN at categorical splits.
             unused = nodes["categories_end"] > 0 if field == "value" else True
@@ -118,12 +118,12 @@ def _read_sets(
         return np.empty(0, np.int32), np.zeros_like(starts)
     n_sets, n_codes = records.sizes("categories_nodes"), records.sizes("categories")
     node, begin, size = (
-        _column(records, f"categories_{name}", n_sets).astype(np.int64)
+        read_column(records, f"categories_{name}", n_sets).astype(np.int64)
         for name in ("nodes", "segments", "sizes")
     )
-    codes, code_starts = _column(records, "categories", n_codes), starts_of(n_codes)
+    codes, code_starts = read_column(records, "categories", n_codes), starts_of(n_codes)
     tree = np.repeat(np.arange(records.count), n_sets)
-    marked = np.flatnonzero(_column(records, "split_type", sizes))
+    marked = np.flatnonzero(read_column(records, "split_type", sizes))
     require(np.array_equal(starts[tree] + node, marked), "categories belong to the wrong nodes")
     require((node >= 0).all() and (marked < starts[tree + 1]).all(), "categories lack a node")
     room = np.diff(code_starts)[tree]
@@ -138,7 +138,7 @@ def _read_sets(
     return codes, code_starts
 
 
-def _column(records: Records, name: str, sizes: np.ndarray, floats: bool = False) -> np.ndarray:
+def read_column(records: Records, name: str, sizes: np.ndarray, floats: bool = False) -> np.ndarray:
     """Concatenate the named array of every tree, as float32 or as int32 clipped to its range."""
     require((records.sizes(name) == sizes).all(), f"a tree's {name} has the wrong length")
     column = records.columns[name]

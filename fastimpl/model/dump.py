@@ -129,6 +129,10 @@ def _fill(templates: Mapping[Kind, str], nodes: Nodes) -> list[str]:
     texts = np.empty(len(nodes["kind"]), object)
     for kind, template in templates.items():
         chosen = np.flatnonzero(nodes["kind"] == kind)
+        if kind == Kind.LEAF and "vector" in nodes:
+            outputs = {f"output{k}": values for k, values in enumerate(nodes["vector"].T)}
+            fields = ", ".join(f"%({name}).9g" for name in outputs)
+            template, nodes = template.replace("%(value).9g", f"[{fields}]"), nodes | outputs
         columns = [nodes[name][chosen].tolist() for name in _FIELD.findall(template)]
         by_position = _FIELD.sub("%", template)
         texts[chosen] = [by_position % row for row in zip(*columns, strict=True)]

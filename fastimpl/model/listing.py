@@ -11,6 +11,7 @@ import numpy as np
 from fastimpl.data.marks import PLAIN
 from fastimpl.model.nodes import join_nodes
 from fastimpl.model.tree import Tree
+from fastimpl.model.vectors import are_vectors, node_vectors, shapes
 from fastimpl.runtime.errors import XGBoostError
 from fastimpl.runtime.files import PathLike
 
@@ -61,8 +62,11 @@ def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
     """Return a table of the nodes as a dict of arrays, tree after tree and depth first.
 
     Left children come before right ones. `value` is a leaf's value or a threshold, and `codes` is
-    the list of category codes that a categorical split sends right.
+    the list of category codes that a categorical split sends right. Vector leaves have their values
+    in `vector`, of shape (nodes, outputs), which other trees lack.
     """
+    vectors = node_vectors(trees, "value") if are_vectors(trees) else None
+    trees = shapes(trees)
     nodes, starts = join_nodes(trees)
     tree = np.repeat(np.arange(len(trees)), np.diff(starts))
     order, depth = _depth_first(nodes["left"], starts[tree], starts[:-1])
@@ -98,7 +102,7 @@ def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
         "missing": np.where(nodes["default_left"], left, right),
         "gain": nodes["gain"],
         "cover": nodes["cover"],
-    }
+    } | ({} if vectors is None else {"vector": vectors[order]})
 
 
 def by_value(column: np.ndarray, function: Callable[[int], Any], dtype: Any = int) -> np.ndarray:

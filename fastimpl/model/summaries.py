@@ -8,6 +8,7 @@ import numpy as np
 from fastimpl.model.listing import Kind, Legend, by_value, list_nodes
 from fastimpl.model.tree import Tree
 from fastimpl.model.usage import tally_splits
+from fastimpl.model.vectors import shapes
 from fastimpl.runtime.errors import XGBoostError
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
@@ -29,7 +30,7 @@ def importance(trees: Sequence[Tree], n_features: int, kind: str) -> tuple[np.nd
         raise XGBoostError(
             f"Unknown feature importance type {kind!r}; use one of {', '.join(IMPORTANCE_TYPES)}."
         )
-    counts, totals = tally_splits(trees, n_features, "cover" in kind)
+    counts, totals = tally_splits(shapes(trees), n_features, "cover" in kind)
     (used,) = counts.nonzero()
     if kind == "weight":
         return used, counts[used]
@@ -37,14 +38,26 @@ def importance(trees: Sequence[Tree], n_features: int, kind: str) -> tuple[np.nd
 
 
 def node_table(trees: Sequence[Tree], legend: Legend) -> Any:
-    """Return a pandas frame with a row for each node. A leaf has its value in the column Gain."""
+    """Return a pandas frame with a row for each node. A leaf has its value in the column Gain.
+
+    A vector leaf has a row for each output, and the splits above it have no Target.
+    """
     import pandas as pd
 
-    nodes = pd.DataFrame(list_nodes(trees, legend)).sort_values(["tree", "id"], ignore_index=True)
+    listed = list_nodes(trees, legend)
+    if (vectors := listed.pop("vector", None)) is None:
+        listed["target"] = np.array([tree.output for tree in trees], int)[listed["tree"]]
+    else:
+        is_leaf = listed["kind"] == Kind.LEAF
+        at, outputs = np.nonzero(is_leaf[:, None] | (np.arange(vectors.shape[1]) == 0))
+        listed = {name: column[at] for name, column in listed.items()}
+        listed["value"] = np.where(is_leaf[at], vectors[at, outputs], listed["value"])
+        listed["target"] = np.where(is_leaf[at], outputs, np.nan)
+    nodes = pd.DataFrame(listed).sort_values(["tree", "id", "target"], ignore_index=True)
     is_split, prefix = nodes["kind"] != Kind.LEAF, nodes["tree"].astype(str) + "-"
     table = {
         "Tree": nodes["tree"],
-        "Target": np.array([tree.output for tree in trees], int)[nodes["tree"]],
+        "Target": nodes["target"],
         "Node": nodes["id"],
         "ID": prefix + nodes["id"].astype(str),
         "Feature": np.where(is_split, by_value(nodes["feature"].values, legend.name, "O"), "Leaf"),

@@ -34,6 +34,7 @@ class Tree(NamedTuple):
     # as float64, with minus infinity for an ordinary node. See model/thresholds.py.
     remainders: np.ndarray | None = None
     weight: float = 1.0  # Dropout has multiplied the leaf values by this.
+    is_vector: bool = False  # Whether it is one output of a vector tree. See model/vectors.py.
 
 
 def reweighted(tree: Tree, factor: float) -> Tree:

@@ -54,6 +54,10 @@ class Params:
     def has_dropout(self) -> bool:
         return not self.is_linear and (self.rate_drop > 0 or self.one_drop)
 
+    def has_vector_leaves(self, n_outputs: int) -> bool:
+        """Tell whether the outputs share their trees. A lone output's trees are ordinary ones."""
+        return self.multi_strategy == "multi_output_tree" and n_outputs > 1
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Params, (self.given,)
 

@@ -83,6 +83,8 @@ LEARNING = (
        "The number of classes. Without an `objective`, it means `multi:softmax`."),
     _P("num_target", None, Whole(1, MAX_OUTPUTS),
        "The number of outputs of a custom objective; by default, the columns of the labels."),
+    _P("multi_strategy", "one_output_per_tree", Text(("one_output_per_tree", "multi_output_tree")),
+       "Grow a tree for each output, or one for all; see [vector-leaves.md](vector-leaves.md)."),
     _P("scale_pos_weight", 1.0, _SIZE, "Multiplies the weight of rows whose label is 1.",
        readers=("binary:logistic", "binary:logitraw", "reg:logistic", "reg:squarederror",
                 "reg:gamma")),
@@ -150,8 +152,6 @@ BOOSTERS = (
 )
 
 RESTRICTED = (
-    _P("multi_strategy", "one_output_per_tree",
-       Text(("one_output_per_tree",), ("multi_output_tree",)), "Vector leaves are not supported."),
     _P("gpu_id", -1, Only(Whole(-1), -1), "Use `device`."),
 )
 

@@ -51,3 +51,25 @@ def check_updater(params: Any) -> None:
             f"updater={params.updater!r} can not be used to create new trees; pass "
             "process_type='update' and a model to renew, or one grower, such as 'grow_histmaker'."
         )
+
+
+def check_strategy(params: Any, n_outputs: int, had_vectors: bool | None) -> None:
+    """Refuse what vector leaves cannot be combined with. A model without trees passes None."""
+    wanted = params.has_vector_leaves(n_outputs)
+    if had_vectors not in (None, wanted):
+        other = "multi_output_tree" if had_vectors else "one_output_per_tree"
+        raise XGBoostError(
+            f"multi_strategy={params.multi_strategy!r} cannot go on from a model of {other!r}, as "
+            "a mixture of scalar and vector leaves is not supported; keep the model's value."
+        )
+    refused = {
+        "booster='gblinear'": params.is_linear,
+        "dropout (rate_drop, one_drop)": params.has_dropout,
+        "process_type='update'": params.process_type == "update",
+        f"tree_method={params.tree_method!r}": params.tree_method != "hist",
+    }
+    for name in (name for name, is_set in refused.items() if wanted and is_set):
+        raise XGBoostError(
+            f"{name} is not supported with vector leaves (multi_strategy='multi_output_tree'); "
+            "remove one of the two."
+        )

@@ -144,21 +144,6 @@ def test_files_of_older_xgboosts_load(peer, numbers):
     )
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("params", "word"),
-    [
-        ({"multi_strategy": "multi_output_tree"}, "vector leaves"),
-    ],
-)
-def test_models_that_we_cannot_run_are_refused_by_name(peer, numbers, params, word):
-    X, y = numbers
-    labels = np.c_[y, y] if "multi_strategy" in params else y
-    model = peer.train(params, peer.DMatrix(X, labels), 4)
-    with pytest.raises(ValueError, match=f"{word}.* not supported"):
-        xgb.Booster(model_file=model.save_raw())
-
-
 def test_estimators_read_each_others_files(libraries, frame, tmp_path):
     (writer, reader), (table, y) = libraries, frame
     model = writer.XGBClassifier(n_estimators=3).fit(table, np.digitize(y, [0, 5]))

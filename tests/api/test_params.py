@@ -59,7 +59,6 @@ def test_a_bad_value_is_refused_by_name(name, value):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("multi_strategy", "multi_output_tree"),
         ("gpu_id", 0),
     ],
 )

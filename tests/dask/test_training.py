@@ -209,3 +209,11 @@ def test_bad_input_is_named(client, table):
         dxgb.train(client, {}, uneven(client, X, y), obj=lambda _, data: data.set_weight(y))
     with pytest.raises(ValueError, match=r"(?s)inf.*partition that starts at row"):
         dxgb.train(client, PARAMS, uneven(client, np.nan_to_num(X, nan=np.inf), y))
+
+
+def test_vector_leaves_give_the_one_machine_model(client, table):
+    X, y = table[0], table[1] + (table[0][:, 3] > 0)
+    params = {"multi_strategy": "multi_output_tree", "num_class": 3, "max_depth": 3}
+    params["subsample"] = 0.7
+    result = dxgb.train(client, params, uneven(client, X, y), 2)
+    assert_same(result, xgb.train(params, xgb.DMatrix(X, y), 2))

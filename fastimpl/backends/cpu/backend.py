@@ -78,6 +78,10 @@ class CpuBackend:
         return kernels(linear.__name__, "linear")
 
     @property
+    def vector_splits(self) -> Any:
+        return kernels(growing.__name__, "vector_splits")
+
+    @property
     def ranking(self) -> Any:
         return kernels(losses.__name__, "ranking")
 

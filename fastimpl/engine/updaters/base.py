@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fastimpl.matrix.protocol import Matrix, RowSet
 from fastimpl.model.tree import Tree
 from fastimpl.params import Params
@@ -16,6 +18,7 @@ class Round(NamedTuple):
     params: Params
     constant_hessian: bool  # Whether each row's Hessian is just its weight.
     originals: Sequence[Tree] = ()  # The trees to renew, under process_type="update".
+    split_gradients: tuple[np.ndarray, ...] = ()  # The gradients and Hessians from `split_grad`.
 
 
 class Updater(ABC):

@@ -35,8 +35,7 @@ def sample_by_gradient(
 
     A dropped row has zeros, and a kept row is divided by its chance of being kept.
     """
-    g, h = _fixed_point(grad), _fixed_point(hess)
-    h += (hess > 0) & (h == 0)
+    g, h = fixed_point_pair(grad, hess)
     ratio = float(np.abs(g).sum()) / float(h.sum()) if h.sum() > 0 else 0.0
     size = _fixed_point(np.sqrt(g.astype(np.float64) ** 2 + (ratio * h) ** 2))
 
@@ -50,6 +49,12 @@ def sample_by_gradient(
     kept = uniform(key, np.arange(len(size))) < chance
     divisor = np.where(kept, chance, np.inf)
     return saturate(grad / divisor), saturate(hess / divisor)
+
+
+def fixed_point_pair(grad: np.ndarray, hess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Round one output's gradients and Hessians to int64, as a part does when a tree starts."""
+    steps = _fixed_point(hess)
+    return _fixed_point(grad), steps + ((hess > 0) & (steps == 0))
 
 
 def _fixed_point(values: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ REFERENCE = {"refimpl": Contender("refimpl")}
 ONE_THREAD = {"one thread": Contender("fastimpl", {"n_jobs": 1})}
 AVX2 = {"AVX2": Contender("fastimpl", isa="avx2")} if "avx512" in instruction_sets() else {}
 DROPOUT = {"rate_drop": 0.1}
+VECTOR = {"multi_strategy": "multi_output_tree"}
 LINEAR = {"booster": "gblinear", "reg_lambda": 0.001}
 
 
@@ -134,6 +135,11 @@ WORKLOADS = [
                                              ("linear", "Linear", 1, LINEAR))
         for size, rows in (("small", 5000), ("large", 200_000))
     ),
+    *(
+        replace(fit(f"vector-{size}", "Vector leaves, 5 classes, {rows:,} x 28", classes(5), rows,
+                    rounds=40, **VECTOR), peers=XGBOOST)
+        for size, rows in (("small", 5000), ("large", 200_000))
+    ),
     replace(fit("linear-sparse", "Linear, sparse {rows:,} x 5,000", columns(tables.sparse, 5000),
                 100_000, 1, **LINEAR), peers=XGBOOST),
     *(
@@ -186,6 +192,8 @@ WORKLOADS = [
             200_000),
     scoring("predict-dropout", "Predict {rows:,} rows, after dropout", 2, tables.dense, 200_000,
             DROPOUT),
+    scoring("predict-vector", "Predict {rows:,} rows, vector leaves of 5 classes", 2, classes(5),
+            200_000, VECTOR),
     scoring("predict-linear", "Predict {rows:,} rows, linear", 1, tables.dense, 200_000, LINEAR),
     Workload("read-svmlight", "Read {rows:,} x 28 from SVMlight", 2, jobs.read_svmlight,
              tables.dense, 100_000, peers=XGBOOST, others={}),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.backends.cpu.binning.bins import CpuBins
+from fastimpl.backends.cpu.growing.vector_rows import CpuVectorRows
 from fastimpl.backends.cpu.losses.scores import CpuScores
 from fastimpl.backends.node_part import NodePart
 from fastimpl.backends.protocol import RowData
@@ -16,11 +17,13 @@ from fastimpl.runtime.processor import kernels
 class CpuPart(CpuScores, NodePart):
     """Implements the `Part` protocol. `NodePart` documents the methods that work on nodes."""
 
+    vector_rows = CpuVectorRows
+
     def __init__(self, bins: CpuBins, rows: RowData, n_threads: int) -> None:
         super().__init__(bins.n_rows, rows, n_threads)
         self._first_row = rows.first_row
         self._n_threads = n_threads
-        self._node_rows = kernels(__package__, "rows").NodeRows(bins.n_rows, n_threads)
+        self.node_rows = kernels(__package__, "rows").NodeRows(bins.n_rows, n_threads)
         self._output = 0
         self.rebin(bins)
 
@@ -31,7 +34,7 @@ class CpuPart(CpuScores, NodePart):
     def start_tree(self, setup: TreeSetup) -> tuple[int, int, int]:
         self._output = setup.output
         grad_unit, hess_unit = setup.rules.item()[:2]
-        sums = self._node_rows.start(
+        sums = self.node_rows.start(
             self.grad[setup.output],
             self.hess[setup.output],
             self.gradient_weights,
@@ -45,7 +48,7 @@ class CpuPart(CpuScores, NodePart):
         if self._finder is None:
             self._bins.add_tiles(self._n_threads)
             finder = kernels(__package__, "splits").SplitFinder
-            self._finder = finder(self._bins, self._node_rows, self._n_threads)
+            self._finder = finder(self._bins, self.node_rows, self._n_threads)
         self._finder.start_tree(setup)
         return sums
 
@@ -55,15 +58,19 @@ class CpuPart(CpuScores, NodePart):
     def histograms(self, node_ids: np.ndarray) -> np.ndarray:
         return self._finder.histograms(node_ids)
 
+    def fill_histograms(self, node_ids: np.ndarray, histograms: Sequence[np.ndarray]) -> None:
+        """Do what `histograms` does, in an array that the caller supplies for each node."""
+        self._finder.fill_histograms(node_ids, histograms)
+
     def partition(self, splits: Splits) -> None:
-        self._node_rows.partition(self._bins, *splits)
+        self.node_rows.partition(self._bins, *splits)
 
     def add_leaves(self, values: np.ndarray) -> None:
-        self._node_rows.add_leaves(values, self.margin[self._output])
+        self.node_rows.add_leaves(values, self.margin[self._output])
 
     def replay(self, output: int, batches: Sequence[Splits], values: np.ndarray) -> None:
         self._output = output
-        self._node_rows.start_idle()
+        self.node_rows.start_idle()
         for splits in batches:
             self.partition(splits)
         self.add_leaves(values)

@@ -192,16 +192,20 @@ cdef class SplitFinder(Scanner):
         return n_jobs
 
     def histograms(self, node_ids):
+        result = np.zeros((len(node_ids), self.n_cells, 2), np.int64)
+        self.fill_histograms(node_ids, result)
+        return result
+
+    def fill_histograms(self, node_ids, histograms):
+        """Write each node's sums over the tree's features to an int64 (cells, 2) array."""
         cdef Py_ssize_t i, n_jobs = len(node_ids)
-        result = np.zeros((n_jobs, self.n_cells, 2), np.int64)
         memory = bytearray(n_jobs * sizeof(Job))
         cdef Job* jobs = <Job*>address(memory)
         self.build.spans = <const Span*>address(self.node_rows.spans)
         for i in range(n_jobs):
             jobs[i] = self.job_for(node_ids[i], NO_SCAN)
-            jobs[i].kept = <Cell*>address(result) + i * self.n_cells
+            jobs[i].kept = <Cell*>address(histograms[i])
         self.run(jobs, n_jobs)
-        return result
 
     cdef void share_out(self, Job* job, Py_ssize_t n_jobs, Py_ssize_t n_rows) noexcept:
         """Divide a job among threads if it is a large share of `n_jobs` jobs of `n_rows` in all."""
