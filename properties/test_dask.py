@@ -26,28 +26,50 @@ _SHAPES = ["small", "small", "tiny", "wide", "sparse", "long"]
     slow=True,
     problem=problems(shape=_SHAPES, params=_SAMPLED, categorical=True),
     ranking=problems(RANKING, params=_SAMPLED),
-    survival=st.tuples(*(problems([name], params=_SAMPLED) for name in SURVIVAL)),
     vector=problems(["multi:softprob"], params=_SAMPLED | VECTOR_LEAVES),
     seed=seeds,
 )
 def test_workers(
-    impl: Target,
-    problem: Problem,
-    ranking: Problem,
-    survival: tuple[Problem, ...],
-    vector: Problem,
-    seed: int,
+    impl: Target, problem: Problem, ranking: Problem, vector: Problem, seed: int
 ) -> None:
     """One, two and three Dask workers give the one-process model, however rows are partitioned."""
-    if not all(map(importlib.util.find_spec, ("distributed", "pyarrow"))):
-        raise Skip("needs Dask; install lockstep-boost[dask]")
     rng = np.random.default_rng(seed)
-    dropout = replace(problem.with_params(rate_drop=0.5, one_drop=True), rounds=3)
-    for each in (problem, with_wide_columns(problem, rng), ranking, *survival, dropout, vector):
+    for each in (problem, ranking, vector):
         _assert_workers_agree(impl, each, rng)
 
 
+@law(
+    examples=2,
+    needs={"lockstep"},
+    slow=True,
+    each=st.tuples(*(problems([name], params=_SAMPLED) for name in SURVIVAL)),
+    seed=seeds,
+)
+def test_workers_on_survival(impl: Target, each: tuple[Problem, ...], seed: int) -> None:
+    """Dask workers give the one-process model under the survival objectives."""
+    for problem in each:
+        _assert_workers_agree(impl, problem, np.random.default_rng(seed))
+
+
+@law(
+    examples=2,
+    needs={"lockstep"},
+    slow=True,
+    problem=problems(shape=_SHAPES, params=_SAMPLED),
+    seed=seeds,
+)
+def test_workers_on_wide_values(impl: Target, problem: Problem, seed: int) -> None:
+    """Dask workers give the one-process model of numbers beyond 2^24, also with dropout."""
+    rng = np.random.default_rng(seed)
+    problem = with_wide_columns(problem, rng)
+    _assert_workers_agree(impl, problem, rng)
+    dropout = problem.with_params(rate_drop=0.5, one_drop=True)
+    _assert_workers_agree(impl, replace(dropout, rounds=3), rng)
+
+
 def _assert_workers_agree(impl: Target, problem: Problem, rng: np.random.Generator) -> None:
+    if not all(map(importlib.util.find_spec, ("distributed", "pyarrow"))):
+        raise Skip("needs Dask; install lockstep-boost[dask]")
     from properties.clusters import N_WORKERS, shared_client
 
     client = shared_client()
