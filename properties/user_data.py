@@ -166,7 +166,7 @@ def read_problem(matrix: Any, params: Mapping[str, Any], rounds: int) -> Problem
     )
 
 
-def _targets(matrix: Any, params: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
+def _targets(matrix: Any, params: Mapping[str, Any]) -> dict[str, Any] | None:
     """Return a problem's `y`, and its `censoring` if the labels are bounds, or None if absent."""
     lower, upper = (matrix.get_float_info(f"label_{end}_bound") for end in ("lower", "upper"))
     if params.get("objective") != "survival:aft" or not len(lower):

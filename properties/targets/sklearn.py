@@ -100,7 +100,7 @@ def _refuse_what_is_not_offered(problem: Problem, params: dict[str, Any]) -> Non
     n_levels = max((len(np.unique(c[~np.isnan(c)])) for c in columns), default=0)
     lacking = {
         "base margins": problem.base_margin is not None,
-        "several quantiles": np.ndim(problem.params.get("quantile_alpha")),
+        "several quantiles": np.ndim(problem.params.get("quantile_alpha", 0)),
         "a class without rows": is_classifier and len(np.unique(problem.y)) < n_classes,
         "monotone constraints on several classes": n_classes > 2 and params["monotonic_cst"],
         "more categories than bins": n_levels > params["max_bins"],
