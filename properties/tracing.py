@@ -136,17 +136,14 @@ def in_trees(trace: EngineTrace, wanted: ReferenceTrace, expected: Fitted) -> Di
         for node in facts["nodes"]:
             found = found or _in_node(seen, node, facts["data"].n_bins)
         if seen.tree is not None:
-            reference.trees[at].add_to(margins, facts["data"].X)
-            found = (
-                found
-                or tree_difference(from_engine(seen.tree), from_reference(facts["grown"]), at)
-                or _in_values(
-                    "leaf",
-                    "the margin of row {}",
-                    seen.margins_after[:, output],
-                    margins[:, output],
-                )
-            )
+            if facts["data"].ranked:  # The two libraries number wide values in different ways.
+                facts["grown"].add_to(margins, facts["data"].X)
+            else:
+                reference.trees[at].add_to(margins, facts["data"].X)
+                trees = from_engine(seen.tree), from_reference(facts["grown"])
+                found = found or tree_difference(*trees, at)
+            after = seen.margins_after[:, output], margins[:, output]
+            found = found or _in_values("leaf", "the margin of row {}", *after)
         if found:
             return replace(found, round=round_, tree=at)
     return None
@@ -166,7 +163,8 @@ def _in_inputs(
         # Adding 0 drops the sign of a zero, which no sum keeps.
         pair = (values[:, output] + 0.0 for values in (getattr(seen, key), facts[key]))
         checks.append(_in_values("gradients", f"the {name} of row {{}}", *pair))
-    checks.append(in_cuts(seen.cuts, facts["data"].cuts))  # `approx` makes new cuts each round.
+    if not facts["data"].ranked:
+        checks.append(in_cuts(seen.cuts, facts["data"].cuts))  # `approx` cuts anew in each round.
     # A gradient-based sample has units of its own.
     sampled = problem.params.get("sampling_method") == "gradient_based"
     stage = "histogram" if sampled and problem.params.get("subsample", 1) < 1 else "gradients"

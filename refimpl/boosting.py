@@ -156,10 +156,9 @@ def train(
         cuts = quantile_cuts(
             ranks.X, params["max_bin"], weight=row_weights, feature_types=feature_types
         )
-        return BinnedData(ranks.X, cuts, is_categorical(feature_types, len(cuts)))
+        return BinnedData(ranks.X, cuts, is_categorical(feature_types, len(cuts)), ranks.thresholds)
 
     binned = bin_with(data.labels.weights)
-    binned.ranked = ranks.thresholds.keys()
     # Custom, ranking and Cox losses apply weights in their own ways, so each row counts once.
     is_pointwise = obj is None and not params["objective"].startswith(("rank:", "survival:cox"))
     copies = data.labels.weights if is_pointwise else np.ones(len(data.X))

@@ -19,8 +19,14 @@ NOISE = 2.0**-40
 class BinnedData:
     """The training features, raw and as bin numbers."""
 
-    def __init__(self, X: np.ndarray, cuts: list[np.ndarray], categorical: np.ndarray) -> None:
-        self.ranked: Collection[int] = ()  # the columns that hold ranks in place of wide values
+    def __init__(
+        self,
+        X: np.ndarray,
+        cuts: list[np.ndarray],
+        categorical: np.ndarray,
+        ranked: Collection = (),
+    ) -> None:
+        self.ranked = ranked  # the columns that hold ranks in place of wide values
         self.X, self.cuts, self.categorical = X, cuts, categorical
         self.bins = bin_features(X, cuts, categorical)
         self.n_bins = np.array([len(column) for column in cuts])

@@ -65,6 +65,8 @@ class Engine(XGBoostApi):
         )
         with _environment(setup), ExitStack() as cleanup:
             matrix = self.matrix(problem, setup, cleanup)
+            if matrix.marked_schema(max_bin).marks:
+                return None  # The two libraries number wide values in different ways.
             backend = get_backend(setup.device or self.device, setup.threads)
             pages = matrix.training_pages(backend, max_bin, matrix.schema)
             return tracing.in_cuts(pages[0].cuts, expected) or tracing.in_bins(

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-import fastimpl.engine.updaters.hist
+import fastimpl.backends.node_part
 import fastimpl.matrix.dmatrix
 import fastimpl.matrix.local_rows
 import fastimpl.matrix.quantile
@@ -150,7 +150,7 @@ def negative_hessians_clipped(real, self, grad, hess):
     real(self, grad, np.maximum(hess, 0))
 
 
-@fault("gradients", fastimpl.engine.updaters.hist, "fixed_point_unit")
+@fault("gradients", fastimpl.backends.node_part, "fixed_point_unit")
 def one_bit_less_of_fixed_point(real, largest):
     return 2 * real(largest)
 
@@ -166,4 +166,4 @@ def intercept_summed_in_float32(real, self, formula):
     totals = real(self, formula)
     if self.margin.any():
         return totals
-    return [type(total)(float(np.float32(float(total)))) for total in totals]
+    return [type(t)(float(np.float32(float(t)))) if abs(t) < 1e38 else t for t in totals]
