@@ -41,7 +41,7 @@ def refreshed(
             scores = list(map(visit, node.children, sides, limits))
             gain = scores[0] + scores[1] - score
         value = weight * _shrinkage(params) if params["refresh_leaf"] else node.value
-        numbers = saturate([value, weight, cover, gain]).tolist()
+        numbers = saturate(np.array([value, weight, cover, gain])).tolist()
         nodes[node_id] = replace(
             node, **dict(zip(("value", "weight", "cover", "gain"), numbers, strict=True))
         )

@@ -68,7 +68,7 @@ def has_fractions(data: Labels) -> bool:
 
 
 def mean_weight(data: Labels) -> float:
-    return math.fsum(data.weights) / max(np.count_nonzero(data.weights), 1)
+    return math.fsum(data.weights) / max(int(np.count_nonzero(data.weights)), 1)
 
 
 def loss_factor(objective: Objective, margins: np.ndarray, data: Labels) -> tuple[float, Params]:

@@ -135,7 +135,7 @@ class _Auto(XGBModel):
 
     def _adopt(self, booster: Booster, learned: MissingRule, history: dict[str, Any]) -> None:
         for name in ("choices_", "oof_metric_", "oof_score_", "oof_predictions_"):
-            vars(self).pop(name, None)  # They describe an earlier fit, and not a loaded model.
+            self.__dict__.pop(name, None)  # They describe an earlier fit, and not a loaded model.
         super()._adopt(booster, learned, history)
 
     def _size_of_model(self) -> int:

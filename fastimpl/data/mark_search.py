@@ -40,7 +40,8 @@ def find_marks(visit: Visitor, columns: Collection[int], max_bin: int) -> dict[i
 
 
 def _crowded_cells(visit: Visitor, columns: Collection[int], max_bin: int) -> ByColumn:
-    crowded, doubtful = {}, {}
+    crowded: dict[int, np.ndarray] = {}
+    doubtful: dict[int, np.ndarray] = {}
     for column, found in _joined(visit(partial(_suspects, columns, max_bin))).items():
         cells = np.unique(np.concatenate([cells for cells, _ in found]))
         are_all = all(is_complete for _, is_complete in found) and len(cells) <= max_bin
@@ -49,7 +50,7 @@ def _crowded_cells(visit: Visitor, columns: Collection[int], max_bin: int) -> By
     if doubtful:
         totals, weights = zip(*visit(partial(_weigh, doubtful)), strict=True)
         for column, found in _joined(weights).items():
-            if (is_heavy := sum(found) > sum(totals) // max_bin).any():
+            if (is_heavy := np.asarray(sum(found)) > sum(totals) // max_bin).any():
                 crowded[column] = doubtful[column][is_heavy]
     return crowded
 

@@ -1,12 +1,12 @@
 """A training run: one model growing on one matrix, with the margins that are kept meanwhile."""
 
 from itertools import batched
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastimpl.backends.protocol import NonFiniteGradients, Scores
+from fastimpl.backends.protocol import NonFiniteGradients, Part, Scores
 from fastimpl.data.info import MetaInfo
 from fastimpl.engine.lightness import Lightness
 from fastimpl.engine.missing import MissingRule
@@ -137,7 +137,7 @@ class TrainingRun:
         else:
             self.objective.compute_gradients(part, self.dtrain.info, number)
         if observer := current_observer.get():
-            observer.gradients_computed(number, part)
+            observer.gradients_computed(number, cast(Part, part))
 
         is_constant = gradients is None and self.objective.constant_hessian
         is_light = gradients is None and self._lightness.applies(params)

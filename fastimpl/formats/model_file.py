@@ -132,7 +132,7 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     require(booster["name"] in ("gbtree", "dart", "gblinear"), "its kind of booster is unknown")
     is_linear = booster["name"] == "gblinear"
     # Older releases of XGBoost wrap the trees of a model with dropout in a record of their own.
-    forest = NO_FOREST if is_linear else booster.get("gbtree", booster)["model"]
+    forest: Any = NO_FOREST if is_linear else booster.get("gbtree", booster)["model"]
     is_vector = has_vector_leaves(forest["trees"])
     records = Records.of(forest["trees"])
     params = _read_params(learner, forest, stored, bool(records.count or is_linear))

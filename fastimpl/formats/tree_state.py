@@ -43,7 +43,7 @@ def with_weights(rounds: list[list[Tree]], weights: Sequence[Any], apply: bool) 
     if not weights:
         return rounds
     trees = [tree for trees in rounds for tree in trees]
-    factors = np.array(weights, np.float32 if apply else np.float64)
+    factors: np.ndarray = np.array(weights, np.float32 if apply else np.float64)
     is_valid = factors.shape == (len(trees),) and (np.isfinite(factors) & (factors >= 0)).all()
     require(is_valid, "its dropout weights do not fit its trees")
     pairs = zip(trees, factors.tolist(), strict=True)

@@ -36,7 +36,7 @@ class AcceleratedFailureTime(OneOutput):
         margin = np.zeros(1, np.float32)
         for loss in (self._loss(scores, 1, "normal"), self._loss(scores, 1)):
             for _ in range(INTERCEPT_STEPS):
-                margin = newton_step(scores, margin, lambda *_, loss=loss: loss)  # type: ignore[misc]
+                margin = newton_step(scores, margin, lambda *_, loss=loss: loss)
         return self.transform(margin[None])[0]
 
 

@@ -59,6 +59,8 @@ class XGBModel(BaseEstimator):
     _score_custom = staticmethod(custom.score_rows)
     _meaning_of_zeros = staticmethod(features.meaning_of_zeros)
 
+    n_estimators: int | None
+
     def __init__(
         self,
         *,
@@ -504,8 +506,8 @@ class XGBModel(BaseEstimator):
         magnitudes, with a column for each output if there are several.
         """
         if (booster := self.get_booster()).params.is_linear:
-            scores = booster.get_score(importance_type=self.importance_type or "weight")
-            sizes = np.abs(np.array(list(scores.values()), np.float32))
+            by_name = booster.get_score(importance_type=self.importance_type or "weight")
+            sizes = np.abs(np.array(list(by_name.values()), np.float32))
             return sizes / (sizes.sum() or 1)
         trees, kind = predicting_booster(self).model.trees, self.importance_type or "gain"
         used, scores = importance(trees, self.n_features_in_, kind)

@@ -50,7 +50,7 @@ def share_out(bins: GpuBins, shape: Shape, n_trees: int) -> Shares:
 
 
 def _words_of_bytes(bins: GpuBins) -> int:
-    return -(-np.count_nonzero(bins.widths == 1) // 4)
+    return -(-int(np.count_nonzero(bins.widths == 1)) // 4)
 
 
 def _spans_in_lanes(bins: GpuBins, n_cells: int) -> Iterator[Span]:
