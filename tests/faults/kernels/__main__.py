@@ -8,7 +8,7 @@ from itertools import accumulate
 from math import inf
 from pathlib import Path
 
-from cases import attempt, likeliest_first, record
+from cases import KILLED, attempt, likeliest_first, record
 from on_device import OnDevice
 from on_host import OnHost
 from rules import mutants_of
@@ -32,7 +32,7 @@ everything = [mutant for path in kernels.files() for mutant in mutants_of(path)]
 everything.sort(key=lambda mutant: mutant.rank(options.seed))
 earlier = options.resume.read_text("utf-8").splitlines() if options.resume else []
 known = {row[-1]: row for row in (line.split("\t") for line in earlier) if len(row) == 4}
-# Each of these survivors has been read, and cannot change a result or touch other memory.
+# Each of these has been read, and cannot change a result. It is not run, and counts as surviving.
 listed = Path(__file__).with_name("equivalent.txt").read_text("utf-8").splitlines()
 equivalent = {line.split("\t")[1] for line in listed}
 
@@ -49,7 +49,7 @@ unchanged = sample._replace(replacement=sample.text[sample.start : sample.end])
 if (control := try_out(unchanged, kernels.reach(sample)))[0] != "survived":
     sys.exit(f"The unchanged code has {control[0]}, in {control[1] and control[1].law.name}.")
 
-fates, n_equivalent = Counter(), 0
+fates = Counter()
 for mutant in everything:
     if fates.total() == options.count:
         break
@@ -64,13 +64,11 @@ for mutant in everything:
         law = case.law.name if case else ""
         if case:
             case.kills[mutant.path.name] += 1
-    n_equivalent += fate == "equivalent"
-    if fate not in ("not built", "equivalent"):
+    if fate != "not built":
         fates[fate] += 1
     print(fate, law, f"line {mutant.line}", mutant.change, sep="\t", flush=True)
 
-killed, count = fates.total() - fates["survived"], fates.total()
+killed, count = sum(fates[fate] for fate in KILLED), fates.total()
 print(f"{killed} of {count} mutants killed ({killed / count:.1%}): {dict(fates)}")
-print(f"With the {n_equivalent} equivalent ones, that is {killed / (count + n_equivalent):.1%}.")
 print(f"They were drawn from {len(everything):,}, and met up to {len(cases)} examples each.")
 sys.exit(killed < 0.9 * count)

@@ -36,6 +36,7 @@ _OTHER_LAWS = (
     "is_refused",
 )
 _FAILED, _NOT_BUILT = 10, 11
+KILLED = ("failed", "crashed", "hung")
 
 
 class NotBuilt(Exception):
@@ -121,9 +122,9 @@ def attempt(
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             install()
             for position.value, case in enumerate(cases):
-                # A busy machine stretches the clock but not CPU time. Only a deadlock needs both.
+                # Only CPU time shows a hang, as a busy machine stretches the clock.
                 signal.setitimer(signal.ITIMER_PROF, 1.5 + 10 * case.seconds)
-                signal.alarm(60 + int(100 * case.seconds))
+                signal.alarm(900)
                 case.run(impl)
             status = 0
         except NotBuilt:
@@ -135,5 +136,5 @@ def attempt(
         return "not built" if code else "survived", None
     if position.value < 0:
         return "not built", None
-    fates = {_FAILED: "failed", -signal.SIGPROF: "hung", -signal.SIGALRM: "hung"}
+    fates = {_FAILED: "failed", -signal.SIGPROF: "hung", -signal.SIGALRM: "stalled"}
     return fates.get(code, "crashed"), cases[position.value]

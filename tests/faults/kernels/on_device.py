@@ -28,6 +28,7 @@ class OnDevice:
 
     def __init__(self) -> None:
         os.environ["DPCPP_CPU_NUM_CUS"] = "1"  # A driver without threads works on after a fork.
+        os.environ["CL_CONFIG_USE_VECTORIZER"] = "False"  # It takes most of the compiler's time.
         self.launcher, self.used = get_backend(DEVICE).launcher, set()
         launch = self.launcher._launch
         self.launcher._launch = lambda what: (self.used.add(what.name), launch(what))
