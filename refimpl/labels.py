@@ -42,7 +42,7 @@ def column_sums(terms: np.ndarray, data: Labels) -> np.ndarray:
     """
     weights = data.weights[:, None]
     terms = np.where(weights > 0, terms, 0.0) * weights
-    return np.array([math.fsum(column) for column in terms.T])
+    return np.array([math.fsum(column) for column in terms.T.tolist()])
 
 
 def column_means(terms: np.ndarray, data: Labels) -> np.ndarray:

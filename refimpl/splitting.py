@@ -117,20 +117,22 @@ class Splitter:
         self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, features: np.ndarray
     ) -> Split | None:
         """Cut below each bin, with the missing values on the right and then on the left."""
-        if not len(features):
-            return None
         cells = histogram[features]
-        below = np.cumsum(cells, axis=1) - cells
-        missing = total - cells.sum(axis=1, keepdims=True)
-        left = np.stack([below, below + missing], axis=1)  # (features, directions, bins, 2)
-        scores = self.scorer.split_score(left, total, bounds, self.monotone[features, None, None])
-        exists = np.arange(cells.shape[1]) < self.n_bins[features, None, None]
-        scores = np.where(exists, scores, -np.inf)
-        best = np.unravel_index(np.argmax(scores), scores.shape)
+        running = np.cumsum(cells, axis=1)
+        below, missing = running - cells, total - running[:, -1]
+        tried = np.arange(cells.shape[1]) < self.n_bins[features, None]
+        # A cut above an empty bin repeats the cut before it, which would win the tie.
+        tried[:, 1:] &= (cells[:, :-1, 0] != 0) | (cells[:, :-1, 1] != 0)
+        if not tried.any():
+            return None
+        column, direction, bin_ = np.nonzero(np.stack([tried, tried], axis=1))
+        left = below[column, bin_] + direction[:, None] * missing[column]
+        scores = self.scorer.split_score(left, total, bounds, self.monotone[features[column]])
+        best = np.argmax(scores)
         # Where no value is missing, one that later is follows the heavier child.
-        heavier_left = left[best][1] > total[1] - left[best][1]
-        missing_left = best[1] == 1 if missing[best[0]].any() else heavier_left
-        return Split(scores[best], int(features[best[0]]), missing_left, int(best[2]))
+        heavier_left = left[best, 1] > total[1] - left[best, 1]
+        missing_left = direction[best] == 1 if missing[column[best]].any() else heavier_left
+        return Split(scores[best], int(features[column[best]]), missing_left, int(bin_[best]))
 
     def _categorical(
         self, histogram: np.ndarray, total: np.ndarray, bounds: Bounds, feature: int

@@ -52,13 +52,13 @@ class Outputs:
         self, left: np.ndarray, total: np.ndarray, bounds: list[Bounds], monotone: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each candidate's score, or -inf, and its left child's cover less the right's."""
-        right = total[:, None] - left
-        lighter = np.minimum(self.cover(left), self.cover(right))
+        children = np.stack([left, total[:, None] - left], axis=1)
+        covers, weights = self.cover(children), self.weights(children, bounds)
+        lighter = np.minimum(*covers)
         allowed = (lighter > 0) & (lighter / len(left) >= self.params["min_child_weight"])
-        rises = self.weights(right, bounds) - self.weights(left, bounds)
-        allowed &= (monotone * rises >= 0).all(axis=0)
-        scores = sum(self.scores(left, bounds) + self.scores(right, bounds))
-        return np.where(allowed, scores, -np.inf), self.cover(left) - self.cover(right)
+        allowed &= (monotone * (weights[:, 1] - weights[:, 0]) >= 0).all(axis=0)
+        scores = sum(own[0] + own[1] for own in map(Scorer.score, self.scorers, children, weights))
+        return np.where(allowed, scores, -np.inf), covers[0] - covers[1]
 
     def numeric_split(
         self, cells: np.ndarray, total: np.ndarray, bounds: list[Bounds], monotone: int
