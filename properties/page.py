@@ -2,12 +2,12 @@
 
 import math
 
-import jinja2
-
 _WIDTH, _HEIGHT = 200, 80  # of a chart's plotting area
 
 
 def render(template: str, **values: object) -> str:
+    import jinja2  # Workers are spared this import.
+
     loader = jinja2.PackageLoader("properties", "pages")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined

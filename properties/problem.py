@@ -117,10 +117,12 @@ class Problem:
         X = rng.permuted(self.X.astype(np.float32), axis=0)
         change = rng.integers(8, size=X.shape, dtype=np.uint8)
         largest, numeric = np.finfo(np.float32).max, ~self.categorical
-        X = np.where((change == 0) & numeric, np.nextafter(X, -largest), X)
-        X = np.where((change == 1) & numeric, np.nextafter(X, largest), X)
-        X = np.where((change == 2) & ~numeric, X + 1, X)
-        return np.where(change == 3, np.float32(np.nan), X)
+        for kind, towards in (0, -largest), (1, largest):
+            moves = (change == kind) & numeric
+            X[moves] = np.nextafter(X[moves], towards)
+        X[(change == 2) & ~numeric] += 1
+        X[change == 3] = np.nan
+        return X
 
 
 @dataclass(frozen=True)

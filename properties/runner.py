@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-import joblib
-
 from properties.check import Law
 from properties.report import Report, Result, environment
 from properties.targets import cannot_load
@@ -30,6 +28,8 @@ def run(
     `devices` are by default all that the target can use. A target or a device that cannot be used
     raises `ValueError`. `on_result` is given each result as it comes, and the number to expect.
     """
+    import joblib  # Workers are spared this import.
+
     with _workers(plan, jobs or min(joblib.cpu_count(), MAX_WORKERS)) as (workers, pool):
         version, chosen = _probe(workers[-1], devices)
         tasks = [(law, device) for law in laws for device in chosen]
@@ -46,7 +46,10 @@ def run(
             on_result(result, len(tasks))
             return result
 
-        results = list(pool.map(check, tasks))
+        # Laws with many examples go first, so that the workers end at about the same time.
+        longest_first = sorted(tasks, key=lambda task: -task[0].examples)
+        done = dict(zip(longest_first, pool.map(check, longest_first), strict=True))
+    results = [done[task] for task in tasks]
     return Report(plan.target, plan.profile, plan.seed, results, environment(version))
 
 

@@ -5,6 +5,7 @@ promises exact arithmetic. Under a plain `@given` they draw everything.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,8 +180,13 @@ ORDINARY_SETTINGS: dict[str, Any] = {
 seeds = st.integers(0, 2**32 - 1)
 
 
+@cache
+def _places(count: int) -> st.SearchStrategy[int]:
+    return st.integers(0, count - 1)
+
+
 def _pick(draw: st.DrawFn, values: Collection[Any]) -> Any:
-    return list(values)[draw(st.integers(0, len(values) - 1))]
+    return list(values)[draw(_places(len(values)))]
 
 
 def _target(draw: st.DrawFn) -> Target | None:

@@ -5,6 +5,7 @@ Hypothesis draws only a seed and the kind of each column, and NumPy makes the va
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -72,11 +73,12 @@ def make_signal(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
     It depends on some columns' values, on which of them are missing, on one interaction and on
     noise.
     """
-    effects = []
+    effects, ranked = [], cache(lambda at: np.unique(X[:, at], return_inverse=True))
     for feature in [X.shape[1] - 1, *rng.permutation(X.shape[1])[:5]]:
-        values, rank = np.unique(X[:, feature], return_inverse=True)
-        wave = np.sin(rng.uniform(2, 9) * rank / max(len(values), 1) + rng.uniform(0, 7))
-        effects.append(np.where(np.isnan(X[:, feature]), rng.normal(), wave))
+        values, rank = ranked(int(feature))
+        angles = rng.uniform(2, 9) * np.arange(len(values)) / max(len(values), 1)
+        wave = np.sin(angles + rng.uniform(0, 7))
+        effects.append(np.where(np.isnan(values), rng.normal(), wave)[rank])
     return np.sum(effects, axis=0) / 2 + effects[0] * effects[-1] + rng.normal(0, 0.3, len(X))
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from hypothesis import strategies as st
 
 import generators
@@ -18,8 +17,10 @@ from properties.targets import Target
 matrix_classes = st.sampled_from(["DMatrix", "QuantileDMatrix"])
 
 
-def _frame(problem: Problem, rng: np.random.Generator, text: bool) -> pd.DataFrame:
+def _frame(problem: Problem, rng: np.random.Generator, text: bool) -> Any:
     """Make a frame of the features, with each column's levels and some unused ones shuffled."""
+    import pandas as pd  # The command's own process is spared this import.
+
     columns: dict[str, Any] = {}
     for index, column in enumerate(problem.X.T):
         if problem.categorical[index]:

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy  # It loads `stats` on first use, which takes half a second.
 from hypothesis import strategies as st
-from scipy import stats
-from scipy.special import logsumexp
 
 from properties.laws import law
 from properties.problem import Problem
@@ -13,12 +12,12 @@ from properties.strategies import SURVIVAL, ordinary_problem, seeds
 from properties.targets import Target
 from properties.test_learning import DIFFERENCE_ERROR, HEAVY, STEP
 
-NOISES = {"normal": stats.norm, "logistic": stats.logistic, "extreme": stats.gumbel_l}
+NOISES = {"normal": "norm", "logistic": "logistic", "extreme": "gumbel_l"}  # in `scipy.stats`
 N_ROWS = 12
 
 
 def aft_loss(problem: Problem, m: np.ndarray, weight: np.ndarray) -> float:
-    noise = NOISES[problem.params.get("aft_loss_distribution", "normal")]
+    noise = getattr(scipy.stats, NOISES[problem.params.get("aft_loss_distribution", "normal")])
     time = noise(m, problem.params.get("aft_loss_distribution_scale", 1))
     with np.errstate(divide="ignore", invalid="ignore"):
         low, high = (np.log(end.astype("f4"), dtype=float) for end in problem.targets.values())
@@ -32,7 +31,7 @@ def aft_loss(problem: Problem, m: np.ndarray, weight: np.ndarray) -> float:
 
 def cox_loss(problem: Problem, m: np.ndarray, weight: np.ndarray) -> float:
     at_risk = np.abs(problem.y) >= np.abs(problem.y)[:, None]
-    logs = logsumexp(np.where(at_risk, m + np.log(weight), -np.inf), axis=1)
+    logs = scipy.special.logsumexp(np.where(at_risk, m + np.log(weight), -np.inf), axis=1)
     return (weight * (problem.y > 0)) @ (logs - m)
 
 
@@ -94,7 +93,8 @@ def test_survival_learns_at_any_scale(
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(300, 2)).astype(np.float32)
     effect = 2 * np.sin(2 * X[:, 0]) + X[:, 1]
-    time = unit * np.exp(effect + 0.3 * NOISES[noise].rvs(size=300, random_state=rng))
+    chance = getattr(scipy.stats, NOISES[noise]).rvs(size=300, random_state=rng)
+    time = unit * np.exp(effect + 0.3 * chance)
     end = unit * np.exp(rng.normal(1.5, 1, 300))
     seen, params = np.minimum(time, end), {"max_depth": 3, "max_bin": 32}
     aft = {"objective": "survival:aft", "aft_loss_distribution": noise}

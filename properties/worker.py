@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import os
 import pickle
 import signal
@@ -81,6 +82,9 @@ class Worker:
         environment = {
             "OMP_WAIT_POLICY": "passive",  # Spinning threads would starve the other workers.
             "OPENBLAS_NUM_THREADS": "1",
+            # Otherwise glibc returns each large array to the system, and faults it in again.
+            "MALLOC_MMAP_THRESHOLD_": str(2**25),
+            "MALLOC_TRIM_THRESHOLD_": str(2**28),
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "HYPOTHESIS_STORAGE_DIRECTORY": self.folder,
@@ -121,6 +125,7 @@ class Worker:
 def serve(descriptor: int) -> None:
     """Run a worker process: answer each request that arrives on the pipe, until the pipe closes."""
     pipe, laws = Connection(descriptor), all_laws()
+    gc.freeze()  # The collector need not walk the imported modules again and again.
     with contextlib.suppress(EOFError):
         while True:
             plan, request, *arguments = pipe.recv()

@@ -4,15 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import scipy.sparse
+import scipy
 
 
-def _csr(X: np.ndarray) -> scipy.sparse.csr_matrix:
+def _csr(X: np.ndarray) -> Any:
     """Convert to CSR, storing the zeros and leaving out only the missing values."""
     present = ~np.isnan(X)
     indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
     return scipy.sparse.csr_matrix((X[present], np.nonzero(present)[1], indptr), X.shape)
+
+
+def _frame(X: np.ndarray) -> Any:
+    import pandas as pd  # The command's own process is spared this import.
+
+    return pd.DataFrame(X)
 
 
 CONTAINERS: dict[str, Callable[[np.ndarray], Any]] = {
@@ -22,5 +27,5 @@ CONTAINERS: dict[str, Callable[[np.ndarray], Any]] = {
     "column_major": np.asfortranarray,
     "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
     "float64": lambda X: X.astype(np.float64),
-    "frame": pd.DataFrame,
+    "frame": _frame,
 }
