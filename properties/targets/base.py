@@ -38,7 +38,7 @@ class Target:
     parameters: Collection[str] | None = None  # None means all that the strategies know.
     exhaustive = True  # whether every node tries every feature
     symmetric = False  # whether all the nodes at one depth share a split
-    library: Any = None  # the module, if it has XGBoost's API
+    library: Any = None  # the module, whose version reports show
 
     def __init__(self, name: str, device: str = "cpu") -> None:
         self.name, self.device = name, device

@@ -13,6 +13,7 @@ import numpy as np
 
 from properties.problem import Problem, Setup
 from properties.targets import Fitted, Leaf, Model, Split, Target, Unsupported, make_tree
+from properties.targets.translation import refuse, renamed, stages
 
 # Each of XGBoost's objectives maps to CatBoost's loss, and to the type of its predictions.
 _OBJECTIVES = {
@@ -20,22 +21,22 @@ _OBJECTIVES = {
     "reg:absoluteerror": ("MAE", "RawFormulaVal"),
     "reg:logistic": ("CrossEntropy", "Probability"),
     "count:poisson": ("Poisson", "Exponent"),
-    "reg:tweedie": ("Tweedie:variance_power={tweedie_variance_power}", "Exponent"),
+    "reg:tweedie": ("Tweedie:variance_power={power}", "Exponent"),
     "binary:logistic": ("Logloss", "Probability"),
     "multi:softmax": ("MultiClass", "Class"),
     "multi:softprob": ("MultiClass", "Probability"),
 }
-# Each of XGBoost's names maps to CatBoost's name and XGBoost's default.
-_PARAMETERS: dict[str, tuple[str, Any]] = {
-    "eta": ("learning_rate", 0.3),
-    "lambda": ("l2_leaf_reg", 1),
-    "max_depth": ("depth", 6),
-    "max_bin": ("border_count", 256),
-    "subsample": ("subsample", 1),
-    "colsample_bylevel": ("rsm", 1),
-    "seed": ("random_seed", 0),
-    "num_class": ("classes_count", None),
-    "monotone_constraints": ("monotone_constraints", None),
+_PARAMETERS = {
+    "eta": "learning_rate",
+    "lambda": "l2_leaf_reg",
+    "max_depth": "depth",
+    "max_bin": "border_count",
+    "subsample": "subsample",
+    "colsample_bylevel": "rsm",
+    "seed": "random_seed",
+    "num_class": "classes_count",
+    "monotone_constraints": "monotone_constraints",
+    "tweedie_variance_power": "power",  # This goes into the name of the loss.
 }
 # Switch off the randomness and the shrinking that XGBoost has no counterpart of.
 _FIXED = {
@@ -50,22 +51,18 @@ _REFUSALS = ("All features are either constant", "All train targets are equal", 
 
 
 class CatBoost(Target):
+    library = catboost
     capabilities = ("threads", "resume", "constraints")
     objectives = _OBJECTIVES
-    parameters = (*_PARAMETERS, "tweedie_variance_power")
+    parameters = _PARAMETERS
     symmetric = True
     exhaustive = False  # Its penalty on leaves is scaled by the mean weight.
 
-    def version(self) -> str:
-        return catboost.__version__
-
     def build(self, problem: Problem, setup: Setup) -> Fitted:
-        params = _translate(problem) | {"thread_count": setup.threads}
-        if setup.resume_after and problem.base_margin is not None:
-            raise Unsupported("CatBoost cannot resume on base margins")
+        params = _translate(problem, setup) | {"thread_count": setup.threads}
         booster: Any = None
         losses: list[float] = []
-        for rounds in filter(None, (setup.resume_after, problem.rounds - setup.resume_after)):
+        for rounds in stages(problem, setup):
             data = catboost.Pool(
                 problem.X, problem.y, weight=problem.weight, baseline=problem.base_margin
             )
@@ -88,21 +85,23 @@ class CatBoost(Target):
         return Fitted(problem, setup, _read(booster), predict, {"train-loss": losses}, booster)
 
 
-def _translate(problem: Problem) -> dict[str, Any]:
-    params = {new: problem.params.get(old, value) for old, (new, value) in _PARAMETERS.items()}
-    if not 0 < params["depth"] <= 16:
-        raise Unsupported("CatBoost's symmetric trees have a depth of 1 to 16")
-    if params["classes_count"] and params["monotone_constraints"]:
-        raise Unsupported("CatBoost has no monotone constraints on several classes")
-    lacks_a_class = len(np.unique(problem.y)) < (params["classes_count"] or 0)
-    if lacks_a_class and problem.base_margin is not None:
-        raise Unsupported("CatBoost refuses base margins of a class without rows")
+def _translate(problem: Problem, setup: Setup) -> dict[str, Any]:
+    params = renamed(problem, _PARAMETERS)
+    n_classes, has_margins = params["classes_count"] or 0, problem.base_margin is not None
+    lacks_a_class = len(np.unique(problem.y)) < n_classes
+    lacking = {
+        "a depth outside 1 to 16": not 0 < params["depth"] <= 16,
+        "monotone constraints on several classes": n_classes and params["monotone_constraints"],
+        "base margins of a class without rows": has_margins and lacks_a_class,
+        "base margins when it resumes": has_margins and setup.resume_after,
+    }
+    refuse("CatBoost", lacking)
     params["border_count"] -= 1
     params["bootstrap_type"] = "Bernoulli" if params["subsample"] < 1 else "No"
     params["subsample"] = params["subsample"] if params["subsample"] < 1 else None
     params["monotone_constraints"] = list(params["monotone_constraints"] or ()) or None
     loss = _OBJECTIVES[problem.objective][0]
-    params["loss_function"] = loss.format(**{"tweedie_variance_power": 1.5} | problem.params)
+    params["loss_function"] = loss.format(power=params.pop("power"))
     return {name: value for name, value in params.items() if value is not None} | _FIXED
 
 

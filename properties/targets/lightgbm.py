@@ -7,7 +7,8 @@ import lightgbm
 import numpy as np
 
 from properties.problem import Problem, Setup
-from properties.targets import Fitted, Leaf, Model, Split, Target, Unsupported, make_tree
+from properties.targets import Fitted, Leaf, Model, Split, Target, make_tree
+from properties.targets.translation import refuse, renamed, stages
 
 # Each of XGBoost's objectives maps to LightGBM's objective and metric.
 _OBJECTIVES = {
@@ -23,24 +24,23 @@ _OBJECTIVES = {
     "multi:softprob": ("multiclass", "multi_logloss"),
     "rank:ndcg": ("lambdarank", "ndcg@10"),
 }
-# Each of XGBoost's names maps to LightGBM's name and XGBoost's default.
-_PARAMETERS: dict[str, tuple[str, Any]] = {
-    "eta": ("learning_rate", 0.3),
-    "gamma": ("min_gain_to_split", 0),
-    "lambda": ("lambda_l2", 1),
-    "alpha": ("lambda_l1", 0),
-    "min_child_weight": ("min_sum_hessian_in_leaf", 1),
-    "max_depth": ("max_depth", 6),
-    "max_bin": ("max_bin", 256),
-    "subsample": ("bagging_fraction", 1),
-    "colsample_bytree": ("feature_fraction", 1),
-    "colsample_bynode": ("feature_fraction_bynode", 1),
-    "quantile_alpha": ("alpha", None),
-    "tweedie_variance_power": ("tweedie_variance_power", None),
-    "num_class": ("num_class", 1),
-    "seed": ("seed", 0),
-    "monotone_constraints": ("monotone_constraints", None),
-    "interaction_constraints": ("interaction_constraints", None),
+_PARAMETERS = {
+    "eta": "learning_rate",
+    "gamma": "min_gain_to_split",
+    "lambda": "lambda_l2",
+    "alpha": "lambda_l1",
+    "min_child_weight": "min_sum_hessian_in_leaf",
+    "max_depth": "max_depth",
+    "max_bin": "max_bin",
+    "subsample": "bagging_fraction",
+    "colsample_bytree": "feature_fraction",
+    "colsample_bynode": "feature_fraction_bynode",
+    "quantile_alpha": "alpha",
+    "tweedie_variance_power": "tweedie_variance_power",
+    "num_class": "num_class",
+    "seed": "seed",
+    "monotone_constraints": "monotone_constraints",
+    "interaction_constraints": "interaction_constraints",
 }
 # Switch off what XGBoost has no counterpart of, and ask for LightGBM's most repeatable mode.
 _FIXED = {
@@ -58,20 +58,18 @@ _MAX_LEAVES = 2048
 
 
 class LightGBM(Target):
+    library = lightgbm
     capabilities = ("threads", "resume", "constraints", "categorical", "ranking")
     objectives = _OBJECTIVES
     parameters = _PARAMETERS
     exhaustive = False  # A feature that gains nothing at a node is not tried below it.
-
-    def version(self) -> str:
-        return lightgbm.__version__
 
     def build(self, problem: Problem, setup: Setup) -> Fitted:
         params, metric = _translate(problem), _OBJECTIVES[problem.objective][1]
         params["num_threads"] = setup.threads
         booster: Any = None
         losses: list[float] = []
-        for rounds in filter(None, (setup.resume_after, problem.rounds - setup.resume_after)):
+        for rounds in stages(problem, setup):
             start = booster and lightgbm.Booster(model_str=booster.model_to_string())
             data = _dataset(problem)
             result: dict[str, Any] = {}
@@ -97,19 +95,20 @@ class LightGBM(Target):
 
 
 def _translate(problem: Problem) -> dict[str, Any]:
-    params = {new: problem.params.get(old, value) for old, (new, value) in _PARAMETERS.items()}
+    params = renamed(problem, _PARAMETERS)
     params["objective"], metric = _OBJECTIVES[problem.objective]
-    if np.ndim(params["alpha"]) or params["alpha"] in (0, 1):
-        raise Unsupported("LightGBM fits one inner quantile at a time")
-    if params["monotone_constraints"] and params["objective"] in ("regression_l1", "quantile"):
-        raise Unsupported("LightGBM refuses monotone constraints where it refits the leaves")
-    if params["objective"] in ("poisson", "tweedie") and not problem.y.any():
-        raise Unsupported("LightGBM refuses counts that are all 0")
+    refits = params["objective"] in ("regression_l1", "quantile")
+    counts = params["objective"] in ("poisson", "tweedie")
+    lacking = {
+        "several or outer quantiles": np.ndim(params["alpha"]) or params["alpha"] in (0, 1),
+        "monotone constraints where it refits leaves": refits and params["monotone_constraints"],
+        "counts that are all 0": counts and not problem.y.any(),
+    }
+    refuse("LightGBM", lacking)
     params["num_leaves"] = min(2 ** (params["max_depth"] or 11), _MAX_LEAVES)
     # With no least weight and no least row count, LightGBM fails on an empty child.
     params["min_sum_hessian_in_leaf"] = max(params["min_sum_hessian_in_leaf"], 1e-3)
-    if groups := params["interaction_constraints"]:
-        params["interaction_constraints"] = json.loads(groups)
+    params["interaction_constraints"] = json.loads(params["interaction_constraints"] or "null")
     return params | _FIXED | {"metric": metric.partition("@")[0], "eval_at": [10]}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from threadpoolctl import ThreadpoolController
 
 from properties.problem import Problem, Setup
-from properties.targets import Fitted, Leaf, Model, Split, Target, Unsupported, make_tree
+from properties.targets import Fitted, Leaf, Model, Split, Target, make_tree
+from properties.targets.translation import refuse, renamed, stages
 
 _LOSSES = {
     "reg:squarederror": "squared_error",
@@ -22,17 +24,16 @@ _LOSSES = {
     "multi:softmax": "log_loss",
     "multi:softprob": "log_loss",
 }
-# Each of XGBoost's names maps to scikit-learn's name and XGBoost's default.
-_PARAMETERS: dict[str, tuple[str, Any]] = {
-    "eta": ("learning_rate", 0.3),
-    "lambda": ("l2_regularization", 1),
-    "max_depth": ("max_depth", 6),
-    "max_leaves": ("max_leaf_nodes", 0),
-    "max_bin": ("max_bins", 256),
-    "colsample_bynode": ("max_features", 1.0),
-    "seed": ("random_state", 0),
-    "monotone_constraints": ("monotonic_cst", None),
-    "interaction_constraints": ("interaction_cst", None),
+_PARAMETERS = {
+    "eta": "learning_rate",
+    "lambda": "l2_regularization",
+    "max_depth": "max_depth",
+    "max_leaves": "max_leaf_nodes",
+    "max_bin": "max_bins",
+    "colsample_bynode": "max_features",
+    "seed": "random_state",
+    "monotone_constraints": "monotonic_cst",
+    "interaction_constraints": "interaction_cst",
 }
 # The training loss is recorded only for early stopping, so that is on, with endless patience.
 _FIXED = {"early_stopping": True, "validation_fraction": None, "n_iter_no_change": 10**9}
@@ -41,17 +42,15 @@ _THREADS = ThreadpoolController()
 
 
 class HistGradientBoosting(Target):
+    library = sklearn
     capabilities = ("threads", "resume", "constraints", "categorical")
     objectives = _LOSSES
     parameters = (*_PARAMETERS, "num_class", "quantile_alpha")
 
-    def version(self) -> str:
-        return sklearn.__version__
-
     def build(self, problem: Problem, setup: Setup) -> Fitted:
         estimator = _estimator(problem)
         with _THREADS.limit(limits=setup.threads, user_api="openmp"):
-            for rounds in filter(None, (setup.resume_after, problem.rounds)):
+            for rounds in accumulate(stages(problem, setup)):
                 estimator = pickle.loads(pickle.dumps(estimator)).set_params(max_iter=rounds)
                 estimator.fit(problem.X, problem.y, problem.weight)
         trees = [
@@ -76,7 +75,7 @@ class HistGradientBoosting(Target):
 
 
 def _estimator(problem: Problem) -> Any:
-    params = {new: problem.params.get(old, value) for old, (new, value) in _PARAMETERS.items()}
+    params = renamed(problem, _PARAMETERS)
     params |= {name: params[name] or None for name in ("max_depth", "max_leaf_nodes")}
     params["max_bins"] = min(params["max_bins"], _MOST_BINS)
     _refuse_what_is_not_offered(problem, params)
@@ -107,8 +106,7 @@ def _refuse_what_is_not_offered(problem: Problem, params: dict[str, Any]) -> Non
         "trees of one leaf": params["max_leaf_nodes"] == 1,
         "counts that are all 0": problem.objective == "count:poisson" and not problem.y.any(),
     }
-    for what in filter(lacking.get, lacking):
-        raise Unsupported(f"scikit-learn does not take {what}")
+    refuse("scikit-learn", lacking)
 
 
 def _describer(estimator: Any, predictor: Any) -> Any:
