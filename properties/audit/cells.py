@@ -22,6 +22,7 @@ def numbers(column: pd.Series, whole: bool = False) -> pd.Series:
         keeps_digits = whole and pd.api.types.is_integer_dtype(column)
         return column.astype("Int64" if keeps_digits else "Float64")
     text = column.astype("str").str.strip().str.lower().replace(_BOOLEANS)
+    text = text.str.replace("\N{MINUS SIGN}", "-")
     text = _with_decimal_points(text.mask(text.isin(_MISSING)), column)
     for kind in ("int64", "float64")[not whole :]:
         try:

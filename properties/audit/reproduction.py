@@ -60,7 +60,7 @@ def reproduce(
     impl = load_target(target, device)
     impl.check_device()
     raw_model, raw_data = model_path.read_bytes(), data_path.read_bytes()
-    booster = fastimpl.Booster(model_file=raw_model)
+    booster = _open(raw_model, model_path)
     _refuse_what_cannot_be_trained(booster, columns, target, from_round)
     try:
         training = read_training(booster, open_table(raw_data, columns.label[0]), columns)
@@ -105,6 +105,13 @@ def reproduce(
         | {"fingerprint": fingerprint(found), "arithmetic": ARITHMETIC_VERSION},
         environment(load_target().version()),
     )
+
+
+def _open(raw: bytes, path: Path) -> Any:
+    try:
+        return fastimpl.Booster(model_file=raw)
+    except ValueError as error:
+        raise ValueError(f"cannot use {str(path)!r} as the model: {error}") from error
 
 
 def _search_again(params: dict[str, Any], search: dict[str, Any], training: Training) -> Any:

@@ -87,9 +87,10 @@ def test_csv_as_people_save_it_gives_the_same_verdict(table, saving):
 
 
 def test_grouped_digits_other_case_and_decomposed_accents_give_the_same_verdict(table):
-    table["size"] = (table["size"] * 1000).round(1)
+    table["size"] = (table["size"] * 1000 - 500).round(1)
     typed = table.assign(town=table["town"].str.normalize("NFD"))
     typed["size"] = table["size"].map("{:,}".format, na_action="ignore")
+    typed["size"] = typed["size"].str.replace("-", "\N{MINUS SIGN}")
     assert reproduce(trained(table), typed.rename(columns=str.upper), "--label price") == 0
 
 
@@ -206,6 +207,13 @@ def test_xgboosts_model_and_an_absent_column_are_refused(table, capsys):
         with pytest.raises(SystemExit, match="2"):
             reproduce(model, table.drop(columns="town"), "--label price")
         assert text in capsys.readouterr().err
+
+
+def test_swapped_arguments_are_named(table, capsys):
+    table.to_csv("data.csv")
+    with pytest.raises(SystemExit, match="2"):
+        main(["reproduce", "data.csv", "data.csv", "--label", "price"])
+    assert "'data.csv' as the model" in capsys.readouterr().err
 
 
 def test_the_page_keeps_names_as_text_and_holds_no_rows(table):
