@@ -9,8 +9,10 @@ from unittest import mock
 import numpy as np
 from hypothesis import strategies as st
 
+from fastimpl.backends.gpu.grower import DeviceGrower
 from fastimpl.backends.registry import get_backend
 from properties.divergence import Skip
+from properties.fences import fenced_buffers
 from properties.laws import law
 from properties.problem import Problem, Setup
 from properties.strategies import OBJECTIVES, RANKING, ordinary_problem, problems, seeds, setups
@@ -73,3 +75,39 @@ def test_sorting_in_several_tiles(impl: Target, seed: int) -> None:
             weight = rng.uniform(0.5, 2, n_rows if queries is None else len(set(qid)))
             problem = replace(problem, rounds=2, qid=queries, weight=weight)
             assert_setups_agree(impl, problem, Setup(device="cpu"), Setup())
+
+
+@law(
+    examples=8,
+    needs={"lockstep"},
+    problem=problems(shape=_SHAPES),
+    ranking=problems(RANKING),
+    setup=setups(),
+)
+def test_kernels_keep_to_their_buffers(
+    impl: Target, problem: Problem, ranking: Problem, setup: Setup
+) -> None:
+    """No kernel reaches past the end of a buffer, or counts on what new memory holds."""
+    if not impl.device.startswith("sycl:cpu"):
+        raise Skip("needs the SYCL CPU device")
+    backend: Any = get_backend(impl.device)
+    curves = ordinary_problem("binary:logistic", np.random.default_rng(0), len(ranking.X))
+    with as_a_large_card(impl, 0), fenced_buffers(backend.launcher):
+        for each in problem, ranking, curves:
+            measured = each.with_params(eval_metric=list(OBJECTIVES[each.objective].metrics))
+            assert_setups_agree(impl, measured, replace(setup, device="cpu"), setup)
+
+
+@law(examples=5, needs={"lockstep"}, seed=seeds, max_leaves=st.sampled_from([100, 30, 250]))
+def test_little_work_is_wasted(impl: Target, seed: int, max_leaves: int) -> None:
+    """A device grows a tree in about as many steps as it is deep, and discards under half of it."""
+    problem = ordinary_problem("reg:squarederror", np.random.default_rng(seed), 3000)
+    limits = {"max_depth": 0, "max_leaves": max_leaves}
+    watching = mock.patch.object(DeviceGrower, "grow", autospec=True, side_effect=DeviceGrower.grow)
+    with as_a_large_card(impl, 0), watching as grow:
+        for params in {"max_depth": 8}, limits, limits | {"grow_policy": "lossguide"}:
+            (tree,) = impl.fit(replace(problem.with_params(**params), rounds=1)).model.trees
+            ((steps, grown),) = grow.call_args.args[0]._states[["n_steps", "n_branches"]].tolist()
+            depth, kept = max(map(len, tree.paths().values())), len(tree.nodes)
+            assert steps <= depth + 3, f"with {params}, a depth of {depth} took {steps} steps"
+            assert grown < 2 * kept, f"with {params}, {grown} nodes grew and {kept} were kept"

@@ -23,11 +23,12 @@ parser.add_argument(
     "--resume", type=Path, help="output whose verdicts are kept; delete any to retry"
 )
 parser.add_argument("--seconds", type=float, default=inf, help="of examples for each mutant")
+parser.add_argument("--law", action="append", help="replay only this law; may be repeated")
 options = parser.parse_args()
 
 kernels = OnHost() if options.cython else OnDevice()
 impl = load_target("fastimpl", kernels.device)
-cases = record(impl, kernels.used)
+cases = record(impl, kernels.used, options.law)
 everything = [mutant for path in kernels.files() for mutant in mutants_of(path)]
 everything.sort(key=lambda mutant: mutant.rank(options.seed))
 earlier = options.resume.read_text("utf-8").splitlines() if options.resume else []

@@ -8,7 +8,7 @@ import signal
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, wraps
@@ -33,6 +33,8 @@ _OTHER_LAWS = (
     "several_tiles",
     "wide_rows",
     "add_up",
+    "their_buffers",
+    "is_wasted",
     "is_refused",
 )
 _FAILED, _NOT_BUILT = 10, 11
@@ -59,8 +61,11 @@ class Case:
             self.law(impl, **self.arguments)
 
 
-def record(impl: Target, used: set[str]) -> list[Case]:
-    """Check the laws, and return their examples. The caller adds to `used` whatever code runs."""
+def record(impl: Target, used: set[str], names: Collection[str] | None) -> list[Case]:
+    """Check the named laws or else the usual ones, and return their examples.
+
+    The caller adds to `used` whatever code runs.
+    """
     cases: list[Case] = []
     memory: dict[bytes, Any] = {}
 
@@ -83,7 +88,7 @@ def record(impl: Target, used: set[str]) -> list[Case]:
 
     test_reference.fit_reference = fit_reference
     for name, law in all_laws().items():
-        if "equal" in name or name.endswith(_OTHER_LAWS):
+        if name in names if names else "equal" in name or name.endswith(_OTHER_LAWS):
             recorder = replace(law, function=wraps(law.function)(partial(recording, law)))
             result = Check(recorder, impl).run()
             assert result.outcome != "failed", result.explain()
