@@ -17,17 +17,36 @@
 #define __float_as_uint std::bit_cast<unsigned>
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
-static ucontext_t scheduler, fibres[1024];
+static void *scheduler[5], *fibres[1024][5];
 static char stacks[1024][1 << 15];
 static std::function<void()> body;
-static int at_barrier;
+static int n_fibres, at_barrier;
+
+// `swapcontext` makes a system call each time, so it only starts a fibre, and these switch them.
+[[gnu::noinline]] static void resume(void **place) { __builtin_longjmp(place, 1); }
+[[gnu::noinline]] static void switch_over(void **from, void **to) {
+    if (!__builtin_setjmp(from)) resume(to);
+}
+
+static void serve_launches() {
+    for (;; body()) switch_over(fibres[threadIdx.x], scheduler);
+}
+
+[[gnu::noinline]] static void start_fibre() {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stacks[n_fibres], 0, sizeof stacks[0]};
+    makecontext(&context, serve_launches, 0);
+    threadIdx.x = n_fibres++;
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
 
 template <class T> static T atomicAdd(T *to, T x) { return (*to += x) - x; }
 template <class T> static void atomicMin(T *to, T x) { *to = std::min(*to, x); }
 
 static void __syncthreads() {
     at_barrier++;
-    swapcontext(&fibres[threadIdx.x], &scheduler);
+    switch_over(fibres[threadIdx.x], scheduler);
 }
 
 // The kernels shuffle only where every thread of the block does, so barriers can order it.
@@ -48,20 +67,17 @@ static bool launch(void (*kernel)(Parameters...), int blocks, int threads, void 
         void **next = arguments;
         std::apply(kernel, std::tuple<Parameters...>{*(Parameters *)*next++...});
     };
+    while (n_fibres < threads) start_fibre();
     gridDim.x = blocks;
     for (blockIdx.x = blocks; blockIdx.x--;) {
-        for (int thread = 0; thread < threads; thread++) {
-            if (!fibres[thread].uc_link) getcontext(&fibres[thread]);
-            fibres[thread].uc_stack = {stacks[thread], 0, sizeof stacks[thread]};
-            fibres[thread].uc_link = &scheduler;
-            makecontext(&fibres[thread], [] { body(); }, 0);
-        }
         do {
             at_barrier = 0;
-            for (threadIdx.x = threads; threadIdx.x--;)
-                swapcontext(&scheduler, &fibres[threadIdx.x]);
+            for (threadIdx.x = threads; threadIdx.x--;) switch_over(scheduler, fibres[threadIdx.x]);
         } while (at_barrier == threads);
-        if (at_barrier) return false;
+        if (at_barrier) {
+            n_fibres = 0;  // Those that still wait cannot serve another launch.
+            return false;
+        }
     }
     return true;
 }

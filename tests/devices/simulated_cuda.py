@@ -191,7 +191,7 @@ def _build(source):
         f'extern "C" int launch_{name}(int g, int t, void **a) {{return launch({name}, g, t, a);}}'
         for name in re.findall(r"^KERNEL\((\w+),", source, re.MULTILINE)
     )
-    flags = "-std=c++20 -O0 -shared -fPIC -ffp-contract=off -fsanitize=undefined"
+    flags = "-std=c++20 -O1 -fcf-protection=none -shared -fPIC -ffp-contract=off -fsanitize=undefined"
     with tempfile.TemporaryDirectory() as folder:
         header, library = Path(__file__).with_suffix(".h"), f"{folder}/kernels.so"
         command = ["g++", *flags.split(), "-fno-sanitize-recover", "-include", header]
