@@ -18,6 +18,7 @@ from fastimpl.data.block import (
     to_host,
 )
 from fastimpl.data.scan import has_infinity, narrowed
+from fastimpl.data.subnormals import keeping_subnormals
 from fastimpl.runtime.errors import XGBoostError
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -93,13 +94,28 @@ def as_float32(array: Any, copy: bool = False) -> Any:
     flags = array.flags
     if array.dtype == FLOAT32 and not copy and flags.forc and (on_device(array) or flags.aligned):
         return array
+    return _narrowed(array) if array.dtype == FLOAT64 and on_device(array) else _converted(array)
+
+
+def _converted(array: Any) -> Any:
     with np.errstate(over="ignore"):
         return array.astype(FLOAT32, order="F" if array.strides[0] < array.strides[-1] else "C")
+
+
+_narrowed = keeping_subnormals(_converted)
 
 
 def saturate(values: np.ndarray) -> np.ndarray:
     """Convert to float32, clipping values that are too large to the largest finite ones."""
     return np.clip(values, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+
+
+@keeping_subnormals
+def _unmarked(values: Any, marker: np.float32) -> Any:
+    if (marked := values == marker).any():
+        values = values.copy(order="K")
+        values[marked] = np.nan
+    return values
 
 
 def without_marker(values: Any, missing: float, names: Any, n_threads: int = 1) -> Any:
@@ -109,10 +125,7 @@ def without_marker(values: Any, missing: float, names: Any, n_threads: int = 1) 
     number of the column at each place along the last axis.
     """
     if missing == missing:
-        marked = values == as_float32(np.array([missing]))[0]
-        if marked.any():
-            values = values.copy(order="K")
-            values[marked] = np.nan
+        values = _unmarked(values, as_float32(np.array([missing]))[0])
     xp = array_module(values)
     if has_infinity(values, n_threads) if xp is np else xp.isinf(values).any():
         name = names[int(np.argwhere(np.isinf(to_host(values)))[0, -1])]

@@ -1,15 +1,18 @@
 """Meta information: the labels, weights, base margins and query groups of a matrix."""
 
 from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastimpl.data import precision
 from fastimpl.data.arrays import as_float32, as_numbers
-from fastimpl.data.block import to_host
+from fastimpl.data.block import array_module, on_device, on_own_card, to_host
 from fastimpl.data.frames import frame_adapter, frame_values
 from fastimpl.data.schema import Schema
+from fastimpl.data.subnormals import would_flush
 from fastimpl.runtime.errors import XGBoostError
 
 BOUNDS = ("label_lower_bound", "label_upper_bound")
@@ -17,31 +20,47 @@ PER_ROW = ("label", "base_margin", *BOUNDS)
 FLOAT_FIELDS = (*PER_ROW, "weight", "feature_weights")
 ARGUMENTS = (*FLOAT_FIELDS, "group", "qid")  # The constructors and `set_info` take these.
 FIELDS = (*ARGUMENTS, "group_ptr")
+_STAY_ON_A_CARD = ("label", "weight", "base_margin")
 
 
-def host_numbers(data: Any, field: str) -> np.ndarray:
-    """Return any container of numbers as a NumPy array, which may share the container's memory."""
+def _numbers(data: Any, field: str) -> Any:
     if adapter := frame_adapter(data):
         data = frame_values(adapter(data), field)
     elif hasattr(data, "toarray"):
         data = data.toarray()
-    return to_host(as_numbers(data, field))
+    return as_numbers(data, field)
+
+
+def host_numbers(data: Any, field: str) -> np.ndarray:
+    """Return any container of numbers as a NumPy array, which may share the container's memory."""
+    return to_host(_numbers(data, field))
 
 
 class MetaInfo:
-    """The validated meta information of one matrix, in host arrays that this object owns.
+    """The validated meta information of one matrix, in arrays that this object owns.
 
     A setter replaces an array and never writes into one. `version` rises with each change, so that
-    caches can tell when they are stale.
+    caches can tell when they are stale. Arrays are read as NumPy's, except through `held`.
     """
 
     def __init__(self, n_rows: int) -> None:
         self.n_rows = n_rows
         self.version = 0
-        self.fields: dict[str, np.ndarray] = {}  # FLOAT_FIELDS and "group_ptr"
+        self.fields = {}
         self.query_ids: np.ndarray | None = None  # one per query, if they came as `qid`
         self.has_blurred_labels = False  # Whether float32 has lost most of their differences.
         self._spread_weights: np.ndarray | None = None
+        self._held: MetaInfo | None = None
+
+    @cached_property
+    def fields(self) -> dict[str, np.ndarray]:
+        """FLOAT_FIELDS and "group_ptr". Those on a card are copied out when this is first read."""
+        return {name: to_host(values) for name, values in self.held.fields.items()}
+
+    @property
+    def held(self) -> "MetaInfo":
+        """The same fields, but labels, weights and margins from a card are CuPy arrays on it."""
+        return self._held or self
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -56,7 +75,7 @@ class MetaInfo:
     @property
     def group_ptr(self) -> np.ndarray | None:
         """The first row of each query and then the row count, as int64 (queries + 1,)."""
-        return self.fields.get("group_ptr")
+        return self.held.fields.get("group_ptr")
 
     @property
     def base_margin(self) -> np.ndarray | None:
@@ -66,7 +85,7 @@ class MetaInfo:
 
     @property
     def feature_weights(self) -> np.ndarray | None:
-        return self.fields.get("feature_weights")
+        return self.held.fields.get("feature_weights")
 
     def targets(self, fields: Sequence[str]) -> np.ndarray | None:
         """Return these per-row fields side by side as float32 columns, or None if one is unset."""
@@ -100,7 +119,7 @@ class MetaInfo:
         if group_ptr is None:
             return weights
         if self._spread_weights is None:
-            self._spread_weights = np.repeat(weights, np.diff(group_ptr))
+            self._spread_weights = np.repeat(to_host(weights), np.diff(group_ptr))
         return self._spread_weights
 
     def update(self, **fields: Any) -> None:
@@ -115,17 +134,31 @@ class MetaInfo:
         """Validate and store one field. None or an empty array clears the field."""
         _check_field(field)
         key = field if field in FLOAT_FIELDS else "group_ptr"
-        values = None if data is None else host_numbers(data, field)
+        values = None if data is None else _numbers(data, field)
+        if on_device(values) and (field not in _STAY_ON_A_CARD or would_flush(values)):
+            values = to_host(values)
         if values is None or (values.size == 0 and self.n_rows > 0):
-            self.fields.pop(key, None)
+            self._store(key, None)
         elif field in FLOAT_FIELDS:
-            self.fields[key] = self._checked_floats(field, values)
+            check = on_own_card(self._checked_floats) if on_device(values) else self._checked_floats
+            self._store(key, check(values, field))
         else:
-            self.fields[key] = self._checked_groups(field, _vector(values, field))
+            self._store(key, self._checked_groups(field, _vector(values, field)))
         if key == "group_ptr":
             self.query_ids = np.unique(values) if field == "qid" and values is not None else None
+
+    def _store(self, key: str, values: Any) -> None:
+        if on_device(values) and not self._held:
+            self._held = copy(self)
+        held = self.held
+        if values is None:
+            held.fields.pop(key, None)
+        else:
+            held.fields[key] = values
+        if self._held:
+            vars(self).pop("fields", None)
         if key in ("weight", "group_ptr"):
-            self._spread_weights = None
+            self._spread_weights = held._spread_weights = None
         self.version += 1
 
     def get(self, field: str) -> np.ndarray:
@@ -137,8 +170,8 @@ class MetaInfo:
         values = values.astype(np.float32 if field in FLOAT_FIELDS else np.uint32)
         return values.ravel() if values.shape[1:] == (1,) else values
 
-    def _checked_floats(self, field: str, given: np.ndarray) -> np.ndarray:
-        values = np.ascontiguousarray(as_float32(np.atleast_1d(given), copy=True))
+    def _checked_floats(self, given: Any, field: str) -> Any:
+        values = array_module(given).ascontiguousarray(as_float32(np.atleast_1d(given), copy=True))
         rows = self.n_rows
         if field == "base_margin":
             if values.ndim > 2 or (values.size % rows if rows else values.size):
@@ -260,6 +293,7 @@ def _bad_shape(field: str, values: np.ndarray, wanted: str) -> XGBoostError:
 
 def _refuse(field: str, values: np.ndarray, bad: np.ndarray, fault: str, fix: str) -> None:
     if bad.any():
+        values, bad = to_host(values), to_host(bad)
         where = np.unravel_index(bad.argmax(), bad.shape)
         raise XGBoostError(
             f"{field.capitalize()} contains {fault}: {field}[{where[0]}] is {values[where]}. "

@@ -25,6 +25,7 @@ from fastimpl.data.levels import Level, is_text
 from fastimpl.data.marks import recoded
 from fastimpl.data.schema import Categories, Schema
 from fastimpl.data.spelling import Spellings
+from fastimpl.data.subnormals import keeping_subnormals
 from fastimpl.data.wide import exact_form
 
 type Recoder = Callable[[Any], Any]  # Converts the float32 values of one column.
@@ -281,6 +282,7 @@ def _distinct_in_float32(levels: tuple[Level, ...]) -> bool:
     return exact and len(set(values.astype(np.float32))) == len(levels)
 
 
+@keeping_subnormals
 def _not_codes(values: Any, largest: int) -> Any:
     return (values < 0) | (values > largest) | (values > array_module(values).floor(values))
 
@@ -304,6 +306,7 @@ def _by_table(by_code: Iterable[Any]) -> Recoder:
 
 
 def _by_value(levels: tuple[Level, ...]) -> Recoder:
+    @keeping_subnormals
     def recode(values: Any) -> Any:
         xp = array_module(values)
         table = xp.asarray(levels, np.float32)

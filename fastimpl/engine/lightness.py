@@ -36,7 +36,7 @@ class Lightness(NamedTuple):
         if isinstance(objective, LambdaRank):  # Query weights count relative to their mean.
             return cls()
         curvature = objective.curvature(scores, info)
-        if curvature is None and info.weights is None:
+        if curvature is None and info.held.weights is None:
             return cls()
         labels = objective.labels(scores, info)
         per_row = min(labels.mean_weight, 1) * (1 if curvature is None else min(curvature, 1))

@@ -12,6 +12,7 @@ from fastimpl.data.marks import recoded
 from fastimpl.data.reading import missing_marker
 from fastimpl.data.schema import Schema
 from fastimpl.data.sparse import canonical_csr
+from fastimpl.data.subnormals import keeping_subnormals
 from fastimpl.matrix.dmatrix import DMatrix
 from fastimpl.matrix.protocol import Matrix
 from fastimpl.matrix.quantile import BinnedMatrix
@@ -135,6 +136,7 @@ def _margins_of(rows: slice, base_margin: np.ndarray | None, X: Any) -> np.ndarr
 
 
 @on_own_card
+@keeping_subnormals
 def _blanked(block: Block, values: list[float], schema: Schema) -> Block:
     """Return the block with these values made missing, or the block itself if it has none."""
     is_number = np.ones(schema.n_features, bool)

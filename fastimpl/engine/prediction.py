@@ -90,7 +90,8 @@ class Scorer:
         if base_margin is not None:
             info = MetaInfo(block.shape[0])
             info.set("base_margin", base_margin)
-            start = start_margins(info, start)
+            is_cuda = self.backend.device.startswith("cuda")
+            start = start_margins(info.held if is_cuda else info, start)
         objective = None if raw else self.objective
         if type(block) is np.ndarray or not on_device(block):
             return shaped(self.predictor.margins(block, start), objective, strict_shape)

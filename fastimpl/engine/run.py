@@ -52,7 +52,7 @@ class TrainingRun:
         """
         self.model, self.dtrain = model, dtrain
         self._seen = dtrain.info.version, dtrain.schema
-        self._base_margin = dtrain.info.fields.get("base_margin")
+        self._base_margin = dtrain.info.held.fields.get("base_margin")
         self.objective = make_objective(params)
         self.objective.load_state(model.objective_state)
         self._checked = False
@@ -121,7 +121,7 @@ class TrainingRun:
         A program that sets new labels in each round then need not score all its trees again.
         """
         is_same = dtrain is self.dtrain and dtrain.schema == self._seen[1] and self.model.rounds
-        if is_same and dtrain.info.fields.get("base_margin") is self._base_margin:
+        if is_same and dtrain.info.held.fields.get("base_margin") is self._base_margin:
             return self._rows.part.margins()
         return None
 
@@ -206,7 +206,7 @@ class TrainingRun:
     def _start_score(self, params: Params, n_outputs: int, custom: bool) -> np.ndarray:
         """Return the `base_score` of a new model."""
         info = self.dtrain.info
-        if info.base_margin is not None and not params.base_score:
+        if info.held.base_margin is not None and not params.base_score:
             # No tree sees the intercept, so any other would shift rows that come without margins.
             return self.objective.neutral_score(n_outputs)
         if custom or params.base_score or not params.boost_from_average:

@@ -21,9 +21,11 @@ from fastimpl.data.block import (
     count_entries,
     join_rows,
     on_device,
+    on_own_card,
     split_wide,
     take_rows,
     to_csr,
+    to_host,
 )
 from fastimpl.data.cuts import Cuts, bin_edges, fixed_point_weights, levels_in_order, same_cuts
 from fastimpl.data.info import ARGUMENTS, MetaInfo, host_numbers
@@ -290,7 +292,7 @@ class DMatrix(Accessors):
     def marked_schema(self, max_bin: int) -> Schema:
         if self.remainders is None:
             return self.schema
-        weights, known = self.info.row_weights, self._marked
+        weights, known = self.info.held.row_weights, self._marked
         if known is None or known[0] != max_bin or known[1] is not weights:
             schema = with_marks_of(self._block, weights, max_bin, self.schema)
             known = self._marked = max_bin, weights, schema
@@ -347,7 +349,7 @@ class DMatrix(Accessors):
 
         If `hessian` is given, it weights the cuts in place of the row weights.
         """
-        weights = self.info.row_weights if hessian is None else hessian
+        weights = self.info.held.row_weights if hessian is None else hessian
 
         wanted = (max_bin, schema, weights, hessian is not None)
         index = self._indexes.get(backend.device)
@@ -395,7 +397,7 @@ class DMatrix(Accessors):
         if binning is not None:
             check_max_bin(max_bin or binning.max_bin, binning.max_bin)
             max_bin = binning.max_bin
-        max_bin, weights = max_bin or DEFAULT_MAX_BIN, self.info.row_weights
+        max_bin, weights = max_bin or DEFAULT_MAX_BIN, self.info.held.row_weights
         schema = self.marked_schema(max_bin)
         if binning is None or not binning.made_from(max_bin, schema, weights):
             block = match(self._block, self.schema, schema)
@@ -422,12 +424,15 @@ def with_marks_of(block: Block, weights: np.ndarray | None, max_bin: int, schema
     """Return a block's schema with the marks that its wide values need, if it has any."""
     if not (columns := rounded_columns(block)):
         return schema
-    steps = _in_fixed_point(weights)
+    steps = _in_fixed_point(to_host(weights))
     return schema.with_marks(find_marks(lambda look: [look(block, steps)], columns, max_bin))
 
 
+@on_own_card
 def _in_fixed_point(weights: np.ndarray | None) -> np.ndarray | None:
-    return None if weights is None else fixed_point_weights(weights, float(weights.max(initial=0)))
+    if weights is None:
+        return None
+    return fixed_point_weights(weights, float(weights.max()) if len(weights) else 0.0)
 
 
 def check_max_bin(asked: int, binned: int) -> None:

@@ -55,7 +55,8 @@ class LocalRows(RowSet):
         """
         self._source: Rebinnable = weakref.proxy(source)
         self._setup, self._backend = setup, get_backend(setup.device, setup.nthread)
-        labels, weights = source.info.targets(setup.fields), source.info.row_weights
+        info = source.info.held
+        labels, weights = info.targets(setup.fields), info.row_weights
         members, end = [], 0
         for number, page in enumerate(pages):
             start, end = end, end + page.n_rows
@@ -68,7 +69,7 @@ class LocalRows(RowSet):
             self.part = Parts(members, sizes, pages[0].cuts, setup.nthread)
 
     def start_margins(self, intercept: np.ndarray, trees: Sequence[Tree]) -> None:
-        self.part.set_margins(start_margins(self._source.info, intercept))
+        self.part.set_margins(start_margins(self._source.info.held, intercept))
         if trees:
             self.add_stored(trees)
 

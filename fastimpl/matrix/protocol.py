@@ -97,7 +97,8 @@ class Matrix(ABC):
                 "names, so the two may not have been prepared alike. Give names to both or to "
                 "neither. A Pipeline does not transform `eval_set`: do so before passing it."
             )
-        if (given := "base_margin" in self.info.fields) != ("base_margin" in dtrain.info.fields):
+        given = "base_margin" in self.info.held.fields
+        if given != ("base_margin" in dtrain.info.held.fields):
             raise ValueError(
                 f"{_SIDES[given]} a base_margin, but {_OTHER_SIDES[given]} did not, so their "
                 "metrics would describe different models. Give one to both; for an estimator, pass "

@@ -17,6 +17,7 @@ from fastimpl.data.block import (
     is_sparse,
     join_rows,
     join_wide,
+    on_own_card,
     split_wide,
     take_rows,
     to_sparse,
@@ -79,14 +80,14 @@ class BinnedMatrix(DMatrix):
         self._binning = replace(self._binning, schema=self.schema, weights=None)
 
     def _bin_block(self, block: Block, ref: DMatrix | None, max_bin: int) -> None:
-        own, backend = self.schema, self._backend(block)
+        own, backend, weights = self.schema, self._backend(block), self.info.held.row_weights
         if ref is None:
-            self.schema = with_marks_of(block, self.info.row_weights, max_bin, own)
+            self.schema = with_marks_of(block, weights, max_bin, own)
         else:
             self._take_cuts_of(ref)
         matched = match(block, own, self.schema)
         if ref is None:
-            cuts = exact_cuts(backend, matched, self.info.row_weights, max_bin, self.schema)
+            cuts = exact_cuts(backend, matched, weights, max_bin, self.schema)
             self._binning = Binning(cuts, max_bin, self.schema, None)
         self._keep(backend.device, [backend.bins(matched, self._binning.cuts)])
 
@@ -127,10 +128,10 @@ class BinnedMatrix(DMatrix):
         self._index_builds = 1
         # Mark the columns in which a bin may hold unequal values. A column with bins to spare has a
         # bin for each value, unless the cuts came from `ref` or ignored rows of zero weight.
-        cuts, weights = self._binning.cuts, self.info.weights
+        cuts, weights = self._binning.cuts, self.info.held.weights
         is_full = cuts.n_bins >= bin_limit(self._binning.max_bin, has_missing=True)
         columns = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
-        columns |= self.ref is not None or (weights is not None and not weights.all())
+        columns |= self.ref is not None or (weights is not None and not _all_count(weights))
         if self._rounded is not None and self.ref is None:  # The values came from a saved matrix.
             columns |= self._rounded.columns
         self._rounded, self._rounding = Rounded(cuts, columns), None
@@ -324,6 +325,11 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
         return PageFile(self._folder, get_backend(device, self._threads())).store(pages)
+
+
+@on_own_card
+def _all_count(weights: Any) -> bool:
+    return bool(weights.all())
 
 
 def _weighed(

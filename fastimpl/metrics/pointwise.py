@@ -32,7 +32,7 @@ def of_cells(request: Request, metric: Metric) -> Scorer:
             f"The metric {name} needs a label for each of the {n_outputs} outputs; use mlogloss or "
             "merror for classes, and quantile or expectile for those objectives."
         )
-    metric.labels.check(info.labels, f"the metric {name}")
+    metric.labels.check(info.held.labels, f"the metric {name}")
     return _averaged(request, metric, n_outputs, n_outputs)
 
 

@@ -21,7 +21,7 @@ def _queries(request: Request, domain: domains.Domain) -> Queries:
     name, _, objective, info, n_rows = request
     if objective.n_outputs(info) != 1:
         raise XGBoostError(f"The metric {name} ranks queries by one output, not by several.")
-    domain.check(info.labels, f"the metric {name}")
+    domain.check(info.held.labels, f"the metric {name}")
     return Queries(info, n_rows, objective.host)
 
 

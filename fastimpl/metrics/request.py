@@ -44,5 +44,5 @@ def class_count(request: Request) -> int:
     """Return the number of classes, after checking that the labels are class numbers."""
     count = request.objective.n_outputs(request.info)
     check_one_target(request.info, f"the metric {request.name}")
-    domains.classes(count).check(request.info.labels, f"the metric {request.name}")
+    domains.classes(count).check(request.info.held.labels, f"the metric {request.name}")
     return count

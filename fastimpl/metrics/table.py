@@ -27,7 +27,7 @@ def evaluate(name: str, objective: Objective, scores: Scores, info: MetaInfo) ->
 
     def prepare() -> Scorer:
         metric, argument = _parse(name)
-        if "label" in metric.fields and info.labels is None and scores.n_rows:
+        if "label" in metric.fields and info.held.labels is None and scores.n_rows:
             raise XGBoostError(f"The metric {name} needs labels; give the matrix a label.")
         score = metric.prepare(Request(name, argument, objective, info, scores.n_rows), metric)
         if metric.fields == objective.spec.fields:

@@ -79,12 +79,12 @@ class Objective:
 
     def check(self, info: MetaInfo) -> None:
         """Refuse labels that the built-in gradients cannot take."""
-        if info.labels is not None and self.n_outputs(info) != n_targets(info):
+        if info.held.labels is not None and self.n_outputs(info) != n_targets(info):
             raise XGBoostError(
                 f"num_class={self.params.num_class} does not suit {self.name}; "
                 "remove it or use multi:softprob."
             )
-        self.spec.labels.check(info.labels, self.name)
+        self.spec.labels.check(info.held.labels, self.name)
 
     def labels(self, scores: Scores, info: MetaInfo) -> LabelSummary:
         """Return the summary of the labels of the rows that `scores` holds."""
@@ -201,7 +201,7 @@ class Objective:
 
 def n_targets(info: MetaInfo) -> int:
     """Return the number of label columns, which counts as 1 if there are no labels."""
-    return 1 if info.labels is None else max(info.labels.shape[1], 1)
+    return 1 if info.held.labels is None else max(info.held.labels.shape[1], 1)
 
 
 def check_one_target(info: MetaInfo, user: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastimpl.data.block import on_own_card, to_host
 from fastimpl.runtime.errors import XGBoostError
 
 
@@ -17,17 +18,22 @@ class Domain(NamedTuple):
     def check(self, labels: Any, user: str) -> None:
         """Refuse labels outside the domain. `user` names the objective or metric in the error.
 
-        Labels that lie on a cluster are checked there, and fetched only to name a bad one.
+        Labels that lie on a cluster or a card are checked there, and fetched to name a bad one.
         """
-        if labels is None or (hasattr(labels, "satisfy") and labels.satisfy(self.holds)):
+        if labels is None or _satisfy(labels, self.holds):
             return
-        if (inside := self.holds(np.asarray(labels))).all():
-            return
+        labels = np.asarray(to_host(labels))
+        inside = self.holds(labels)
         row, column = np.unravel_index(np.argmin(inside), labels.shape)
         raise XGBoostError(
             f"label must be {self.words} for {user}, but row {row} has {labels[row, column]:g}; "
             "recode the labels or choose another."
         )
+
+
+@on_own_card
+def _satisfy(labels: Any, holds: Callable[[Any], Any]) -> bool:
+    return labels.satisfy(holds) if hasattr(labels, "satisfy") else bool(holds(labels).all())
 
 
 def _whole_below(limit: int) -> Callable[[np.ndarray], np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastimpl.backends.protocol import Scores
 from fastimpl.data.arrays import saturate
+from fastimpl.data.block import on_own_card
 from fastimpl.data.info import MetaInfo
 from fastimpl.formulas import losses
 from fastimpl.formulas.functions import INFINITY_KEY, floats_of_keys
@@ -23,7 +24,7 @@ class LabelSummary:
     def __init__(self, scores: Scores, info: MetaInfo, n_outputs: int) -> None:
         self.scores, self.n_outputs = scores, n_outputs
         *sums, weight = self._totals("label")
-        weights = info.row_weights
+        weights = info.held.row_weights
         count = scores.n_rows if weights is None else _count_nonzero(weights)
         self.weight, self.mean_weight = weight, weight / max(count, 1)
         self.mean = saturate(np.divide(sums, weight or 1.0))
@@ -86,7 +87,8 @@ class LabelSummary:
             yield floats_of_keys(below), floats_of_keys(above)
 
 
+@on_own_card
 def _count_nonzero(weights: Any) -> int:
-    """Count the rows that have weight. Weights that lie on a cluster are counted there."""
+    """Count the rows that have weight. Weights on a cluster or a card are counted there."""
     is_remote = hasattr(weights, "count_nonzero")
     return int(weights.count_nonzero() if is_remote else np.count_nonzero(weights))

@@ -43,7 +43,7 @@ class LambdaRank(Objective):
     def check(self, info: MetaInfo) -> None:
         check_one_target(info, self.name)
         domain = gain_domain(self.params) if self.spec.loss == "ndcg" else self.spec.labels
-        domain.check(info.labels, self.name)
+        domain.check(info.held.labels, self.name)
 
     def estimate_base_score(self, scores: Scores, info: MetaInfo) -> np.ndarray:
         return np.zeros(1, np.float32)

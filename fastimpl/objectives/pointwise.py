@@ -144,7 +144,7 @@ class Softprob(Objective):
 
     def check(self, info: MetaInfo) -> None:
         check_one_target(info, self.name)
-        domains.classes(self.n_outputs(info)).check(info.labels, self.name)
+        domains.classes(self.n_outputs(info)).check(info.held.labels, self.name)
 
     def _estimate(self, scores: Scores, info: MetaInfo, labels: LabelSummary) -> np.ndarray:
         logs = log(labels.mean_of("label_is", np.arange(labels.n_outputs)) + EPSILON)

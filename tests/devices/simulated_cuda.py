@@ -22,6 +22,9 @@ import numpy as np
 
 MEMORY = 2**33
 _VIEWS = {"__getitem__", "__len__", "ravel", "reshape", "view"}  # These run no kernel.
+# CuPy compiles its kernels to flush subnormal floats to 0. These only move bits, and so keep them.
+_MOVES = {"__setitem__", "copy", "where", "concatenate", "atleast_1d", "split", *_VIEWS}
+_MOVES |= {"array", "asarray", "ascontiguousarray", "asfortranarray"}
 _thread, _sources = threading.local(), {}
 # Machine code from an earlier run would have no source here.
 _cache = tempfile.TemporaryDirectory()
@@ -90,13 +93,27 @@ def _wrap(value, device=None):
     return array
 
 
+def _flushed(value):
+    if getattr(value, "dtype", None) != np.float32:
+        return value
+    value = np.array(value)
+    value[abs(value) < np.finfo(np.float32).smallest_normal] *= 0
+    return value
+
+
 def _forward(function, allow_host=False):
     def call(*args, **kwargs):
         device = args[0].device if args and isinstance(args[0], ndarray) else None
-        if device and function.__name__ not in _VIEWS:
-            assert device == Device(), f"{function.__name__} takes an array on another card"
-        kwargs = {name: _unwrap(value, allow_host) for name, value in kwargs.items()}
-        return _wrap(function(*_unwrap(args, allow_host), **kwargs), device)
+        name = function.__name__
+        if name == "astype" and args[0].dtype == args[1]:
+            name = "copy" if kwargs.get("copy", True) else "view"
+        if device and name not in _VIEWS:
+            assert device == Device(), f"{name} takes an array on another card"
+        args = _unwrap(args, allow_host)
+        kwargs = {key: _unwrap(value, allow_host) for key, value in kwargs.items()}
+        if name in _MOVES:
+            return _wrap(function(*args, **kwargs), device)
+        return _wrap(_flushed(function(*map(_flushed, args), **kwargs)), device)
 
     return call
 
@@ -191,10 +208,11 @@ def _build(source):
         f'extern "C" int launch_{name}(int g, int t, void **a) {{return launch({name}, g, t, a);}}'
         for name in re.findall(r"^KERNEL\((\w+),", source, re.MULTILINE)
     )
-    flags = "-std=c++20 -O1 -fcf-protection=none -shared -fPIC -ffp-contract=off -fsanitize=undefined"
+    flags = "-std=c++20 -O1 -shared -fPIC -ffp-contract=off -fcf-protection=none"
+    flags += " -fsanitize=undefined -fno-sanitize-recover"
     with tempfile.TemporaryDirectory() as folder:
         header, library = Path(__file__).with_suffix(".h"), f"{folder}/kernels.so"
-        command = ["g++", *flags.split(), "-fno-sanitize-recover", "-include", header]
+        command = ["g++", *flags.split(), "-include", header]
         command += ["-o", library, "-xc++", "-"]
         subprocess.run(command, input=source + entries, text=True, check=True)
         return ctypes.PyDLL(library)  # which holds the GIL, as the fibres are global

@@ -78,6 +78,83 @@ def test_predictions_stay_on_the_card(launcher, cupy, data, objective, monkeypat
 
 
 @CLASSES
+@pytest.mark.parametrize("objective", ["binary:logistic", "reg:squarederror", "multi:softprob"])
+def test_labels_weights_and_margins_stay_on_the_card(
+    launcher, cupy, data, matrix_class, objective, monkeypatch
+):
+    X, y, weight = data
+    n_outputs = 1 + objective.startswith("multi")
+    margin = np.random.default_rng(1).normal(size=(len(y), n_outputs))
+
+    def fit(device, place):
+        features, label, weights, margins = map(place, (X, y, weight, margin))
+        matrix, history = matrix_class(features, label, weight=weights, base_margin=margins), {}
+        params = {
+            "device": device,
+            "objective": objective,
+            "num_class": n_outputs * (n_outputs > 1),
+        }
+        booster = xgb.train(params, matrix, 2, evals=[(matrix, "own")], evals_result=history)
+        return booster.save_raw(), history, booster.inplace_predict(features, base_margin=margins)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy, "asnumpy", None)
+        found = fit(launcher.device, cupy.asarray)
+    expected = fit("cpu", np.asarray)
+    assert found[:2] == expected[:2]
+    assert_same(found[2].get(), expected[2])
+
+
+def test_fields_on_a_card_are_copied_read_and_replaced(launcher, cupy, data):
+    X, y, weight = data
+    label = cupy.asarray(np.float32(y))
+    matrix = xgb.DMatrix(X, label)
+    label[:] = 5
+    assert_same(matrix.get_label(), np.float32(y))
+    matrix.set_info(label=cupy.asarray(1 - y), weight=weight)
+    expected = xgb.DMatrix(X, 1 - y, weight=weight)
+    assert train(launcher.device, matrix).save_raw() == train("cpu", expected).save_raw()
+    assert_same(matrix.slice([3, 1]).get_label(), np.float32(1 - y)[[3, 1]])
+    matrix.set_info(weight=cupy.asarray(weight[:2]), qid=cupy.asarray(np.arange(200) // 100))
+    expected.set_info(weight=weight[:2], group=[100, 100])
+    models = (train(launcher.device, m, objective="rank:ndcg") for m in (matrix, expected))
+    assert len({bytes(model.save_raw()) for model in models}) == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("label", np.nan, r"label\[7\] is nan"),
+        ("label", 2, "row 7 has 2"),
+        ("weight", -1, r"weight\[7\] is -1"),
+        ("weight", -1e-42, "a negative value"),
+        ("base_margin", 1e300, r"base_margin\[7\] is inf"),
+    ],
+)
+def test_a_bad_field_on_a_card_is_named(launcher, cupy, data, field, value, message):
+    fields = {"label": np.float64(data[1]), field: np.ones(200)}
+    fields[field][7] = value
+    given = {name: cupy.asarray(values) for name, values in fields.items()}
+    with pytest.raises(ValueError, match=message):
+        train(launcher.device, xgb.DMatrix(data[0], **given), objective="binary:logistic")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("missing", [np.nan, 0.0])
+def test_subnormal_values_are_kept(launcher, cupy, dtype, missing):
+    """CuPy's own conversions and comparisons would make them 0."""
+    steps = np.arange(200) % 4
+    X, y, weight = (np.asarray(a, dtype) for a in (steps[:, None] * 1e-41, steps, steps * 1e-42))
+    expected = train("cpu", xgb.DMatrix(X, y, weight=weight, missing=missing))
+    assert len(set(expected.inplace_predict(X, missing=missing))) >= 3
+    X_on_card, label, weights = map(cupy.asarray, (X, y, weight))
+    found = train(launcher.device, xgb.DMatrix(X_on_card, label, weight=weights, missing=missing))
+    assert found.save_raw() == expected.save_raw()
+    predictions = found.inplace_predict(X_on_card, missing=missing)
+    assert_same(predictions.get(), expected.inplace_predict(X, missing=missing))
+
+
+@CLASSES
 def test_infinity_is_refused(cupy, matrix_class):
     """Both matrix classes refuse an infinite feature in a CuPy array."""
     X = np.zeros((8, 4), np.float32)
@@ -152,10 +229,10 @@ def test_other_libraries_arrays_are_not_copied(launcher, cupy, data, library, mo
 def test_an_array_stays_on_its_card_while_another_is_current(launcher, cupy, data, matrix_class):
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two cards")
-    X, y, _ = data
+    X, (label, weights) = data[0], map(cupy.asarray, data[1:])
     given, options = cupy.asarray(X.astype(np.float64)), {"feature_types": ["q", "q", "c"]}
     with cupy.cuda.Device(int(given.device.id == 0)):
-        matrix = matrix_class(given, y, **options)
+        matrix = matrix_class(given, label, weight=weights, **options)
         booster = train(launcher.device, matrix, objective="multi:softmax", num_class=2)
         predictions = booster.inplace_predict(given)
     assert predictions.device == given.device
