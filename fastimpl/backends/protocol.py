@@ -76,8 +76,10 @@ class DeviceWork(Protocol):
     def suits(self, queries: Any) -> bool:
         """Tell whether these queries are short enough to be ranked here."""
 
-    def compute_pair_gradients(self, pairing: Pairing, key: int) -> None:
-        """Keep LambdaMART's gradients, as `Scores.set_gradients` would."""
+    def compute_pair_gradients(
+        self, pairing: Pairing, key: int, biases: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Keep LambdaMART's gradients, and return the costs of any (2, positions) `biases`."""
 
     def query_figures(self, measure: QueryMeasure, link: int) -> np.ndarray:
         """Return the float64 figure of each query."""

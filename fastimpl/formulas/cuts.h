@@ -1,6 +1,6 @@
 /* How a column's distinct values share its bins: see "Cuts" in docs/arithmetic.md.
  *
- * A heavy value, one that outweighs an even share, gets a bin to itself. The other values are light,
+ * A heavy value, one that outweighs an even share, gets a bin to itself. The others are light,
  * and share the remaining bins evenly by weight. */
 #ifndef LS_CUTS_H
 #define LS_CUTS_H

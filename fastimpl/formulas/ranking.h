@@ -44,8 +44,41 @@ typedef struct { i64 force, curvature; } Pull;
 LS_FN Pull ls_pull(double weight, double gap, double power, double later_power, int is_in_order) {
     double inverse = 1.0 / ((power + later_power) * gap), upper = power * inverse;
     double down = later_power * inverse * weight, up = upper * weight;
-    Pull pull = {ls_pair_units(is_in_order ? down : -up), ls_pair_units(2.0 * down * (upper * gap))};
+    Pull pull = {ls_pair_units(is_in_order ? down : -up),
+                 ls_pair_units(2.0 * down * (upper * gap))};
     return pull;
+}
+
+/* The biases of a row's position if it is clicked and if it is not, or -1 if it is not tracked. */
+typedef struct { double plus, minus; } Bias;
+
+LS_FN Bias ls_bias(LS_GLOBAL const double *biases, i64 n_positions, i64 position) {
+    Bias bias = {-1.0, -1.0};
+    if (position >= n_positions) return bias;
+    bias.plus = biases[position];
+    bias.minus = biases[n_positions + position];
+    return bias;
+}
+
+/* A pair's weight once its positions' biases divide it, and the costs that it charges to the `high`
+ * row, which has the greater gain, and to the `low` one. */
+typedef struct { double weight; i64 high_cost, low_cost; } Debiased;
+
+#define LS_DEBIASED_LIMIT 16384.0 /* With this bound, sums of weights and of costs fit 64 bits. */
+LS_FN double ls_at_most(double x, double limit) { return limit < x ? limit : x; }
+
+LS_FN Debiased ls_debias(double weight, double gap, double high_power, double low_power, Bias high,
+                         Bias low) {
+    Debiased pair = {weight, 0, 0};
+    if (high.plus < 0 || low.plus < 0 || weight == 0) return pair;
+    double cost = ls_log((high_power + low_power) / low_power) * weight / gap;
+    if (low.minus > 0)
+        pair.high_cost = ls_pair_units(ls_at_most(cost / low.minus, LS_DEBIASED_LIMIT));
+    if (high.plus > 0)
+        pair.low_cost = ls_pair_units(ls_at_most(cost / high.plus, LS_DEBIASED_LIMIT));
+    if (high.plus > 0 && low.minus > 0)
+        pair.weight = ls_at_most(weight / (high.plus * low.minus), LS_DEBIASED_LIMIT * gap);
+    return pair;
 }
 
 /* Running sums down the ranks of a query, which give each rank its worth under LS_MAP. */
@@ -62,7 +95,8 @@ LS_FN Precision ls_precision_after(Precision above, i64 rank, double gain) {
 
 /* What turns a row's sums into its gradient and Hessian. `forces` is the sum of the query's forces'
  * magnitudes, and `spread` is its top score less its bottom one. */
-LS_FN double ls_query_factor(double forces, int normalise, i64 draws, double weight, double spread) {
+LS_FN double ls_query_factor(double forces, int normalise, i64 draws, double weight,
+                             double spread) {
     double total = forces * (2 * LS_PAIR_UNIT), factor = 1.0;
     if (normalise && draws) factor = 1.0 / (double)draws;
     else if (normalise && total > 0) factor = ls_log(1.0 + total) / (0.6931471805599453 * total);
@@ -71,7 +105,7 @@ LS_FN double ls_query_factor(double forces, int normalise, i64 draws, double wei
 }
 
 /* LS_SUM, LS_DCG or LS_PRECISIONS over a query's `top` ranks. A tag has a rank's sort key in its
- * upper half and its row in its lower. Each run of tied scores adds its mean over all its orders. */
+ * upper half and its row in its lower. Each run of tied scores adds its mean over its orders. */
 LS_FN double ls_measure(int kind, LS_GLOBAL const i64 *tags, LS_GLOBAL const double *gains,
                         LS_GLOBAL const double *discounts, i64 count, i64 top) {
     double hits = 0, total = 0;
@@ -111,6 +145,29 @@ LS_FN double ls_curve_share(int curve, double area, i64 hits, i64 misses) {
     if (!hits || !misses) return ls_from_bits(0x7FF8000000000000UL);
     double share = area / (curve == LS_ROC ? 2.0 * (double)hits * (double)misses : (double)hits);
     return share > 1.0 ? 1.0 : share;
+}
+
+/* The LS_PR share of one query, whose gains are its rows' chances of being relevant. */
+LS_FN double ls_query_precision(LS_GLOBAL const i64 *tags, LS_GLOBAL const double *gains,
+                                i64 count) {
+    i64 hits = 0, misses = 0, new_hits = 0, new_misses = 0;
+    double area = 0, scale = 536870912.0; /* This is the fixed-point scale for weights of 1. */
+    LS_IN_ORDER for (i64 rank = 0; rank < count; rank++) {
+        new_hits += ls_fixed_hessian(gains[(unsigned)tags[rank]], scale);
+        new_misses += ls_fixed_hessian(1.0 - gains[(unsigned)tags[rank]], scale);
+        if (rank + 1 < count && tags[rank + 1] >> 32 == tags[rank] >> 32) continue;
+        area += ls_step_area(LS_PR, hits, misses, new_hits, new_misses);
+        hits += new_hits;
+        misses += new_misses;
+        new_hits = new_misses = 0;
+    }
+    return ls_curve_share(LS_PR, area, hits, misses);
+}
+
+/* The LS_ROC share of one query, from its pairs of unequal labels. A pair in the right order counts
+ * two `halves`, and a tied one counts one. */
+LS_FN double ls_concordance(i64 halves, i64 pairs) {
+    return pairs ? (double)halves / (2.0 * (double)pairs) : ls_from_bits(0x7FF8000000000000UL);
 }
 
 #endif

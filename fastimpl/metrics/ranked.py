@@ -29,13 +29,17 @@ def _link_of(request: Request) -> int:
     return losses.LINKS[request.objective.spec.link]
 
 
+def _figures(request: Request, measure: QueryMeasure, scores: Scores) -> np.ndarray:
+    """Return each query's figure, from the device that holds the scores if it can find them."""
+    if (device := scores.device_work) and device.suits(measure.queries):
+        return device.query_figures(measure, _link_of(request))
+    predictions = request.objective.linked(scores.margins()).ravel()[measure.sources]
+    return measure.queries.measure(measure.name, predictions, measure.gains, measure.top)
+
+
 def of_queries(request: Request, metric: Metric) -> Scorer:
     """Prepare `ndcg`, `map` or `pre`: the mean over queries of a score divided by its maximum."""
-    params, linked, is_dcg = (
-        request.objective.params,
-        request.objective.linked,
-        "dcg" in request.name,
-    )
+    params, is_dcg = request.objective.params, "dcg" in request.name
     queries = _queries(request, gain_domain(params) if is_dcg else metric.labels)
     # `pre` needs a default cut-off, as the precision of a whole query is the same in any order.
     top = int(request.argument or (DEFAULT_TOP if metric.formula == "sum" else queries.longest))
@@ -52,12 +56,7 @@ def of_queries(request: Request, metric: Metric) -> Scorer:
     if_none_relevant = np.full(len(best), 0.0 if request.name.endswith("-") else 1.0)
 
     def score(scores: Scores) -> float:
-        if (device := scores.device_work) and device.suits(queries):
-            found = device.query_figures(measure, _link_of(request))
-        else:
-            found = queries.measure(
-                measure.name, linked(scores.margins()).ravel()[rows], measure.gains, top
-            )
+        found = _figures(request, measure, scores)
         mean = queries.mean(np.divide(found, best, out=if_none_relevant.copy(), where=best > 0))
         return 0.0 if math.isnan(mean) else mean
 
@@ -83,12 +82,8 @@ def area_under_curve(request: Request, metric: Metric) -> Scorer:
 def _area_of_queries(request: Request, metric: Metric) -> Scorer:
     queries = _queries(request, REAL if metric.formula == "roc" else PROBABILITY)
     gains = queries.gains(exponential=False)
-
-    def area(scores: Scores) -> float:
-        predictions = request.objective.linked(scores.margins()).reshape(-1)
-        return queries.mean(queries.measure(metric.formula, predictions, gains, queries.longest))
-
-    return area
+    measure = QueryMeasure(metric.formula, queries, np.arange(len(gains)), gains, queries.longest)
+    return lambda scores: queries.mean(_figures(request, measure, scores))
 
 
 def _area_of_outputs(request: Request, metric: Metric) -> Scorer:

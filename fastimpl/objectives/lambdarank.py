@@ -51,16 +51,17 @@ class LambdaRank(Objective):
     def compute_gradients(self, scores: Scores, info: MetaInfo, round: int) -> None:
         pairing = self.prepared(info, "pairing", lambda: self._prepare(info, scores.n_rows))
         key, device = random_key(self.params.seed, Purpose.RANKING_PAIRS, round), scores.device_work
-        if device and device.suits(pairing.queries) and not self.params.lambdarank_unbiased:
-            device.compute_pair_gradients(pairing, key)
-            return
-        pairs, biases = self.prepared(info, "pairs", lambda: self.host.pairs(pairing)), None
+        biases = None
         if self.params.lambdarank_unbiased:
             biases = np.ones((2, min(self.top or DEFAULT_TOP, pairing.queries.longest)))
             known = self.biases[:, : biases.shape[1]]
             biases[:, : known.shape[1]] = known
-        grad, hess, costs = pairs.gradients(scores.margins().reshape(-1), key, biases)
-        scores.set_gradients(grad[:, None], hess[:, None])
+        if device and device.suits(pairing.queries):
+            costs: Any = device.compute_pair_gradients(pairing, key, biases)
+        else:
+            pairs = self.prepared(info, "pairs", lambda: self.host.pairs(pairing))
+            grad, hess, costs = pairs.gradients(scores.margins().reshape(-1), key, biases)
+            scores.set_gradients(grad[:, None], hess[:, None])
         if biases is not None:
             self.biases = saturate(np.array([*map(self._updated_biases, biases, costs)]))
 

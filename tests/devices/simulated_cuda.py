@@ -29,6 +29,8 @@ _thread, _sources = threading.local(), {}
 # Machine code from an earlier run would have no source here.
 _cache = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _cache.name
+# The workers of a Dask cluster are other processes, which need the cards too.
+os.environ["DASK_DISTRIBUTED__WORKER__PRELOAD"] = repr([__name__])
 
 
 class Device:

@@ -44,6 +44,8 @@ def ranked_twins(gpu, monkeypatch, sizes, n_outputs=1, grades=2, grouped=True):
         {"objective": "rank:map", "lambdarank_num_pair_per_sample": 3},
         {"objective": "rank:pairwise", "lambdarank_score_normalization": False},
         {"objective": "rank:map", "lambdarank_pair_method": "mean"},
+        {"objective": "rank:ndcg", "lambdarank_unbiased": True},
+        {"objective": "rank:map", "lambdarank_unbiased": True, "lambdarank_pair_method": "mean"},
         {
             "objective": "rank:ndcg",
             "lambdarank_pair_method": "mean",
@@ -54,10 +56,13 @@ def ranked_twins(gpu, monkeypatch, sizes, n_outputs=1, grades=2, grouped=True):
 def test_pair_gradients(gpu, monkeypatch, sizes, params):
     grades = 2 if params["objective"] == "rank:map" else 5
     info, both = ranked_twins(gpu, monkeypatch, sizes, grades=grades)
-    for scores in both:
-        make_objective(parse_params(params)).compute_gradients(scores, info, 3)
-    assert both[1].gradients()[0].any()
-    assert_same_gradients(*both)
+    objectives = [make_objective(parse_params(params)) for _ in both]
+    for round in 3, 4:  # The second round has the position biases that the first has found.
+        for objective, scores in zip(objectives, both, strict=True):
+            objective.compute_gradients(scores, info, round)
+        assert both[1].gradients()[0].any()
+        assert_same_gradients(*both)
+        assert objectives[0].state() == objectives[1].state()
 
 
 @pytest.mark.parametrize("name", ["sum", "dcg", "precisions"])
@@ -78,7 +83,7 @@ def assert_same_metric(name, params, info, both):
 
 
 @pytest.mark.parametrize("sizes", SIZES)
-@pytest.mark.parametrize("name", ["ndcg@5", "map", "pre@50"])
+@pytest.mark.parametrize("name", ["ndcg@5", "map", "pre@50", "auc", "aucpr"])
 def test_metrics_of_queries(gpu, monkeypatch, sizes, name):
     assert_same_metric(
         name, {"objective": "binary:logistic"}, *ranked_twins(gpu, monkeypatch, sizes)

@@ -50,8 +50,13 @@ class DeviceMeasure(DeviceQueries):
         launcher, count = self._launcher, self._n_queries
         tags, _ = self._rank(scores, self._sources)
         figures = self._scratch.room("figures", 8 * count)
-        arguments = count, self._queries[2], *self._rule, tags, *self._gains, figures
-        launcher.run("measure_queries", launcher.groups_for(count), *arguments)
+        counts, groups = None, launcher.groups_for(count)
+        if self._rule[0] == MEASURES["roc"]:
+            counts = self._scratch.room("pair counts", 16 * count)
+            launcher.run("clear_counts", groups, count, counts)
+            launcher.run("count_pairs", self._groups, *self._queries, tags, self._gains[0], counts)
+        arguments = count, self._queries[2], *self._rule, tags, *self._gains, counts, figures
+        launcher.run("measure_queries", groups, *arguments)
         return launcher.download(figures, np.float64, count)
 
 
@@ -77,18 +82,35 @@ class DevicePairs(DeviceQueries):
         ]
         return self._launcher.upload(rows.astype(np.int32)), self._launcher.upload(equals)
 
-    def write_gradients(self, margins: Buffer, key: int, gradients: tuple[Buffer, ...]) -> None:
+    def write_gradients(
+        self, margins: Buffer, key: int, biases: np.ndarray | None, gradients: tuple[Buffer, ...]
+    ) -> np.ndarray | None:
+        """Return the costs of the positions, if there are (2, positions) `biases`."""
+        launcher, scratch = self._launcher, self._scratch
+
         def run(kernel: str, *arguments: Any) -> None:
-            self._launcher.run(kernel, self._groups, *self._queries, *arguments)
+            launcher.run(kernel, self._groups, *self._queries, *arguments)
 
         tags, ranks = self._rank(margins, None)
         ranked, sums, forces = map(self._by_row, ("ranked", "pulls", "forces"), (32, 16, 8))
-        run("lay_out_ranks", self._kind, tags, margins, *self._gains, ranked, sums)
+        known, n_positions, costs = None, 0, None
+        if biases is not None:
+            known, n_positions = scratch.holding("biases", biases), biases.shape[1]
+            costs = self._by_row("costs", 16)
+        rule = *self._rule, tags, known, n_positions, costs
+        laid_out = ranked, sums, n_positions, costs
+        run("lay_out_ranks", self._kind, tags, margins, *self._gains, *laid_out)
         if self._counts[1]:
-            run("pull_drawn_rows", *self._rule, ranked, key, *self._by_label, ranks, sums)
+            run("pull_drawn_rows", *rule, ranked, key, *self._by_label, ranks, sums)
         else:
-            run("pull_top_ranks", *self._rule, ranked, sums, forces)
+            run("pull_top_ranks", *rule, ranked, sums, forces)
         run("scale_pulls", *self._counts, *self._scaling, ranked, ranks, sums, forces, *gradients)
+        if biases is None:
+            return None
+        totals = scratch.room("figures", biases.nbytes)
+        arguments = self._n_queries, self._queries[2], n_positions, self._scaling[1], ranks, costs
+        launcher.run("sum_costs", launcher.groups_for(biases.size), *arguments, totals)
+        return launcher.download(totals, np.float64, biases.shape)
 
 
 class DeviceCurves:

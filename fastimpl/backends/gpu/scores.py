@@ -96,9 +96,12 @@ class GpuScores:
     def suits(self, queries: Any) -> bool:
         return queries.longest <= LONGEST_QUERY and self.shape == (len(queries.labels), 1)
 
-    def compute_pair_gradients(self, pairing: Pairing, key: int) -> None:
+    def compute_pair_gradients(
+        self, pairing: Pairing, key: int, biases: np.ndarray | None
+    ) -> np.ndarray | None:
         self._gradients_weighted = False
-        self._copy_of(pairing, DevicePairs).write_gradients(self._margin, key, self._gradients)
+        pairs = self._copy_of(pairing, DevicePairs)
+        return pairs.write_gradients(self._margin, key, biases, self._gradients)
 
     def query_figures(self, measure: QueryMeasure, link: int) -> np.ndarray:
         return self._copy_of(measure, DeviceMeasure).figures(self._linked(link))

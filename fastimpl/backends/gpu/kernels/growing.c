@@ -2,7 +2,7 @@
  *
  * A step moves the rows of a batch of nodes, sums their histograms and searches them.
  * `advance_trees` then judges the results, and expands the splits whose children make the next
- * batch. Without a limit on leaves, every split is accepted, and only the host needs their order. */
+ * batch. Without a limit on leaves, all splits are accepted, and only the host orders them. */
 #include "search.h"
 
 #define URGENCIES (4 * THREADS)

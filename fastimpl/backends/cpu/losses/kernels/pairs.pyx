@@ -15,15 +15,15 @@ from libc.stdlib cimport llabs
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
 from fastimpl.runtime.threads cimport run_tasks
 from fastimpl.formulas.ranking cimport (
-    LS_MAP, LS_NDCG, LS_PAIRWISE, Precision, Pull, Spacing, ls_pair_gap, ls_pair_units,
-    ls_pair_weight, ls_precision_after, ls_precision_worth, ls_pull, ls_query_factor, ls_spacing
+    LS_MAP, LS_NDCG, LS_PAIRWISE, Bias, Debiased, Precision, Pull, Spacing, ls_bias, ls_debias,
+    ls_pair_gap, ls_pair_weight, ls_precision_after, ls_precision_worth, ls_pull, ls_query_factor,
+    ls_spacing
 )
-from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_saturate, ls_uniform
+from fastimpl.formulas.scalar cimport ls_exp, ls_random, ls_saturate, ls_uniform
 
 cdef enum:
     LANES = 8  # runs start and end on multiples of this; the padding pairs with nothing
     TASK_ROWS = 2048
-    LIMIT = 1 << 14  # on a debiased weight or cost
     N_COLUMNS = 20  # those of Ranked, and five for sorting
 
 
@@ -54,8 +54,7 @@ cdef struct Ranked:
     double* gain
     double* worth  # what one unit of gain is worth at this rank
     double* reciprocal  # 1 / rank, with ranks counted from 1
-    double* plus  # the bias of the row's position if clicked; 0 if not tracked
-    double* minus
+    Bias* bias  # This takes two columns.
     double* weight  # of each pair in the current pass
     int64_t* grad
     int64_t* hess
@@ -85,21 +84,18 @@ cdef inline void _debias(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
                          Py_ssize_t end) noexcept nogil:
     """Charge each pair's cost to its two positions, and divide its weight by their biases."""
     cdef Py_ssize_t j, high, low
-    cdef double cost, gap
-    if r.plus[i] < 0:
+    cdef Debiased pair
+    if r.bias[i].plus < 0:
         return
     for j in range(first, end):
-        if r.plus[j] < 0 or r.weight[j] == 0:
+        if r.bias[j].plus < 0 or r.weight[j] == 0:
             continue
         high, low = (i, j) if r.gain[i] > r.gain[j] else (j, i)
-        gap = ls_pair_gap(r.spacing, r.score[i], r.score[j])
-        cost = ls_log((r.power[i] + r.power[j]) / r.power[low]) * r.weight[j] / gap
-        if r.minus[low] > 0:
-            r.plus_cost[high] += ls_pair_units(min(cost / r.minus[low], LIMIT))
-        if r.plus[high] > 0:
-            r.minus_cost[low] += ls_pair_units(min(cost / r.plus[high], LIMIT))
-        if r.plus[high] > 0 and r.minus[low] > 0:
-            r.weight[j] = min(r.weight[j] / (r.plus[high] * r.minus[low]), LIMIT * gap)
+        pair = ls_debias(r.weight[j], ls_pair_gap(r.spacing, r.score[i], r.score[j]),
+                         r.power[high], r.power[low], r.bias[high], r.bias[low])
+        r.weight[j] = pair.weight
+        r.plus_cost[high] += pair.high_cost
+        r.minus_cost[low] += pair.low_cost
 
 
 cdef inline int64_t _pull(const Ranked* r, Py_ssize_t i, Py_ssize_t first,
@@ -161,9 +157,7 @@ cdef void _lay_out(Job* job, Ranked* r, const int64_t* tags, Py_ssize_t first,
             above = ls_precision_after(above, rank, r.gain[rank])
     if job.biases:
         for rank in range(count):
-            row = row_of(tags[rank])
-            r.plus[rank] = job.biases[row] if row < job.n_positions else -1.0
-            r.minus[rank] = job.biases[job.n_positions + row] if row < job.n_positions else -1.0
+            r.bias[rank] = ls_bias(job.biases, job.n_positions, row_of(tags[rank]))
             r.plus_cost[rank] = r.minus_cost[rank] = 0
 
 
@@ -217,7 +211,7 @@ cdef void _solve_queries(void* context, Py_ssize_t index, int thread) noexcept n
     cdef double* reals = <double*>job.space + N_COLUMNS * n * thread
     cdef int64_t* wholes = <int64_t*>(reals + 8 * n)
     cdef Ranked r = Ranked(reals, reals + n, reals + 2 * n, reals + 3 * n, reals + 4 * n,
-                           reals + 5 * n, reals + 6 * n, reals + 7 * n,
+                           <Bias*>(reals + 5 * n), reals + 7 * n,
                            wholes, wholes + n, wholes + 2 * n, wholes + 3 * n,
                            wholes + 4 * n, wholes + 5 * n, 0, Spacing(0, 0))
     for query in range(job.tasks[index], job.tasks[index + 1]):

@@ -5,12 +5,14 @@ import numpy as np
 from fastimpl.formulas import exact_sum
 from fastimpl.formulas.functions import MEASURES
 
-from libc.math cimport NAN, frexp, ldexp
+from libc.math cimport frexp, ldexp
 from libc.stdint cimport int32_t, int64_t
 
 from fastimpl.backends.cpu.ordering cimport descending_key, row_of, sort_rows, tagged
 from fastimpl.runtime.threads cimport run_tasks
-from fastimpl.formulas.ranking cimport LS_PR, LS_ROC, ls_curve_share, ls_measure, ls_step_area
+from fastimpl.formulas.ranking cimport (
+    LS_PR, LS_ROC, ls_concordance, ls_curve_share, ls_measure, ls_query_precision, ls_step_area
+)
 from fastimpl.formulas.scalar cimport ls_fixed_hessian
 
 cdef enum:
@@ -25,11 +27,11 @@ cdef void _fill_masses(const double* labels, const double* weights, Py_ssize_t c
     cdef int exponent
     cdef Py_ssize_t i
     for i in range(count):
-        largest = max(largest, weights[i] if weights else 1.0)
+        largest = max(largest, weights[i])
     frexp(largest, &exponent)
     scale = ldexp(1.0, 30 - exponent)
     for i in range(count):
-        weight = weights[i] if weights else 1.0
+        weight = weights[i]
         masses[2 * i] = ls_fixed_hessian(weight * labels[i], scale)
         masses[2 * i + 1] = ls_fixed_hessian(weight * (1.0 - labels[i]), scale)
 
@@ -114,7 +116,7 @@ cdef double _concordance(const int64_t* tags, const float* labels, Py_ssize_t co
                 entry += entry & -entry
         for i in range(start, end):
             halves += _count_below(seen, grades[row_of(tags[i])])
-    return halves / (2.0 * pairs) if pairs else NAN
+    return ls_concordance(halves, pairs)
 
 
 cdef struct Job:
@@ -135,17 +137,9 @@ cdef double _measure_query(Job* job, Py_ssize_t first, Py_ssize_t count,
     cdef const int64_t* tags = sort_rows(job.scores + first, count, space)
     if job.kind == LS_ROC:
         return _concordance(tags, job.labels + first, count, space + 2 * count)
-    if job.kind != LS_PR:
-        return ls_measure(job.kind, tags, gains, job.discounts, count, job.top)
-    cdef int32_t* row_masses = <int32_t*>(space + 2 * count)
-    cdef double* areas = <double*>(space + 3 * count)
-    _fill_masses(gains, NULL, count, row_masses)
-    cdef Curve whole = _trace(LS_PR, tags, count, row_masses, areas)
-    cdef double total = 0
-    cdef Py_ssize_t step
-    for step in range(whole.n_steps):
-        total += areas[step]
-    return ls_curve_share(LS_PR, total, whole.hits, whole.misses)
+    if job.kind == LS_PR:
+        return ls_query_precision(tags, gains, count)
+    return ls_measure(job.kind, tags, gains, job.discounts, count, job.top)
 
 
 cdef void _measure_queries(void* context, Py_ssize_t index, int thread) noexcept nogil:
