@@ -21,7 +21,8 @@ from fastimpl.model.vectors import spread
 def rules_by_output(setup: TreeSetup, largest: Sequence[Sequence[float]]) -> np.ndarray:
     """Return a RULES record for each output, with the units that its largest gradients set."""
     rules = np.repeat(setup.rules, len(largest))
-    rules["grad_unit"], rules["hess_unit"] = np.vectorize(fixed_point_unit)(largest).T
+    for side, name in enumerate(("grad_unit", "hess_unit")):
+        rules[name] = [fixed_point_unit(pair[side]) for pair in largest]
     return rules
 
 
@@ -57,7 +58,7 @@ class VectorGrower(HistogramSearch):
         self._rows = getattr(part, "vector_rows", VectorRows)(part, setups)
         self._formulas = host.vector_splits
         self._search = self._formulas.VectorSearch(
-            self.cuts, rules, setup.monotone, setup.max_levels, host.n_threads
+            self.cuts, rules, setup, part.n_rows, self._rows.few_rows, host.n_threads
         )
         size = max(16 * len(self.cuts.values) * len(rules), 1)
         self._most_histograms = max(HISTOGRAM_BYTES // size, 2)
@@ -110,16 +111,31 @@ class VectorGrower(HistogramSearch):
         self._rows.fill_histograms(node_ids, result)
         return result
 
+    def _family_histograms(self, nodes: np.ndarray) -> list[Any]:
+        """Return each node's histogram, or None if it and its sibling both have few rows."""
+        are_few = self._rows.have_few_rows(nodes["id"])
+        if not are_few.any():
+            return super()._family_histograms(nodes)
+        nodes, size = nodes.copy(), min(len(nodes), 2)
+        nodes["may_have_grandchildren"][are_few] = False  # No child will subtract from them.
+        go_without = are_few.reshape(-1, size).all(axis=1).repeat(size)
+        parents = self._cache.plan(nodes.compress(go_without))[1]
+        self._spare += [histogram for histogram in parents if histogram is not None]
+        others = nodes.compress(~go_without)
+        found = iter(super()._family_histograms(others) if len(others) else ())
+        return [None if has_none else next(found) for has_none in go_without.tolist()]
+
     def _best_splits(
         self, nodes: np.ndarray, allowed: np.ndarray | None, histograms: Sequence[np.ndarray]
     ) -> Splits:
         if allowed is None:
             allowed = np.empty((len(nodes), len(self.cuts.n_bins)), np.uint8)
             allowed[...] = 1 if self._setup.features is None else self._setup.features
-        ids = nodes["id"].tolist()
-        splits, children = self._search.best_splits(self._sums(ids), allowed, histograms)
-        self._children.update(zip(ids, children, strict=True))
-        kept = set(map(id, self._cache.histograms()))
+        ids, rows = nodes["id"].copy(), self._rows.arrays()
+        sums = self._sums(ids.tolist())
+        splits, children = self._search.best_splits(sums, ids, allowed, histograms, rows)
+        self._children.update(zip(ids.tolist(), children, strict=True))
+        kept = {id(None), *map(id, self._cache.histograms())}
         self._spare += [histogram for histogram in histograms if id(histogram) not in kept]
         return splits
 

@@ -15,6 +15,8 @@ class VectorRows:
     has a subclass of this as its attribute `vector_rows`.
     """
 
+    few_rows = 0  # A node with at most this many live rows is searched without a histogram.
+
     def __init__(self, part: Any, setups: Sequence[TreeSetup]) -> None:
         """Take a setup for each output. They differ only in their outputs and units."""
         self._part, self._setups = part, setups
@@ -36,6 +38,14 @@ class VectorRows:
                 self._part.partition(splits)
             for histogram, sums in zip(histograms, self._part.histograms(node_ids), strict=True):
                 histogram[output] = sums
+
+    def have_few_rows(self, node_ids: np.ndarray) -> np.ndarray:
+        """Tell for each node whether it can do without a histogram."""
+        return np.zeros(len(node_ids), bool)
+
+    def arrays(self) -> tuple[Any, ...] | None:
+        """Return what the search reads for such nodes: row lists, columns and gradients."""
+        return None
 
     def add_leaves(self, values: np.ndarray) -> None:
         """End the tree by adding float32 `values[output, node id]` to each row's margins."""

@@ -1,15 +1,27 @@
 """Rows in host memory that are partitioned once for all the outputs of a vector tree."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fastimpl.backends.records import Splits
+from fastimpl.backends.records import Splits, TreeSetup
 from fastimpl.backends.vector_rows import VectorRows
+
+# Saving, subtracting and reading a bin's sums costs about as much as adding this many rows.
+ROWS_PER_BIN = 4
+GATHERED_BYTES = 1 << 20  # A thread's copy of one node's gradients takes at most this.
 
 
 class CpuVectorRows(VectorRows):
     """Keeps every output's rounded gradients, and puts each in turn where histograms read them."""
+
+    def __init__(self, part: Any, setups: Sequence[TreeSetup]) -> None:
+        super().__init__(part, setups)
+        if not part._bins.is_sparse:
+            mean_bins = len(part.cuts.values) // max(len(part.cuts.n_bins), 1)
+            most = GATHERED_BYTES // (8 * len(setups))
+            self.few_rows = min(ROWS_PER_BIN * mean_bins + 32, most, part.n_rows)
 
     def start(self) -> list[tuple[int, int, int]]:
         rows, sums = self._part.node_rows, []
@@ -29,6 +41,16 @@ class CpuVectorRows(VectorRows):
         for output, pairs in enumerate(self._pairs):
             self._part.node_rows.pairs[...] = pairs
             self._part.fill_histograms(node_ids, [own[output] for own in histograms])
+
+    def have_few_rows(self, node_ids: np.ndarray) -> np.ndarray:
+        live = self._part.node_rows.spans[node_ids, :, 0]
+        return ((live[..., 1] - live[..., 0]).sum(axis=1) <= self.few_rows) & (self.few_rows > 0)
+
+    def arrays(self) -> tuple[Any, ...] | None:
+        part = self._part
+        return (
+            (part.node_rows, part._bins.arrays["columns"], self._pairs) if self.few_rows else None
+        )
 
     def add_leaves(self, values: np.ndarray) -> None:
         for own, margin in zip(values, self._part.margin, strict=True):
