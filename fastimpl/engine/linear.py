@@ -107,14 +107,17 @@ class LinearColumns:
     `largest` is each column's largest magnitude among the rows that have weight.
     """
 
-    def __init__(self, block: Block, weights: np.ndarray | None) -> None:
+    def __init__(self, block: Block, weights: np.ndarray | None, spare_rows: int) -> None:
         self.n_rows, n_columns = block.shape
         ones = np.ones(self.n_rows, np.float32) if weights is None else np.sign(weights)
         self.rows: np.ndarray | None = None
         if count_entries(block) < SPARSE_SHARE * self.n_rows * n_columns:
             csc = to_csr(block).tocsc()
-            self.values = np.append(csc.data * ones[csc.indices], ones)
-            self.rows = np.append(csc.indices, np.arange(self.n_rows)).astype(np.int32)
+            if weights is not None:
+                csc.data *= ones[csc.indices]
+            self.values = np.append(csc.data, ones)
+            rows = csc.indices, np.arange(self.n_rows), np.zeros(spare_rows, np.int32)
+            self.rows = np.concatenate(rows, dtype=np.int32)
             self.starts = np.append(csc.indptr, len(self.values)).astype(np.int64)
         else:
             table = np.empty((n_columns + 1, self.n_rows), np.float32)
@@ -142,7 +145,9 @@ class LinearUpdater(Updater):
         # The rows share this cell, and so need no reference that would keep the updater alive.
         self._setup, self.current = setup, [weights]
         self.rows = LinearRows(dtrain, setup, self)
-        self._columns = LinearColumns(self.rows.block, dtrain.info.row_weights)
+        host: Any = host_backend(setup.nthread)
+        spare_rows = host.linear.SPARE_ROWS
+        self._columns = LinearColumns(self.rows.block, dtrain.info.row_weights, spare_rows)
         self._weight, self._weightless = _weight_of(dtrain.info)
         if self._columns.rows is None and not len(self._weightless):  # These score the fastest.
             shape = setup.schema.n_features + 1, dtrain.info.n_rows

@@ -5,9 +5,8 @@ A batch of nodes is searched in one pass over each column, which keeps running s
 
 import numpy as np
 
-from fastimpl.backends.cpu.binning.sparse import by_columns
 from fastimpl.backends.records import LEVEL, SPLIT, Splits
-from fastimpl.data.block import to_sparse
+from fastimpl.data.block import SparseBlock, to_sparse
 
 cimport cython
 from libc.math cimport fabs
@@ -33,6 +32,7 @@ cdef enum:
     AHEAD = 24  # A pass asks for the row of the entry that it will reach this much later.
     TASK_ROWS = 16384
     TASK_ENTRIES = 16384
+    STRIPE_VALUES = 16384
 
 
 cdef struct Row:
@@ -298,15 +298,38 @@ cdef class SortedRows:
 
 
 cdef tuple sorted_entries(block):
-    """Return where each column's entries start, and the entries, with AHEAD more at the end."""
-    starts, rows_of_entries, values = by_columns(to_sparse(block))
-    entries = np.zeros(len(values) + AHEAD, np.uint64)
-    cdef const int32_t[::1] rows = rows_of_entries
-    cdef const uint32_t[::1] bits = values.view(np.uint32)
+    """Return where each column's entries start, and the entries, with AHEAD more at the end.
+
+    Two passes read a stripe of rows at a time, so that no other copy of the values is made.
+    """
+    cdef int64_t[::1] ends = np.zeros(block.shape[1] + 1, np.int64)
+    cdef const int64_t[::1] indptr
+    cdef const int32_t[::1] columns
+    cdef const uint32_t[::1] bits
+    cdef Py_ssize_t i, row, first
+    for _, stripe in sparse_stripes(block):
+        columns = stripe.indices
+        for i in range(columns.shape[0]):
+            ends[columns[i] + 1] += 1
+    starts = np.cumsum(ends)
+    entries, ends = np.zeros(starts.max() + AHEAD, np.uint64), starts.copy()
     cdef uint64_t[::1] out = entries
-    cdef Py_ssize_t i
-    for i in range(rows.shape[0]):
-        out[i] = <uint64_t>ls_key_of_bits(bits[i]) << 32 | <uint32_t>rows[i]
+    for first, stripe in sparse_stripes(block):
+        indptr, columns, bits = stripe.indptr, stripe.indices, stripe.values.view(np.uint32)
+        for row in range(indptr.shape[0] - 1):
+            for i in range(indptr[row], indptr[row + 1]):
+                out[ends[columns[i]]] = <uint64_t>ls_key_of_bits(bits[i]) << 32 | (first + row)
+                ends[columns[i]] += 1
     for i in np.flatnonzero(np.diff(starts) > 1):
         entries[starts[i]:starts[i + 1]].sort()
     return starts, entries
+
+
+def sparse_stripes(block):
+    """Yield each stripe's first row number, and its rows as a sparse block."""
+    if isinstance(block, SparseBlock):
+        yield 0, block
+        return
+    step = max(STRIPE_VALUES // max(block.shape[1], 1), 1)
+    for first in range(0, block.shape[0], step):
+        yield first, to_sparse(block[first:first + step])

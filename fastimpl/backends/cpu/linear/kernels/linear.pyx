@@ -10,6 +10,7 @@ from fastimpl.data.block import SparseBlock
 from libc.math cimport fabs, frexp, ldexp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
+from fastimpl.backends.cpu.intrinsics cimport prefetch
 from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
 from fastimpl.runtime.buffers cimport address
 from fastimpl.runtime.threads cimport run_tasks
@@ -25,6 +26,11 @@ cdef enum:
     BITS = 49
     RUN = 8192  # So many terms of BITS bits add up within int64.
     MOST_THREADS = 256
+    GROUP = 4  # sparse rows whose sums advance side by side, since each addition waits for the last
+    AHEAD = 48  # A pass over a sparse column asks for the row of the entry this much later.
+
+
+SPARE_ROWS = AHEAD  # So many more row numbers must follow those of the last sparse column.
 
 
 cdef struct Scoring:
@@ -40,20 +46,37 @@ cdef inline double _or_zero(float x) noexcept nogil:
     return x if x == x else 0
 
 
+cdef inline void _score_sparse(Scoring job, const int64_t* starts, const float* weights,
+                               double* sums, int count) noexcept nogil:
+    cdef double[GROUP] own
+    cdef Py_ssize_t at, step, shared = starts[1] - starts[0]
+    cdef int i
+    for i in range(count):
+        own[i], shared = sums[i], min(shared, starts[i + 1] - starts[i])
+    for step in range(shared):
+        for i in range(count):
+            at = starts[i] + step
+            own[i] += <double>weights[job.indices[at] * job.n_outputs] * job.values[at]
+    for i in range(count):
+        for at in range(starts[i] + shared, starts[i + 1]):
+            own[i] += <double>weights[job.indices[at] * job.n_outputs] * job.values[at]
+        sums[i] = own[i]
+
+
 cdef void _score_tile(Scoring job, Py_ssize_t first, int count, Py_ssize_t k) noexcept nogil:
     cdef double[TILE] sums
-    cdef double weight, total
+    cdef double weight
     cdef const float* values
-    cdef Py_ssize_t column, at
+    cdef Py_ssize_t column
     cdef int i
     for i in range(count):
         sums[i] = job.margins[(first + i) * job.n_outputs + k] + 0.0
     if job.indptr:
-        for i in range(count):
-            total = sums[i]
-            for at in range(job.indptr[first + i], job.indptr[first + i + 1]):
-                total += <double>job.weights[job.indices[at] * job.n_outputs + k] * job.values[at]
-            sums[i] = total
+        for i in range(count // GROUP):
+            _score_sparse(job, job.indptr + first + i * GROUP, job.weights + k, sums + i * GROUP,
+                          GROUP)
+        for i in range(count - count % GROUP, count):
+            _score_sparse(job, job.indptr + first + i, job.weights + k, sums + i, 1)
     else:
         for column in range(job.n_columns):
             weight = job.weights[column * job.n_outputs + k]
@@ -104,9 +127,14 @@ cdef struct Sums:
     char[96] padding  # This keeps the threads on separate cache lines.
 
 
+cdef struct Row:
+    double grad, hess
+
+
 cdef struct Pass:
     double* grad
     const double* hess
+    Row* pairs  # Sparse columns use this copy of the two, in which a row is one cache miss.
     const float* column
     const float* moved  # the dense column whose weight has changed since the last pass, or NULL
     const int32_t* rows  # NULL for a dense column
@@ -125,11 +153,13 @@ cdef void _sum_run(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Py_ssize_t at, first = index * RUN, end = min(first + RUN, job.size)
     cdef uint64_t grad = 0, hess = 0
     cdef double x
+    cdef Row row
     if job.rows:
         for at in range(first, end):
-            x = job.column[at]
-            grad += _rounded(job.grad[job.rows[at]] * x * job.grad_scale)
-            hess += _rounded(job.hess[job.rows[at]] * x * x * job.hess_scale)
+            prefetch(job.pairs + job.rows[at + AHEAD])
+            x, row = job.column[at], job.pairs[job.rows[at]]
+            grad += _rounded(row.grad * x * job.grad_scale)
+            hess += _rounded(row.hess * x * x * job.hess_scale)
     else:
         if job.moved:
             for at in range(first, end):
@@ -149,7 +179,7 @@ cdef inline double _scale(double bound) noexcept nogil:
 
 
 cdef class Descent:
-    """One round's coordinate descent for one output, which changes `weights` and `grad`.
+    """One round's coordinate descent for one output, which changes `weights` and may use up `grad`.
 
     `columns` is a `LinearColumns`, whose last column is the bias's.
     """
@@ -164,6 +194,7 @@ cdef class Descent:
     cdef float[:] weights
     cdef double grad_bound, hess_bound, rate, l1, l2
     cdef bint is_dense
+    cdef object pairs
     cdef int n_threads
 
     def __init__(self, columns, double[::1] grad, const double[::1] hess, float[:] weights,
@@ -171,12 +202,17 @@ cdef class Descent:
         self.values, self.starts, self.largest = columns.values, columns.starts, columns.largest
         self.is_dense, self.rows = columns.rows is None, columns.rows
         self.grad, self.hess, self.weights = grad, hess, weights
+        if not self.is_dense and len(self.rows) < len(self.values) + AHEAD:
+            raise ValueError("The sparse columns lack their spare row numbers.")
         if not len(grad) == len(hess) == columns.n_rows or len(weights) != len(self.largest):
             raise ValueError("The gradients or the weights do not fit the columns.")
         self.grad_bound = max(np.max(grad, initial=0), -np.min(grad, initial=0))
         self.hess_bound = np.max(hess, initial=0)
         self.rate, self.l1, self.l2, self.n_threads = rate, l1, l2, min(n_threads, MOST_THREADS)
         self.job.grad, self.job.hess, self.job.sums = &grad[0], &hess[0], self.sums
+        if not self.is_dense:
+            self.pairs = np.column_stack([grad, hess])
+            self.job.pairs = <Row*>address(self.pairs)
 
     cdef double _best_step(self, Py_ssize_t column) noexcept nogil:
         """Return the change of a weight that minimises the loss's parabola and the penalties."""
@@ -211,6 +247,7 @@ cdef class Descent:
         cdef Pass* job = &self.job
         cdef double before = self.weights[column]
         cdef Py_ssize_t at
+        cdef Row* row
         self.weights[column] = ls_saturate(before + self.rate * self._best_step(column))
         cdef double step = self.weights[column] - before
         self.grad_bound += self.hess_bound * self.largest[column] * fabs(step)
@@ -218,7 +255,8 @@ cdef class Descent:
             job.moved, job.step = job.column, step
         elif step != 0:
             for at in range(job.size):
-                job.grad[job.rows[at]] += job.hess[job.rows[at]] * job.column[at] * step
+                row = job.pairs + job.rows[at]
+                row.grad += row.hess * job.column[at] * step
 
     def update(self, const int64_t[::1] order):
         """Step these columns' weights in turn, and after each the gradients."""
