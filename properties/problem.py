@@ -136,6 +136,7 @@ class Setup:
     matrix: str = "DMatrix"  # or "QuantileDMatrix" or "ExtMemQuantileDMatrix"
     batch_ends: tuple[int, ...] = ()  # feed an iterator, whose batches also end at these rows
     resume_after: int = 0  # after this many rounds, save the model, load it and go on
+    before_resuming: dict[str, Any] | None = None  # those first rounds also have these parameters
     used_before: dict[str, Any] | None = None  # first train on the matrix with these parameters
     renewal: dict[str, Any] | None = None  # then renew the trees with these, on `X[::-1]`
     held_out: bool = False  # also evaluate on `Problem.unseen_rows`, as the set "test"

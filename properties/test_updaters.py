@@ -42,3 +42,34 @@ def test_equal_exact_models(impl: Engine, problem: Problem, setup: Setup) -> Non
 def test_equal_renewed_models(impl: Engine, problem: Problem, renewal: dict) -> None:
     """Trees that are refreshed on other rows, or pruned, equal the reference's."""
     assert_equals_reference(impl, problem, Setup(renewal=renewal))
+
+
+@law(
+    examples=10,
+    needs={"lockstep"},
+    problem=problems(),
+    renewal=_RENEWALS,
+    rates=st.sampled_from([(0, 0.7), (0.7, 0)]),
+)
+def test_equal_renewed_models_with_dropout(
+    impl: Engine, problem: Problem, renewal: dict, rates: tuple[float, float]
+) -> None:
+    """Renewed trees equal the reference's if dropout took part in their growth or their renewal."""
+    problem = replace(problem.with_params(rate_drop=rates[0]), rounds=3)
+    assert_equals_reference(impl, problem, Setup(renewal=renewal | {"rate_drop": rates[1]}))
+
+
+@law(
+    examples=12,
+    needs={"lockstep"},
+    problem=problems(params={"subsample": [0.5, 0.8], "tree_method": [None]}),
+    grower=st.sampled_from(["grow_quantile_histmaker", "grow_histmaker"]),
+    steps=st.sampled_from(["refresh", "refresh,prune"]),
+    first=st.integers(0, 1),
+)
+def test_equal_models_refreshed_as_they_grow(
+    impl: Engine, problem: Problem, grower: str, steps: str, first: int
+) -> None:
+    """Trees that grow on sampled rows and are refreshed on all of them equal the reference's."""
+    problem = replace(problem.with_params(updater=f"{grower},{steps}"), rounds=3)
+    assert_equals_reference(impl, problem, Setup(resume_after=first, held_out=True))

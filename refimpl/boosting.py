@@ -16,14 +16,13 @@ from numpy.typing import ArrayLike
 from refimpl.arithmetic import saturate
 from refimpl.binning import is_categorical, quantile_cuts
 from refimpl.dropout import dropped_trees, exact_margins, has_dropout, normalised
-from refimpl.grower import BinnedData, Grower
+from refimpl.grower import BinnedData, Grower, Round
 from refimpl.labels import Labels
 from refimpl.linear import linear_margins, linear_round
 from refimpl.metrics import evaluate
 from refimpl.objectives import Objective, make_objective
 from refimpl.params import Params, with_defaults
 from refimpl.renewal import renewed
-from refimpl.sampling import Sampler
 from refimpl.scales import check_custom, check_labels, loss_factor, restated
 from refimpl.tree import Tree
 from refimpl.vectors import grow_vector_round
@@ -102,6 +101,7 @@ def train(
     obj: Callable[[np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
     split_grad: Callable[[np.ndarray, np.ndarray], tuple[ArrayLike, ArrayLike]] | None = None,
     renew: Model | None = None,
+    schedule: Callable[[int], Mapping[str, Any]] = lambda round_: {},
     observe: Callable[..., None] = lambda stage, **facts: None,
 ) -> Model:
     """Fit a boosted model with XGBoost's parameters.
@@ -129,6 +129,8 @@ def train(
         With vector leaves, maps the results of `obj` to fewer columns, which choose the splits.
     renew
         A model whose trees to take through `updater`, a round at a time, in place of new ones.
+    schedule
+        A function from a round's number to tree parameters for it alone, such as `multi_strategy`.
     observe
         A function that is called with the intermediate results of each round, tree and node.
 
@@ -191,13 +193,17 @@ def train(
             size = len(start) * params["num_parallel_tree"]
             originals = (restated(t, 1 / factor) for t in renew.trees[round_ * size :][:size])
             grown = [restated(renewed(t, rules, data.X, grad, hess), factor) for t in originals]
-            model.trees += grown
+            model.trees = normalised(params, model.trees, dropped, grown)
         elif model.linear is None:
-            inputs = rules, round_, binned, grad, hess, copies, feature_weights
-            if params["multi_strategy"] == "multi_output_tree" and len(start) > 1:
-                grown = grow_vector_round(*inputs, split_grad)
+            inputs = Round(
+                {**rules, **schedule(round_)}, round_, binned, grad, hess, copies, feature_weights
+            )
+            if inputs.params["multi_strategy"] == "multi_output_tree" and len(start) > 1:
+                grown = grow_vector_round(inputs, split_grad)
             else:
-                grown = _grow_round(*inputs, observe)
+                grown = _grow_round(inputs, observe)
+                if "refresh" in rules["updater"].split(",")[1:]:  # It follows the grower's name.
+                    grown = [renewed(tree, rules, ranks.X, grad, hess) for tree in grown]
             grown = [restated(ranks.restored(tree), factor) for tree in grown]
             model.trees = normalised(params, model.trees, dropped, grown)
         else:
@@ -218,22 +224,14 @@ def train(
     return model
 
 
-def _grow_round(
-    params: Params,
-    round_: int,
-    data: BinnedData,
-    grad: np.ndarray,
-    hess: np.ndarray,
-    row_weights: np.ndarray,
-    feature_weights: np.ndarray | None,
-    observe: Callable[..., None],
-) -> list[Tree]:
+def _grow_round(round_: Round, observe: Callable[..., None]) -> list[Tree]:
     """Grow a tree, or a forest of them, for each output, all from the same gradients."""
+    params, data = round_.params, round_.data
     trees: list[Tree] = []
-    for output in range(grad.shape[1]):
+    for output, (grad, hess) in enumerate(zip(round_.grad.T, round_.hess.T, strict=True)):
         for _ in range(params["num_parallel_tree"]):
-            sampler = Sampler(params, round_, len(trees), len(data.cuts), feature_weights)
-            gradients = sampler.sample_rows(grad[:, output], hess[:, output], row_weights)
+            sampler = round_.sampler(len(trees))
+            gradients = sampler.sample_rows(grad, hess, round_.row_weights)
             grower = Grower(params, data, gradients, sampler, partial(observe, tree=len(trees)))
             trees.append(Tree(grower.grow(), output))
             observe("grown", tree=len(trees) - 1, grown=trees[-1])

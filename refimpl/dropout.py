@@ -20,21 +20,26 @@ def dropped_trees(params: Params, round_: int, trees: list[Tree]) -> list[int]:
     """Return the numbers of the trees that a round leaves out."""
     if not (trees and has_dropout(params)):
         return []
+    # The outputs of a vector tree count as one tree, and are dropped together.
+    names = [tree.part_of or at for at, tree in enumerate(trees)]
+    weighted = params["sample_type"] == "weighted"
+    weights = {n: tree.weight if weighted else 1.0 for n, tree in zip(names, trees, strict=True)}
     key = random_key(params["seed"], DROPOUT, round_)
-    skip, pick, *draws = uniform(key, np.arange(len(trees) + 2))
-    weights = [tree.weight if params["sample_type"] == "weighted" else 1.0 for tree in trees]
-    totals, expected = np.cumsum(weights), params["rate_drop"] * len(trees)
-    dropped = [at for at, draw in enumerate(draws) if draw * totals[-1] < expected * weights[at]]
+    skip, pick, *draws = uniform(key, np.arange(len(weights) + 2))
+    totals, expected = np.cumsum(list(weights.values())), params["rate_drop"] * len(weights)
+    pairs = zip(weights, draws, strict=True)
+    dropped = [name for name, draw in pairs if draw * totals[-1] < expected * weights[name]]
     if params["one_drop"] and not dropped:
-        dropped = [int((totals[:-1] <= pick * totals[-1]).sum())]
-    return [] if skip < params["skip_drop"] else dropped
+        dropped = [list(weights)[(totals[:-1] <= pick * totals[-1]).sum()]]
+    return [] if skip < params["skip_drop"] else [at for at, n in enumerate(names) if n in dropped]
 
 
 def normalised(params: Params, old: list[Tree], dropped: list[int], new: list[Tree]) -> list[Tree]:
     """Return all the trees, shrunk so that the new ones do not repeat what the dropped ones do."""
     if not dropped:
         return old + new
-    count = len(dropped) if params["normalize_type"] == "tree" else 1
+    n_dropped = len({old[at].part_of or at for at in dropped})
+    count = n_dropped if params["normalize_type"] == "tree" else 1
     total = count + params["eta"]
     old = [_scaled(tree, count / total) if at in dropped else tree for at, tree in enumerate(old)]
     return old + [_scaled(tree, 1 / total) for tree in new]
@@ -42,7 +47,7 @@ def normalised(params: Params, old: list[Tree], dropped: list[int], new: list[Tr
 
 def _scaled(tree: Tree, factor: float) -> Tree:
     nodes = [replace(node, value=float(saturate(node.value * factor))) for node in tree.nodes]
-    return Tree(nodes, tree.output, tree.weight * factor)
+    return replace(tree, nodes=nodes, weight=tree.weight * factor)
 
 
 def exact_margins(

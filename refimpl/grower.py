@@ -33,6 +33,22 @@ class BinnedData:
 
 
 @dataclass
+class Round:
+    """What all the trees of one round grow from."""
+
+    params: Params
+    number: int
+    data: BinnedData
+    grad: np.ndarray  # (rows, outputs), like `hess`
+    hess: np.ndarray
+    row_weights: np.ndarray
+    feature_weights: np.ndarray | None
+
+    def sampler(self, tree: int) -> Sampler:
+        return Sampler(self.params, self.number, tree, len(self.data.cuts), self.feature_weights)
+
+
+@dataclass
 class Leaf:
     """A node that may yet be split."""
 
@@ -108,33 +124,19 @@ class Grower:
             bins = data.bins
         histogram = build_histogram(bins, gradients, int(data.n_bins.max(initial=1)))
         splitter = replace(self.splitter, n_bins=data.n_bins)
-        split = splitter.best_split(histogram, total, leaf.bounds, self._features(leaf))
+        features = allowed_features(self.sampler, leaf.turns, leaf.features_above)
+        split = splitter.best_split(histogram, total, leaf.bounds, features)
         self.observe("node", leaf=leaf, total=total, histogram=histogram, split=split)
         if split:
             gain = float(split.score - self.scorer.score(total, weight))
             if gain >= self.params["gamma"] and gain > NOISE * abs(split.score):
                 self.candidates.append(Candidate(leaf, split, gain, data.cuts))
 
-    def _features(self, leaf: Leaf) -> np.ndarray:
-        """Return the features that sampling and the interaction constraints leave to a node."""
-        features = self.sampler.node_features(leaf.turns)
-        groups, above = self.params["interaction_constraints"], leaf.features_above
-        if not groups or not above:
-            return features
-        allowed = above.union(*(group for group in groups if above <= set(group)))
-        return features[np.isin(features, list(allowed))]
-
     def _split(self, candidate: Candidate) -> None:
         """Turn a candidate's leaf into a split, and add its two children as leaves."""
         leaf, split = candidate.leaf, candidate.split
         node, cuts = self.nodes[leaf.id], candidate.cuts[split.feature]
-        node.children = (len(self.nodes), len(self.nodes) + 1)
-        node.gain = float(saturate(candidate.gain))
-        node.feature, node.missing_left = split.feature, bool(split.missing_left)
-        if split.right_bins:
-            node.right_levels = [int(level) for level in cuts[split.right_bins]]
-        else:
-            node.threshold = float(cuts[split.bin]) if split.bin else -FLOAT32_MAX
+        make_split(node, len(self.nodes), split, candidate.gain, cuts)
         if (
             self.params["tree_method"] == "exact"
             and split.bin
@@ -151,3 +153,22 @@ class Grower:
         above = leaf.features_above | {split.feature}
         for side, child in enumerate(node.children):
             self._add_leaf(Leaf(child, rows[side], bounds[side], (*leaf.turns, side), above))
+
+
+def allowed_features(sampler: Sampler, turns: tuple[int, ...], above: frozenset[int]) -> np.ndarray:
+    """Return the features that sampling and the interaction constraints leave to a node."""
+    features, groups = sampler.node_features(turns), sampler.params["interaction_constraints"]
+    if not groups or not above:
+        return features
+    allowed = above.union(*(group for group in groups if above <= set(group)))
+    return features[np.isin(features, list(allowed))]
+
+
+def make_split(node: Node, left: int, split: Split, gain: float, cuts: np.ndarray) -> None:
+    """Give a leaf its split, on a feature with these cuts, and the ids of its children."""
+    node.children, node.gain = (left, left + 1), float(saturate(gain))
+    node.feature, node.missing_left = split.feature, bool(split.missing_left)
+    if split.right_bins:
+        node.right_levels = [int(level) for level in cuts[split.right_bins]]
+    else:
+        node.threshold = float(cuts[split.bin]) if split.bin else -FLOAT32_MAX

@@ -20,7 +20,7 @@ DEFAULTS: Params = {
     "grow_policy": "depthwise",
     "tree_method": "hist",
     "multi_strategy": "one_output_per_tree",
-    "updater": "refresh",  # with `renew`: "refresh", "prune" or both, in order
+    "updater": "refresh",  # "refresh", "prune" or both, with `renew` or after a grower's name
     "refresh_leaf": True,
     "subsample": 1.0,
     "sampling_method": "uniform",
@@ -69,6 +69,8 @@ ALIASES = {
     "random_state": "seed",
 }
 
+GROWERS = {"grow_quantile_histmaker": "hist", "grow_histmaker": "approx", "grow_colmaker": "exact"}
+
 CHOICES = {
     "booster": ("gbtree", "dart", "gblinear"),
     "sample_type": ("uniform", "weighted"),
@@ -95,6 +97,7 @@ def with_defaults(given: Mapping[str, Any]) -> Params:
     if given.get("booster") == "gblinear":
         params |= {"eta": 0.5, "lambda": 0.0}
     params |= {ALIASES.get(name, name): value for name, value in given.items() if value is not None}
+    params["tree_method"] = GROWERS.get(params["updater"].split(",")[0], params["tree_method"])
     if str(given.get("interaction_constraints")) in ("[]", "()"):  # No two features may interact.
         params["interaction_constraints"] = [[]]
     for name in ("monotone_constraints", "interaction_constraints"):

@@ -15,7 +15,7 @@ def renewed(tree: Tree, params: Params, X: np.ndarray, grad: np.ndarray, hess: n
     for step in params["updater"].split(","):
         if step == "prune":
             tree = pruned(tree, params)
-        else:
+        elif step == "refresh":
             tree = refreshed(tree, params, X, grad[:, tree.output], hess[:, tree.output])
     return tree
 
@@ -49,7 +49,7 @@ def refreshed(
 
     limit = params["max_delta_step"] or np.inf
     visit(0, np.arange(len(X)), (-limit, limit))
-    return Tree(nodes, tree.output)
+    return Tree(nodes, tree.output, 1.0 if params["refresh_leaf"] else tree.weight)
 
 
 def pruned(tree: Tree, params: Params) -> Tree:
@@ -63,14 +63,14 @@ def pruned(tree: Tree, params: Params) -> Tree:
         if ends_tree and (node.gain < params["gamma"] or 0 < params["max_depth"] <= depth):
             for child in node.children:
                 del nodes[child]
-            value = float(saturate(node.weight * _shrinkage(params)))
+            value = float(saturate(node.weight * (_shrinkage(params) * tree.weight)))
             nodes[node_id] = Node(value, node.weight, node.cover)
         return not nodes[node_id].children
 
     visit(0, 0)
     new_ids = {old: new for new, old in enumerate(nodes)}
     kept = [replace(n, children=tuple(new_ids[c] for c in n.children)) for n in nodes.values()]
-    return Tree(kept, tree.output)
+    return replace(tree, nodes=kept)
 
 
 def _shrinkage(params: Params) -> float:

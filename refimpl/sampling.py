@@ -1,5 +1,6 @@
 """Show each tree only some of the rows and features, so that the trees make different mistakes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +22,13 @@ class Sampler:
     n_features: int
     feature_weights: np.ndarray | None
 
-    def sample_rows(self, grad: np.ndarray, hess: np.ndarray, weights: np.ndarray) -> Gradients:
-        """Return the tree's fixed-point gradients, with zeros for the rows that are not drawn."""
+    def sample_rows(
+        self, grad: np.ndarray, hess: np.ndarray, weights: np.ndarray, by: Sequence[Gradients] = ()
+    ) -> Gradients:
+        """Return the tree's fixed-point gradients, with zeros for the rows that are not drawn.
+
+        The outputs of a vector tree share their rows, so each is sampled `by` all their gradients.
+        """
         gradients = Gradients.round(grad, hess)._replace(weights=weights)
         fraction = self.params["subsample"]
         if fraction == 1:
@@ -31,7 +37,8 @@ class Sampler:
         if self.params["sampling_method"] == "uniform":
             return gradients._replace(steps=gradients.steps * (draws < fraction)[:, None])
         # Dividing by its chance lets a row stand in for those like it that were not drawn.
-        chances = _chances(gradients.steps, fraction * len(grad))
+        sizes = np.sqrt(sum(map(_squared_sizes, by or [gradients])))
+        chances = _chances(sizes, fraction * len(grad))
         scaled = np.divide(
             [grad, hess], chances, out=np.zeros((2, len(grad))), where=draws < chances
         )
@@ -66,15 +73,21 @@ class Sampler:
         return random_key(self.params["seed"], purpose, self.round, self.tree, *place)
 
 
-def _chances(steps: np.ndarray, n_wanted: float) -> np.ndarray:
-    """Return each row's chance of being drawn, such that `n_wanted` rows are expected.
-
-    A chance is proportional to the size of the row's gradient and Hessian, but at most 1.
-    """
+def _squared_sizes(gradients: Gradients) -> np.ndarray:
+    """Measure each row by its gradient, and by its Hessian brought to the same scale."""
+    steps, unit = gradients.steps, gradients.grad_unit
     g, h = steps.T.astype(np.float64)
     total_grad, total_hess = np.abs(steps[:, 0]).sum(), steps[:, 1].sum()
     ratio = total_grad / total_hess if total_hess > 0 else 0.0
-    sizes, _ = to_fixed_point(np.sqrt(g * g + (ratio * h) * (ratio * h)))
+    return (g * g + (ratio * h) * (ratio * h)) * (unit * unit)
+
+
+def _chances(sizes: np.ndarray, n_wanted: float) -> np.ndarray:
+    """Return each row's chance of being drawn, such that `n_wanted` rows are expected.
+
+    A chance is proportional to the row's size, but at most 1.
+    """
+    sizes, _ = to_fixed_point(sizes)
     certain = np.zeros(len(sizes), bool)
     while sizes[~certain].any():
         threshold = sizes[~certain].sum() / (n_wanted - certain.sum())

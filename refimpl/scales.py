@@ -100,4 +100,4 @@ def restated(tree: Tree, factor: float) -> Tree:
     """Return the tree with the gains and covers that it has under the scaled loss."""
     scaled = saturate([(node.gain * factor, node.cover * factor) for node in tree.nodes]).tolist()
     pairs = zip(tree.nodes, scaled, strict=True)
-    return Tree([replace(node, gain=g, cover=c) for node, (g, c) in pairs], tree.output)
+    return replace(tree, nodes=[replace(node, gain=g, cover=c) for node, (g, c) in pairs])

@@ -35,6 +35,7 @@ class Tree:
     nodes: list[Node]  # by id: the root is first, and children come after their parent
     output: int  # the class or target whose margin the tree adds to
     weight: float = 1.0  # what dropout has multiplied the leaves by
+    part_of: tuple[int, int] | None = None  # in a vector tree: its round, and its number there
 
     def leaves(self, X: np.ndarray) -> np.ndarray:
         """Return the id of the leaf that each row reaches."""

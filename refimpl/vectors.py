@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.arithmetic import FLOAT32_MAX, Gradients, in_order, saturate
-from refimpl.grower import NOISE, BinnedData
+from refimpl.arithmetic import Gradients, in_order, saturate
+from refimpl.grower import NOISE, BinnedData, Round, allowed_features, make_split
 from refimpl.params import Params
 from refimpl.sampling import Sampler
 from refimpl.splitting import Bounds, Scorer, Split, build_histogram, freedom
@@ -98,30 +98,22 @@ class Outputs:
         return Split(scores[best], 0, True, right_bins=sorted(sets[best]))
 
 
-def grow_vector_round(
-    params: Params,
-    round_: int,
-    data: BinnedData,
-    grad: np.ndarray,
-    hess: np.ndarray,
-    row_weights: np.ndarray,
-    feature_weights: np.ndarray | None,
-    split_grad: Callable[..., Any] | None,
-) -> list[Tree]:
+def grow_vector_round(round_: Round, split_grad: Callable[..., Any] | None) -> list[Tree]:
     """Grow a round's vector trees, and return each as an ordinary tree for every output."""
-    pair = grad, hess
-    reduced: Any = pair
+    params, grad, hess = round_.params, round_.grad, round_.hess
+    full = reduced = list(zip(grad.T, hess.T, strict=True))
     if split_grad:
         given = split_grad(grad.astype(np.float32), hess.astype(np.float32))
-        reduced = np.asarray(given, np.float32).astype(float).reshape(2, len(grad), -1)
-    trees = []
+        columns = np.asarray(given, np.float32).astype(float).reshape(2, len(grad), -1)
+        reduced = list(zip(columns[0].T, columns[1].T, strict=True))
+    trees, by = [], [Gradients.round(g, h) for g, h in reduced]
     for member in range(params["num_parallel_tree"]):
-        sampler = Sampler(params, round_, member, len(data.cuts), feature_weights)
+        sampler = round_.sampler(member)
         for_leaves, for_splits = (
-            Outputs(params, list(map(sampler.sample_rows, g.T, h.T, [row_weights] * g.shape[1])))
-            for g, h in (pair, reduced)
+            Outputs(params, [sampler.sample_rows(g, h, round_.row_weights, by) for g, h in pairs])
+            for pairs in (full, reduced)
         )
-        nodes, places = _grow(params, data, for_splits, sampler)
+        nodes, places = _grow(params, round_.data, for_splits, sampler)
         shrinkage = params["eta"] / params["num_parallel_tree"]
         weights = []
         for place in places:
@@ -132,7 +124,8 @@ def grow_vector_round(
             rows = zip(
                 nodes, saturate(own * shrinkage).tolist(), saturate(own).tolist(), strict=True
             )
-            trees.append(Tree([replace(n, value=v, weight=w) for n, v, w in rows], output))
+            filled = [replace(n, value=v, weight=w) for n, v, w in rows]
+            trees.append(Tree(filled, output, part_of=(round_.number, member)))
     return sorted(trees, key=lambda tree: tree.output)
 
 
@@ -149,11 +142,9 @@ def _grow(
     def splits_of(place: Place, total: np.ndarray) -> Iterator[Split]:
         bins, n_bins = data.bins[place.rows], int(data.n_bins.max(initial=1))
         histograms = np.array([build_histogram(bins, s[place.rows], n_bins) for s in outputs.steps])
-        groups, above = params["interaction_constraints"], place.features_above
-        partners = above.union(*(group for group in groups if above <= set(group)))
-        for feature in sampler.node_features(place.turns).tolist():
+        for feature in allowed_features(sampler, place.turns, place.features_above).tolist():
             cells = histograms[:, feature, : data.n_bins[feature]]
-            if not cells.any() or (groups and above and feature not in partners):
+            if not cells.any():
                 continue
             if data.categorical[feature]:
                 split = outputs.categorical_split(cells, total, place.bounds)
@@ -177,13 +168,8 @@ def _grow(
         gains = [candidate[0] for candidate in candidates]
         chosen = np.argmax(gains) if params["grow_policy"] == "lossguide" else 0
         gain, node_id, split = candidates.pop(chosen)
-        node, place, cuts = nodes[node_id], places[node_id], data.cuts[split.feature]
-        node.children, node.gain = (len(nodes), len(nodes) + 1), float(saturate(gain))
-        node.feature, node.missing_left = split.feature, bool(split.missing_left)
-        if split.right_bins:
-            node.right_levels = [int(level) for level in cuts[split.right_bins]]
-        else:
-            node.threshold = float(cuts[split.bin]) if split.bin else -FLOAT32_MAX
+        node, place = nodes[node_id], places[node_id]
+        make_split(node, len(nodes), split, gain, data.cuts[split.feature])
         left = node.goes_left(data.X[place.rows, split.feature])
         rows = place.rows[left], place.rows[~left]
         by_output = zip(outputs.scorers, *map(outputs.sums, rows), place.bounds, strict=True)

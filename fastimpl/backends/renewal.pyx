@@ -68,7 +68,8 @@ def refreshed(tree, const int32_t[:] leaves, const double[:] grad, const double[
         branches[node.right] = ls_child_branch(rules, limits, own[0], monotone[node.feature], 1)
         node.gain = ls_saturate(score_of(rules, branches + node.left)
                                 + score_of(rules, branches + node.right) - score_of(rules, own))
-    return tree._replace(nodes=result)
+    return tree._replace(nodes=result, weight=1.0 if with_leaves else tree.weight,
+                         shows_values=False)
 
 
 def pruned(tree, int32_t[:] leaves, setup):
@@ -83,6 +84,7 @@ def pruned(tree, int32_t[:] leaves, setup):
     cdef TreeNode* node
     cdef Py_ssize_t i
     cdef bint is_changed = False
+    cdef double shrinkage = limits.shrinkage * tree.weight
     for i in range(order.shape[0]):
         node = nodes + order[i]
         if node.left >= 0:
@@ -91,7 +93,7 @@ def pruned(tree, int32_t[:] leaves, setup):
         node = nodes + order[i]
         if (node.left >= 0 and nodes[node.left].left < 0 and nodes[node.right].left < 0
                 and (node.gain < limits.gamma or depths[order[i]] >= limits.max_depth)):
-            node[0] = TreeNode(-1, -1, 0, ls_saturate(node.weight * limits.shrinkage), 0, 0, 0,
+            node[0] = TreeNode(-1, -1, 0, ls_saturate(node.weight * shrinkage), 0, 0, 0,
                                node.weight, 0, node.cover)
             is_changed = True
     if not is_changed:
@@ -116,3 +118,12 @@ def pruned(tree, int32_t[:] leaves, setup):
     result["categories_end"] = ends * (sizes > 0)
     result["categories_begin"] = result["categories_end"] - sizes
     return tree._replace(nodes=result, categories=tree.categories[places])
+
+
+def add_values(tree, const int32_t[:] leaves, float[:] margins):
+    """Add the value of each row's leaf to its margin."""
+    cdef const TreeNode* nodes = <const TreeNode*>address(tree.nodes)
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(leaves.shape[0]):
+            margins[i] += nodes[leaves[i]].value

@@ -7,18 +7,20 @@ alone, and a resumed run finds the same margins. See "Dropout" in docs/arithmeti
 
 import math
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import zip_longest
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 
-from fastimpl.data.arrays import FLOAT32_MAX
+from fastimpl.backends.leaf_sums import add_leaves, margins_of, numbered
 from fastimpl.engine.updaters.base import Updater
 from fastimpl.formulas.draws import Purpose
 from fastimpl.formulas.functions import random_key, uniform
 from fastimpl.matrix.protocol import RowSet
 from fastimpl.model.tree import Tree
+from fastimpl.model.vectors import shape_numbers, shapes
 from fastimpl.params import Params
 
 SUM_BITS = 40
@@ -33,22 +35,25 @@ class Drop(NamedTuple):
 
 
 def choose_drop(trees: Sequence[Tree], params: Params, round: int) -> Drop:
-    """Draw the trees that a round leaves out."""
-    draws = uniform(random_key(params.seed, Purpose.DROPOUT, round), np.arange(len(trees) + 2))
+    """Draw the trees that a round leaves out. The outputs of a vector tree count as one."""
+    counted = shapes(trees)
+    draws = uniform(random_key(params.seed, Purpose.DROPOUT, round), np.arange(len(counted) + 2))
     skip, pick, own = draws[0], draws[1], draws[2:]
     if not trees or skip < params.skip_drop:
         return Drop([], 1.0, 1.0)
-    weights = np.ones(len(trees))
+    weights = np.ones(len(counted))
     if params.sample_type == "weighted":
-        weights = np.array([tree.weight for tree in trees])
+        weights = np.array([tree.weight for tree in counted])
     totals = weights.cumsum()
-    numbers = np.flatnonzero(own * totals[-1] < params.rate_drop * len(trees) * weights).tolist()
+    numbers = np.flatnonzero(own * totals[-1] < params.rate_drop * len(counted) * weights).tolist()
     if params.one_drop and not numbers:
         numbers = [int(totals[:-1].searchsorted(pick * totals[-1], "right"))]
     if not numbers:
         return Drop([], 1.0, 1.0)
     rate = params.learning_rate
     count = len(numbers) if params.normalize_type == "tree" else 1
+    if len(counted) < len(trees):
+        numbers = np.flatnonzero(np.isin(shape_numbers(trees), numbers)).tolist()
     return Drop(numbers, count / (count + rate), 1 / (count + rate))
 
 
@@ -66,41 +71,37 @@ def largest_leaf(tree: Tree) -> float:
     return float(np.abs(tree.nodes["value"][tree.nodes["left"] < 0]).max())
 
 
-def _numbered(tree: Tree) -> Tree:
-    """Return a tree whose leaves have their own numbers as values."""
-    nodes = tree.nodes.copy()
-    leaves = np.flatnonzero(nodes["left"] < 0)
-    nodes["value"][leaves] = leaves
-    return tree._replace(nodes=nodes)
-
-
 class LeafFinder:
     """Finds the leaf of each row in any of a run's trees, wherever the rows are."""
 
     def __init__(self, updater: Updater, earlier: Sequence[Tree]) -> None:
-        self._updater, self._n_earlier = updater, len(earlier)
-        self._trees = list(map(_numbered, earlier))
+        self._updater = updater
+        self._shapes: list[Tree] = []
+        self._shape_numbers: list[int] = []
+        self.extend(earlier)
+        self._n_earlier = len(self._shapes)
 
     def extend(self, grown: Sequence[Tree]) -> None:
         """Take a result of the updater's `update`."""
-        self._trees += map(_numbered, grown)
+        self._shape_numbers += [len(self._shapes) + number for number in shape_numbers(grown)]
+        self._shapes += shapes(grown)
 
     def leaves(
         self, numbers: Iterable[int], rows: RowSet, n_outputs: int
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield each tree's number with its leaves. This overwrites the rows' margins."""
-        by_output: list[list[int]] = [[] for _ in range(n_outputs)]
+        """Yield each tree's number with its leaves, as float32. This overwrites the margins."""
+        by_shape = defaultdict(list)
         for number in numbers:
-            by_output[self._trees[number].output].append(number)
-        for layer in zip_longest(*by_output):  # The outputs share their passes.
-            trees = {number: self._trees[number] for number in layer if number is not None}
+            by_shape[self._shape_numbers[number]].append(number)
+        for layer in batched(by_shape, n_outputs):  # Each output's margins take one tree's leaves.
+            trees = {at: numbered(self._shapes[at], output) for output, at in enumerate(layer)}
             rows.part.set_margins(np.zeros(n_outputs, np.float32))
-            if earlier := [tree for number, tree in trees.items() if number < self._n_earlier]:
+            if earlier := [tree for at, tree in trees.items() if at < self._n_earlier]:
                 rows.add_stored(earlier)
-            if own := [tree for number, tree in trees.items() if number >= self._n_earlier]:
+            if own := [tree for at, tree in trees.items() if at >= self._n_earlier]:
                 self._updater.apply(own, rows)
-            found = rows.part.margins()
-            yield from ((n, found[:, tree.output].astype(np.intp)) for n, tree in trees.items())
+            for at, found in zip(layer, rows.part.margins().T, strict=False):
+                yield from ((number, found) for number in by_shape[at])
 
 
 class ExactMargins:
@@ -115,30 +116,28 @@ class ExactMargins:
         rows.start_margins(intercept, [])
         self._rows, self._finder, self._units = weakref.proxy(rows), finder, units
         self._start = rows.part.margins()
+        if (self._start == intercept).all():  # Without base margins, one row's start serves all.
+            self._start = np.broadcast_to(intercept.astype(np.float32), self._start.shape)
         self._sums = np.zeros(self._start.shape[::-1], np.int64)
 
     def add(self, trees: Mapping[int, Tree]) -> None:
         for number, leaves in self._finder.leaves(trees, self._rows, len(self._sums)):
-            self._sums[trees[number].output] += self._steps(trees[number], leaves)
+            self._add(self._sums, trees[number], leaves, 1)
 
     def replace(self, old: Mapping[int, Tree], new: Mapping[int, Tree], show: bool) -> None:
         """Exchange trees for rescaled ones. With `show`, leave the rows margins without either."""
-        returning = np.zeros_like(self._sums)
+        returning = np.zeros_like(self._sums) if show and old else self._sums
         for number, leaves in self._finder.leaves(old, self._rows, len(self._sums)):
-            self._sums[old[number].output] -= self._steps(old[number], leaves)
-            returning[old[number].output] += self._steps(new[number], leaves)
+            self._add(self._sums, old[number], leaves, -1)
+            self._add(returning, new[number], leaves, 1)
         if show:
             self.show()
-        self._sums += returning
+        if returning is not self._sums:
+            self._sums += returning
 
     def show(self) -> None:
         """Give the rows the margins that the sums stand for."""
-        margins = self._sums.T * self._units
-        margins += self._start  # These steps work in place, to save memory.
-        margins.clip(-FLOAT32_MAX, FLOAT32_MAX, out=margins)
-        self._rows.part.set_margins(margins.astype(np.float32))
+        self._rows.part.set_margins(margins_of(self._sums, self._units, self._start))
 
-    def _steps(self, tree: Tree, leaves: np.ndarray) -> np.ndarray:
-        values = np.where(tree.nodes["left"] < 0, tree.nodes["value"], 0).astype(np.float64)
-        steps = np.rint(values / self._units[tree.output]).astype(np.int64)
-        return steps.take(leaves, mode="clip")  # This mode skips a check, and is the faster.
+    def _add(self, sums: np.ndarray, tree: Tree, leaves: np.ndarray, sign: int) -> None:
+        add_leaves(sums[tree.output], tree, leaves, sign / self._units[tree.output])

@@ -16,6 +16,7 @@ from fastimpl.model.ensemble import Model
 from fastimpl.model.tree import Tree, regrouped, reweighted
 from fastimpl.params import Params
 from fastimpl.params.updater import check_updater
+from fastimpl.runtime.errors import XGBoostError
 
 
 def start_run(
@@ -69,6 +70,11 @@ class DropoutRun(RevisingRun):
         self, model: Model, params: Params, dtrain: Matrix, custom: bool, margins: np.ndarray | None
     ) -> None:
         """Start a run. Known `margins` are of no use, since dropout needs exact sums."""
+        if any(tree.weight != 1 for trees in model.originals for tree in trees):
+            raise XGBoostError(
+                "process_type='update' would shrink the trees of a model with dropout a second "
+                "time; pass rate_drop=0 and one_drop=False to renew them."
+            )
         self._trees = model.trees
         self._largest = list(map(largest_leaf, self._trees))
         self._sums: WeakKeyDictionary[RowSet, ExactMargins] = WeakKeyDictionary()

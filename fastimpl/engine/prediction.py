@@ -127,10 +127,12 @@ class Scorer:
         leaves = leaves.astype(np.float32)
         if not strict_shape:
             return leaves.ravel() if len(trees) == 1 else leaves
-        sizes = set(map(len, self.rounds))
-        if len(sizes) > 1:
-            raise XGBoostError("strict_shape needs one num_parallel_tree in all rounds; drop it.")
-        forest = max(sizes, default=0) // self.n_outputs
+        if len({(len(own), are_vectors(own)) for own in self.rounds}) > 1:
+            raise XGBoostError(
+                "strict_shape needs one num_parallel_tree and one multi_strategy in all rounds; "
+                "drop it."
+            )
+        forest = max(map(len, self.rounds), default=0) // self.n_outputs
         n_groups = 1 if are_vectors(trees) else self.n_outputs
         return leaves.reshape(len(leaves), len(self.rounds), n_groups, forest)
 

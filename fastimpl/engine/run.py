@@ -20,7 +20,7 @@ from fastimpl.model.ensemble import Model, initial_score
 from fastimpl.model.nodes import MAX_DEPTH, check_depth
 from fastimpl.model.thresholds import decoded, encoded
 from fastimpl.model.tree import Tree
-from fastimpl.model.vectors import are_vectors
+from fastimpl.model.vectors import has_vectors
 from fastimpl.objectives import make_objective
 from fastimpl.objectives.scales import refuse_flat_hessians
 from fastimpl.params import Params
@@ -60,8 +60,7 @@ class TrainingRun:
             schema, n_outputs = model.schema.extend(dtrain.schema), model.n_outputs
         else:
             schema, n_outputs = dtrain.schema.unmarked, count_outputs(params, dtrain.info)
-        first = next(iter(model.rounds or model.originals), None)
-        check_strategy(params, n_outputs, are_vectors(first) if first else None)
+        check_strategy(params, n_outputs, any(map(has_vectors, model.originals)))
         if not custom:
             self._check_labels(n_outputs)
 

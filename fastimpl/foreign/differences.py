@@ -5,7 +5,7 @@ A reason is a clause for an error message, or None if the model has no such feat
 
 from fastimpl.formats.levels import is_storable
 from fastimpl.model.ensemble import Model
-from fastimpl.model.vectors import are_vectors
+from fastimpl.model.vectors import has_vectors
 from fastimpl.params import Params
 
 
@@ -63,7 +63,7 @@ def categorical_splits(model: Model) -> str | None:
 
 def trees(model: Model) -> str | None:
     """Report trees whose file, read as float32 thresholds, does not give the same margins."""
-    if are_vectors(model.trees):
+    if has_vectors(model.trees):
         return "it has vector leaves"
     return "it is linear, and has no trees" if model.linear is not None else _precision(model)
 

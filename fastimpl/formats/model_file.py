@@ -10,14 +10,16 @@ import numpy as np
 
 from fastimpl.data.schema import Schema
 from fastimpl.formats import configuration, state, ubjson  # type: ignore[attr-defined]
+from fastimpl.formats.leaf_weights import read_weights
 from fastimpl.formats.levels import drop_garbled, read_levels, with_legacy_levels, write_levels
 from fastimpl.formats.linear import NO_FOREST, read_linear, write_linear
 from fastimpl.formats.packing import pack, require, unpack
 from fastimpl.formats.records import Records
 from fastimpl.formats.tree_state import with_remainders, with_weights
-from fastimpl.formats.vector_leaves import has_vector_leaves, pack_vectors, unpack_vectors
+from fastimpl.formats.vector_leaves import pack_vectors, tree_records, unpack_vectors
 from fastimpl.model.ensemble import Model, initial_score
-from fastimpl.model.vectors import are_vectors, as_round, shapes
+from fastimpl.model.tree import regrouped
+from fastimpl.model.vectors import are_vectors, as_round, shape_numbers, shapes
 from fastimpl.objectives import make_objective
 from fastimpl.params import Params, parse_params
 from fastimpl.params.table import MAX_OUTPUTS, PORTABLE
@@ -97,7 +99,7 @@ def _parse(raw: bytes) -> Any:
 def _write_document(model: Model, params: Params) -> dict[str, Any]:
     schema, trees = model.schema, model.trees
     biases = {key: np.array(values, np.float32) for key, values in model.objective_state.items()}
-    if are_vectors(trees):
+    if any(own[0].is_vector for own in model.rounds if own):
         records = pack_vectors(trees, schema.n_features, model.n_outputs)
     else:
         records = pack(trees, schema.n_features)
@@ -133,11 +135,8 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     is_linear = booster["name"] == "gblinear"
     # Older releases of XGBoost wrap the trees of a model with dropout in a record of their own.
     forest: Any = NO_FOREST if is_linear else booster.get("gbtree", booster)["model"]
-    is_vector = has_vector_leaves(forest["trees"])
-    records = Records.of(forest["trees"])
+    records = tree_records(forest["trees"])
     params = _read_params(learner, forest, stored, bool(records.count or is_linear))
-    if is_vector:
-        params = params.updated({"multi_strategy": "multi_output_tree"})
     n_outputs = params.num_class or int(shape.get("num_target", 1))
     require(1 <= n_outputs <= MAX_OUTPUTS, f"it has {n_outputs} outputs, not 1 to {MAX_OUTPUTS}")
 
@@ -158,13 +157,18 @@ def _read_document(document: dict[str, Any]) -> tuple[Model, Params]:
     biases = {k: list(v) for k, v in learner["objective"].items() if k in ("ti+", "tj-")}
     objective.load_state(biases)
     base_score = initial_score(parse_params({"base_score": shape["base_score"]}), n_outputs)
-    rounds = _read_rounds(forest, records, schema.n_features, n_outputs, is_vector)
+    rounds = _read_rounds(forest, records, schema.n_features, n_outputs)
+    if not stored.is_sealed and "leaf_weights" in records.columns:  # Go on as the model left off.
+        strategy = "multi_output_tree" if are_vectors(rounds[-1]) else "one_output_per_tree"
+        params = params.updated({"multi_strategy": strategy})
     of_trees = state.about_trees(stored, learner, records)
+    if text := of_trees.get("leaf_weights"):
+        rounds = regrouped(read_weights(chain.from_iterable(rounds), text), rounds)
     rounds = with_remainders(rounds, of_trees.get("remainders", ()))
     if dropout := booster.get("weight_drop") or forest.get("weight_drop"):
-        if is_vector:  # Each output's tree takes the weight of the record that it came from.
-            ends = pairwise([0, *accumulate(map(len, map(shapes, rounds)))])
-            dropout = [weight for a, b in ends for weight in list(dropout[a:b]) * n_outputs]
+        numbers = shape_numbers([*chain.from_iterable(rounds)])
+        if len(dropout) == records.count:  # The outputs of a vector tree share its weight.
+            dropout = [dropout[number] for number in numbers]
         rounds = with_weights(rounds, dropout, apply=True)
     else:
         rounds = with_weights(rounds, of_trees.get("weights", ()), apply=False)
@@ -188,7 +192,8 @@ def _read_params(
 ) -> Params:
     """Return the training parameters. Those that XGBoost may have edited replace the state's."""
     shape = learner["learner_model_param"]
-    ours = {k: v for k, v in stored.state.get("params", {}).items() if k in PORTABLE}
+    known = *PORTABLE, "updater", "refresh_leaf"
+    ours = {k: v for k, v in stored.state.get("params", {}).items() if k in known}
     theirs = configuration.read_objective(learner["objective"]) | {"num_class": shape["num_class"]}
     ours.pop("booster", None)
     if learner["gradient_booster"]["name"] == "gblinear":
@@ -201,7 +206,7 @@ def _read_params(
 
 
 def _read_rounds(
-    forest: dict[str, Any], records: Records, n_features: int, n_outputs: int, is_vector: bool
+    forest: dict[str, Any], records: Records, n_features: int, n_outputs: int
 ) -> list[list[Any]]:
     outputs, declared = list(forest["tree_info"]), forest["gbtree_model_param"]
     require(records.count == len(outputs) == int(declared["num_trees"]), "trees are missing")
@@ -209,15 +214,19 @@ def _read_rounds(
         all(type(output) is int and 0 <= output < n_outputs for output in outputs),
         "a tree adds to an unknown output",
     )
-    per_member = 1 if is_vector else n_outputs
-    per_round = per_member * int(declared.get("num_parallel_tree", 1))
+    has_vectors = "leaf_weights" in records.columns
+    per_round = (1 if has_vectors else n_outputs) * int(declared.get("num_parallel_tree", 1))
     bounds = forest.get("iteration_indptr") or range(0, records.count + 1, per_round)
     spans = list(pairwise(bounds))
-    is_whole = all(a < b and (b - a) % per_member == 0 for a, b in spans)
-    trees: list[Any] = (
-        unpack_vectors(records, n_features, n_outputs)
-        if is_vector
-        else unpack(records, outputs, n_features)
-    )
-    require(bounds[0] == 0 and bounds[-1] == len(trees) and is_whole, "its rounds are not whole")
-    return [as_round(trees[a:b]) if is_vector else trees[a:b] for a, b in spans]
+    is_whole = bounds[0] == 0 and bounds[-1] == records.count and all(a < b for a, b in spans)
+    require(is_whole, "its rounds are not whole")
+    if has_vectors:
+        forests = unpack_vectors(records, outputs, n_features, n_outputs)
+        is_whole = all(len(set(map(len, forests[a:b]))) == 1 for a, b in spans)
+        require(is_whole, "a round has a mixture of scalar and vector leaves")
+        rounds = [as_round(forests[a:b]) for a, b in spans]
+    else:
+        trees = unpack(records, outputs, n_features)
+        rounds = [trees[a:b] for a, b in spans]
+    require(all(len(own) % n_outputs == 0 for own in rounds), "its rounds are not whole")
+    return rounds

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.block import MAX_CODE
+from fastimpl.formats.leaf_weights import show_values
 from fastimpl.formats.records import Records, Runs
 from fastimpl.model.nodes import join_nodes, linked_nodes, parents_of, starts_of
 from fastimpl.model.tree import Tree
@@ -34,6 +35,7 @@ _DOUBLY_ROUNDED, _SINGLY_ROUNDED = 7.038531e-26, 7.038530691851209e-26
 def pack(trees: Sequence[Tree], n_features: int) -> Records:
     """Return one record in XGBoost's layout for each tree."""
     nodes, starts = join_nodes(trees)
+    show_values(trees, nodes)
     sizes = nodes["categories_end"] - nodes["categories_begin"]
     is_set = sizes > 0
     sets = np.flatnonzero(is_set)
@@ -100,7 +102,10 @@ def unpack(records: Records, outputs: list[int], n_features: int, skip: str = ""
             values = np.nan_to_num(values)
         nodes[field] = values
     bounds = zip(pairwise(starts.tolist()), pairwise(code_starts.tolist()), outputs, strict=True)
-    return [Tree(nodes[a:b], codes[c:d], output) for (a, b), (c, d), output in bounds]
+    return [
+        Tree(nodes[a:b], codes[c:d], output, shows_values=False)
+        for (a, b), (c, d), output in bounds
+    ]
 
 
 def require(condition: Any, fault: str) -> None:

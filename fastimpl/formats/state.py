@@ -9,6 +9,7 @@ import json
 from typing import Any, NamedTuple
 
 from fastimpl.formats import checksum
+from fastimpl.formats.leaf_weights import write_weights
 from fastimpl.formats.levels import is_storable
 from fastimpl.formats.packing import require
 from fastimpl.formats.records import Records
@@ -43,10 +44,12 @@ def write_state(model: Model, params: Params, trees: Records) -> str:
         "params": params.portable(),
         "of_trees": {"checksum": checksum.of_trees(trees), "arithmetic": model.arithmetic},
     }
-    if remainders := write_remainders(model.trees):
+    if remainders := write_remainders(all_trees := model.trees):
         state["of_trees"] |= {"remainders": remainders}
-    if any(tree.weight != 1 for tree in model.trees):
-        state["of_trees"] |= {"weights": [tree.weight for tree in model.trees]}
+    if any(tree.weight != 1 for tree in all_trees):
+        state["of_trees"] |= {"weights": [tree.weight for tree in all_trees]}
+    if any(tree.shows_values for tree in all_trees):
+        state["of_trees"] |= {"leaf_weights": write_weights(all_trees)}
     if model.schema.times:
         state["times"] = model.schema.times
     if model.schema.legacy_levels:

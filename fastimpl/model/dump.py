@@ -127,12 +127,18 @@ def _fill(templates: Mapping[Kind, str], nodes: Nodes) -> list[str]:
     The named fields are turned into positional ones, which are twice as fast to fill.
     """
     texts = np.empty(len(nodes["kind"]), object)
-    for kind, template in templates.items():
-        chosen = np.flatnonzero(nodes["kind"] == kind)
-        if kind == Kind.LEAF and "vector" in nodes:
-            outputs = {f"output{k}": values for k, values in enumerate(nodes["vector"].T)}
-            fields = ", ".join(f"%({name}).9g" for name in outputs)
-            template, nodes = template.replace("%(value).9g", f"[{fields}]"), nodes | outputs
+    groups = [(template, nodes["kind"] == kind) for kind, template in templates.items()]
+    if "vector" in nodes:
+        outputs = {f"output{k}": values for k, values in enumerate(nodes["vector"].T)}
+        fields = ", ".join(f"%({name}).9g" for name in outputs)
+        template, nodes = (
+            templates[Kind.LEAF].replace("%(value).9g", f"[{fields}]"),
+            nodes | outputs,
+        )
+        is_vector = (nodes["kind"] == Kind.LEAF) & nodes["in_vector"]
+        groups = [*((own, mask & ~is_vector) for own, mask in groups), (template, is_vector)]
+    for template, mask in groups:
+        chosen = np.flatnonzero(mask)
         columns = [nodes[name][chosen].tolist() for name in _FIELD.findall(template)]
         by_position = _FIELD.sub("%", template)
         texts[chosen] = [by_position % row for row in zip(*columns, strict=True)]

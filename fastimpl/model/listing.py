@@ -11,7 +11,7 @@ import numpy as np
 from fastimpl.data.marks import PLAIN
 from fastimpl.model.nodes import join_nodes
 from fastimpl.model.tree import Tree
-from fastimpl.model.vectors import are_vectors, node_vectors, shapes
+from fastimpl.model.vectors import has_vectors, node_vectors, shapes
 from fastimpl.runtime.errors import XGBoostError
 from fastimpl.runtime.files import PathLike
 
@@ -62,14 +62,19 @@ def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
     """Return a table of the nodes as a dict of arrays, tree after tree and depth first.
 
     Left children come before right ones. `value` is a leaf's value or a threshold, and `codes` is
-    the list of category codes that a categorical split sends right. Vector leaves have their values
-    in `vector`, of shape (nodes, outputs), which other trees lack.
+    the list of category codes that a categorical split sends right. If any tree has vector leaves,
+    `in_vector` marks the nodes of such trees, and `vector` has their (nodes, outputs) values.
     """
-    vectors = node_vectors(trees, "value") if are_vectors(trees) else None
+    vectors = node_vectors(trees, "value") if has_vectors(trees) else None
     trees = shapes(trees)
     nodes, starts = join_nodes(trees)
     tree = np.repeat(np.arange(len(trees)), np.diff(starts))
     order, depth = _depth_first(nodes["left"], starts[tree], starts[:-1])
+    of_vectors = {}
+    if vectors is not None:
+        in_vector = np.array([own.is_vector for own in trees])[tree]
+        rows = in_vector.cumsum()[order] - 1
+        of_vectors = {"in_vector": in_vector[order], "vector": vectors[rows]}
     nodes, tree = nodes.take(order), tree[order]
     left, right, value = nodes["left"], nodes["right"], nodes["value"].astype(np.float64)
     begin, end = nodes["categories_begin"], nodes["categories_end"]
@@ -102,7 +107,7 @@ def list_nodes(trees: Sequence[Tree], legend: Legend) -> dict[str, np.ndarray]:
         "missing": np.where(nodes["default_left"], left, right),
         "gain": nodes["gain"],
         "cover": nodes["cover"],
-    } | ({} if vectors is None else {"vector": vectors[order]})
+    } | of_vectors
 
 
 def by_value(column: np.ndarray, function: Callable[[int], Any], dtype: Any = int) -> np.ndarray:

@@ -45,14 +45,15 @@ def node_table(trees: Sequence[Tree], legend: Legend) -> Any:
     import pandas as pd
 
     listed = list_nodes(trees, legend)
-    if (vectors := listed.pop("vector", None)) is None:
-        listed["target"] = np.array([tree.output for tree in trees], int)[listed["tree"]]
-    else:
-        is_leaf = listed["kind"] == Kind.LEAF
-        at, outputs = np.nonzero(is_leaf[:, None] | (np.arange(vectors.shape[1]) == 0))
+    listed["target"] = np.array([tree.output for tree in shapes(trees)], int)[listed["tree"]]
+    if (vectors := listed.pop("vector", None)) is not None:
+        in_vector = listed.pop("in_vector")
+        is_vector = in_vector & (listed["kind"] == Kind.LEAF)
+        listed["target"] = np.where(in_vector, np.nan, listed["target"])
+        at, outputs = np.nonzero(is_vector[:, None] | (np.arange(vectors.shape[1]) == 0))
         listed = {name: column[at] for name, column in listed.items()}
-        listed["value"] = np.where(is_leaf[at], vectors[at, outputs], listed["value"])
-        listed["target"] = np.where(is_leaf[at], outputs, np.nan)
+        listed["value"] = np.where(is_vector[at], vectors[at, outputs], listed["value"])
+        listed["target"] = np.where(is_vector[at], outputs, listed["target"])
     nodes = pd.DataFrame(listed).sort_values(["tree", "id", "target"], ignore_index=True)
     is_split, prefix = nodes["kind"] != Kind.LEAF, nodes["tree"].astype(str) + "-"
     table = {

@@ -35,6 +35,8 @@ class Tree(NamedTuple):
     remainders: np.ndarray | None = None
     weight: float = 1.0  # Dropout has multiplied the leaf values by this.
     is_vector: bool = False  # Whether it is one output of a vector tree. See model/vectors.py.
+    # Whether a file gives each leaf's value as its weight. See formats/leaf_weights.pyx.
+    shows_values: bool = True
 
 
 def reweighted(tree: Tree, factor: float) -> Tree:

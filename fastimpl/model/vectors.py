@@ -1,10 +1,12 @@
 """Trees with a vector in each leaf.
 
 A model holds such a tree as one `Tree` for each output, so whatever scores or explains trees needs
-no second form. Those trees differ only in their leaf values and their nodes' weights.
+no second form. Those trees differ only in their leaf values and their nodes' weights. A round's
+trees are all of one kind, but a model can mix rounds of both.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,17 +28,39 @@ def as_round(forest: Sequence[Sequence[Tree]]) -> list[Tree]:
 
 def shapes(trees: Sequence[Tree]) -> Sequence[Tree]:
     """Return the trees as a user counts them, so that a vector tree appears once."""
-    return [tree for tree in trees if tree.output == 0] if are_vectors(trees) else trees
+    return [tree for tree in trees if not (tree.is_vector and tree.output)]
+
+
+def shape_numbers(trees: Sequence[Tree]) -> list[int]:
+    """Return each tree's place in `shapes(trees)`, which a vector tree's outputs share."""
+    numbers: list[int] = []
+    of_vectors: list[int] = []
+    seen, count = Counter[int](), 0
+    for tree in trees:
+        if tree.is_vector and tree.output:
+            numbers.append(of_vectors[seen[tree.output]])
+            seen[tree.output] += 1
+            continue
+        if tree.is_vector:
+            of_vectors.append(count)
+        numbers.append(count)
+        count += 1
+    return numbers
 
 
 def are_vectors(trees: Sequence[Tree]) -> bool:
-    """Tell whether the trees of a model have vector leaves. Either all do, or none."""
-    return bool(trees) and trees[0].is_vector
+    """Tell whether there are trees, and all of them have vector leaves."""
+    return bool(trees) and all(tree.is_vector for tree in trees)
+
+
+def has_vectors(trees: Iterable[Tree]) -> bool:
+    """Tell whether any of the trees has vector leaves."""
+    return any(tree.is_vector for tree in trees)
 
 
 def node_vectors(trees: Sequence[Tree], field: str) -> np.ndarray:
-    """Return a field of vector trees as (nodes, outputs), for the joined nodes of their shapes."""
+    """Return a field as (nodes, outputs), for the joined nodes of the trees with vector leaves."""
     by_output: dict[int, list[np.ndarray]] = {}
-    for tree in trees:
+    for tree in (tree for tree in trees if tree.is_vector):
         by_output.setdefault(tree.output, []).append(tree.nodes[field])
     return np.column_stack([*map(np.concatenate, by_output.values())])

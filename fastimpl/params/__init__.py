@@ -18,7 +18,7 @@ from fastimpl.params.table import (
     WITHOUT_EFFECT,
     Parameter,
 )
-from fastimpl.params.updater import implied_by, steps_of
+from fastimpl.params.updater import grower_of, implied_by, steps_of
 from fastimpl.runtime.errors import XGBoostError
 
 type RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -56,7 +56,12 @@ class Params:
 
     def has_vector_leaves(self, n_outputs: int) -> bool:
         """Tell whether the outputs share their trees. A lone output's trees are ordinary ones."""
-        return self.multi_strategy == "multi_output_tree" and n_outputs > 1
+        return self.multi_strategy == "multi_output_tree" and n_outputs > 1 and not self.is_linear
+
+    @property
+    def refreshes_new_trees(self) -> bool:
+        """Whether `refresh` follows a grower. A lone `prune` would find nothing to remove."""
+        return self.process_type == "default" and "refresh" in self.updater_steps[1:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Params, (self.given,)
@@ -78,11 +83,15 @@ class Params:
     def portable(self) -> dict[str, Any]:
         """Return the parameters for a model file: those of PORTABLE that are not the default."""
         defaults = Params({"objective": self.objective, "booster": self.booster})
-        return {
+        kept = {
             name: getattr(self, name)
             for name in PORTABLE
             if getattr(self, name) != getattr(defaults, name)
         }
+        if self.refreshes_new_trees:  # The grower's name must not tell of the device.
+            steps = grower_of(self.tree_method), *self.updater_steps[1:]
+            kept |= {"updater": ",".join(steps), "refresh_leaf": self.refresh_leaf}
+        return kept
 
     def over(self, stored: "Params", keep_training: bool) -> "Params":
         """Combine a file's training parameters with this object's device and thread settings.

@@ -126,8 +126,8 @@ RUNNING = (
     _P("process_type", "default", Text(("default", "update")),
        "`update` renews a model's trees instead of adding any; see [updaters.md](updaters.md)."),
     _P("updater", None, Text(),
-       "`refresh`, `prune` or both; or XGBoost's name for a tree method, which overrides that. "
-       "Its linear updaters are all the same here."),
+       "XGBoost's name for a tree method, which overrides that; `refresh`, `prune` or both; or the "
+       "name and then those. Its linear updaters are all the same here."),
     _P("refresh_leaf", True, _FLAG, "Whether `refresh` changes leaf values too."),
     _P("validate_parameters", True, _FLAG, "Check for unknown and unread parameters."),
 )

@@ -28,16 +28,20 @@ def implied_by(updater: str | None) -> dict[str, Any]:
     return {"tree_method": method, "device": "cuda" if on_gpu else None}
 
 
+def grower_of(tree_method: str) -> str:
+    """Return XGBoost's name for a tree method on the CPU."""
+    return next(name for name, kind in GROWERS.items() if kind == (tree_method, False))
+
+
 def check_updater(params: Any) -> None:
     """Refuse a list that does not suit `process_type`. The two may be set one after the other."""
     steps = params.updater_steps
     kind, known = ("linear", LINEAR) if params.is_linear else ("tree", (*GROWERS, *RENEWERS))
     for step in (step for step in steps if step not in known):
         raise XGBoostError(f"Unknown {kind} updater {step!r}; choose among {', '.join(known)}.")
-    if params.process_type == "update" and (params.is_linear or params.has_dropout):
+    if params.process_type == "update" and params.is_linear:
         raise XGBoostError(
-            "process_type='update' renews trees without dropout; pass booster='gbtree', "
-            "rate_drop=0 and one_drop=False."
+            "process_type='update' renews trees, and booster='gblinear' has none; remove it."
         )
     if params.process_type == "update":
         if not steps or set(steps) - set(RENEWERS):
@@ -45,30 +49,24 @@ def check_updater(params: Any) -> None:
                 f"updater={params.updater!r} can not be used to modify existing trees; with "
                 "process_type='update', pass 'refresh', 'prune' or 'refresh,prune'."
             )
-    # Growth makes no split that pruning would remove, so a later `prune` has nothing to do.
-    elif steps and not params.is_linear and (steps[0] not in GROWERS or set(steps[1:]) - {"prune"}):
+    elif (
+        steps and not params.is_linear and (steps[0] not in GROWERS or set(steps[1:]) - {*RENEWERS})
+    ):
         raise XGBoostError(
             f"updater={params.updater!r} can not be used to create new trees; pass "
             "process_type='update' and a model to renew, or one grower, such as 'grow_histmaker'."
         )
 
 
-def check_strategy(params: Any, n_outputs: int, had_vectors: bool | None) -> None:
-    """Refuse what vector leaves cannot be combined with. A model without trees passes None."""
+def check_strategy(params: Any, n_outputs: int, renews_vectors: bool) -> None:
+    """Refuse what vector leaves cannot be combined with, as XGBoost does."""
     wanted = params.has_vector_leaves(n_outputs)
-    if had_vectors not in (None, wanted):
-        other = "multi_output_tree" if had_vectors else "one_output_per_tree"
-        raise XGBoostError(
-            f"multi_strategy={params.multi_strategy!r} cannot go on from a model of {other!r}, as "
-            "a mixture of scalar and vector leaves is not supported; keep the model's value."
-        )
     refused = {
-        "booster='gblinear'": params.is_linear,
-        "dropout (rate_drop, one_drop)": params.has_dropout,
-        "process_type='update'": params.process_type == "update",
-        f"tree_method={params.tree_method!r}": params.tree_method != "hist",
+        "process_type='update'": renews_vectors or (wanted and params.process_type == "update"),
+        f"tree_method={params.tree_method!r}": wanted and params.tree_method != "hist",
+        f"updater={params.updater!r}": wanted and params.refreshes_new_trees,
     }
-    for name in (name for name, is_set in refused.items() if wanted and is_set):
+    for name in (name for name, is_set in refused.items() if is_set):
         raise XGBoostError(
             f"{name} is not supported with vector leaves (multi_strategy='multi_output_tree'); "
             "remove one of the two."

@@ -16,12 +16,14 @@ class Reference(Target):
 
 
 def fit_reference(problem: Problem, setup: Setup, **options: Any) -> Fitted:
-    """Train `refimpl` on the problem. Of `setup`, it reads only `held_out` and `renewal`."""
+    """Train `refimpl` on the problem. Of `setup`, it reads only what changes the results."""
     rows = {name: getattr(problem, name) for name in ("weight", "qid", "base_margin")}
     if setup.held_out:
         options["evals"] = {
             "test": refimpl.Dataset(problem.unseen_rows(), problem.reference_labels, **rows)
         }
+    if first := setup.before_resuming:
+        options["schedule"] = lambda round_: first if round_ < setup.resume_after else {}
     model = train_reference(problem, setup.renewal, **options)
     history = {
         f"{name}-{metric}": list(map(float, values))

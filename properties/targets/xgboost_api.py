@@ -63,7 +63,8 @@ class XGBoostApi(Target):
                 self._train(problem, params | setup.used_before, evals, 1, None, {})
             booster = None
             if setup.resume_after:
-                booster = self._train(problem, params, evals, setup.resume_after, None, history)
+                first = params | (setup.before_resuming or {})
+                booster = self._train(problem, first, evals, setup.resume_after, None, history)
                 booster = self.library.Booster(model_file=booster.save_raw())
             rounds = problem.rounds - setup.resume_after
             booster = self._train(problem, params, evals, rounds, booster, history)

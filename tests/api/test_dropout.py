@@ -31,6 +31,25 @@ def test_dropping_every_tree_agrees_with_xgboost(peer, numbers, params):
     assert_allclose(ours.inplace_predict(X), theirs.inplace_predict(X), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*updater")
+def test_refreshing_with_dropout_agrees_with_xgboost(peer, numbers):
+    X, y = np.nan_to_num(numbers[0]), numbers[1]
+    raw = xgb.train({"max_depth": 2}, xgb.DMatrix(X, y), 4).save_raw()
+    params = {"process_type": "update", "updater": "refresh", "rate_drop": 1}
+    ours, theirs = (m.train(params, m.DMatrix(X, y * y), 4, xgb_model=raw) for m in (xgb, peer))
+    assert_allclose(ours.inplace_predict(X), theirs.inplace_predict(X), atol=1e-5)
+    with pytest.raises(ValueError, match="a second time"):
+        xgb.train(params, xgb.DMatrix(X, y), 4, xgb_model=ours.save_raw())
+
+
+def test_a_pruned_leaf_keeps_its_trees_weight(dtrain):
+    stumps = xgb.train({"max_depth": 1, "rate_drop": 1}, dtrain, 3)
+    deeper = xgb.train({"max_depth": 2, "rate_drop": 1}, dtrain, 3)
+    params = {"process_type": "update", "updater": "prune", "max_depth": 1, "rate_drop": 0}
+    pruned = xgb.train(params, dtrain, 3, xgb_model=deeper)
+    assert_allclose(pruned.predict(dtrain), stumps.predict(dtrain), atol=1e-5)
+
+
 @pytest.mark.parametrize("form", ["json", "ubj"])
 def test_files_cross_both_ways(peer, numbers, form):
     X = numbers[0]

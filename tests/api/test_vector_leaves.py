@@ -16,6 +16,7 @@ from fastimpl.objective import TreeObjective
 from properties.models import read_model
 
 VECTOR = {"multi_strategy": "multi_output_tree"}
+SCALAR = {"multi_strategy": "one_output_per_tree"}
 
 
 @pytest.fixture
@@ -117,12 +118,67 @@ def test_xgboosts_dropout_weights_are_applied(peer, targets):
     assert_allclose(ours.inplace_predict(targets[0]), theirs.inplace_predict(targets[0]), atol=1e-5)
 
 
-def test_dumps_and_tables_are_xgboosts(peer, targets):
-    theirs = peer.train(VECTOR | {"max_depth": 2}, peer.DMatrix(*targets), 2)
+def mixed(library, targets, kinds, **params):
+    """Train a round of each kind in turn."""
+    model, data = None, library.DMatrix(*targets)
+    for kind in kinds:
+        model = library.train({"max_depth": 2} | params | kind, data, 1, xgb_model=model)
+    return model
+
+
+@pytest.mark.parametrize("form", ["json", "ubj"])
+@pytest.mark.parametrize("params", [{}, {"rate_drop": 0.5, "num_parallel_tree": 2}])
+@pytest.mark.parametrize("kinds", [[SCALAR, VECTOR, VECTOR], [VECTOR, SCALAR, VECTOR, SCALAR]])
+def test_mixed_models_cross_both_ways(peer, targets, kinds, params, form):
+    for writer, reader in (xgb, peer), (peer, xgb):
+        model = mixed(writer, targets, kinds, **params)
+        read = reader.Booster(model_file=model.save_raw(form))
+        again = writer.Booster(model_file=read.save_raw(form))
+        for options in (
+            {},
+            {"pred_leaf": True},
+            {"pred_contribs": True},
+            {"iteration_range": (1, 3)},
+        ):
+            expected = model.predict(writer.DMatrix(targets[0]), **options)
+            for library, other in (reader, read), (writer, again):
+                found = other.predict(library.DMatrix(targets[0]), **options)
+                assert_allclose(found, expected, atol=1e-5)
+        assert read.get_score() == model.get_score()
+
+
+@pytest.mark.parametrize("kinds", [[VECTOR] * 4, [SCALAR, VECTOR, SCALAR, VECTOR]])
+@pytest.mark.parametrize("params", [{}, {"normalize_type": "forest"}, {"num_parallel_tree": 2}])
+def test_dropping_every_tree_agrees_with_xgboost(peer, targets, kinds, params):
+    X, Y = np.nan_to_num(targets[0]), targets[1]
+    ours, theirs = (mixed(lib, (X, Y), kinds, rate_drop=1, **params) for lib in (xgb, peer))
+    assert_allclose(ours.inplace_predict(X), theirs.inplace_predict(X), atol=1e-4)
+
+
+def test_sampling_by_gradient_keeps_the_rows_that_matter_to_any_output():
+    X, Y = np.arange(1000.0)[:, None], np.zeros((1000, 2))
+    Y[:5, 0] = Y[-5:, 1] = 1000
+    params = VECTOR | {"subsample": 0.05, "sampling_method": "gradient_based", "base_score": 0}
+    params |= {"eta": 1, "lambda": 0, "max_bin": 1000}
+    model = xgb.train(params, xgb.DMatrix(X, Y), 1)
+    assert_allclose(model.inplace_predict(X)[[0, 500, -1]], Y[[0, 500, -1]], atol=1e-3)
+    nodes = model.trees_to_dataframe()
+    assert nodes["Cover"][0] == pytest.approx(2000, rel=0.3)  # The kept rows stand for all.
+
+
+def test_a_linear_model_ignores_the_strategy(targets):
+    data = xgb.DMatrix(*targets)
+    found, expected = (xgb.train({"booster": "gblinear"} | p, data, 2) for p in (VECTOR, {}))
+    assert_array_equal(found.predict(data), expected.predict(data))
+
+
+@pytest.mark.parametrize("kinds", [[VECTOR, VECTOR], [SCALAR, VECTOR, SCALAR]])
+def test_dumps_and_tables_are_xgboosts(peer, targets, kinds):
+    theirs = mixed(peer, targets, kinds)
     ours = xgb.Booster(model_file=theirs.save_raw())
     for form in ("text", "json"):
         assert ours.get_dump("", True, form) == theirs.get_dump("", True, form)
-    assert ours.get_dump(dump_format="dot")[1].count("leaf=[") == 4
+    assert ours.get_dump(dump_format="dot")[-1 if len(kinds) == 2 else 3].count("leaf=[") == 4
     found, expected = ours.trees_to_dataframe(), theirs.trees_to_dataframe()
     assert found[["ID", "Target"]].equals(expected[["ID", "Target"]])
     assert_allclose(found["Gain"].to_numpy(float), expected["Gain"].to_numpy(float), rtol=1e-6)
@@ -145,9 +201,11 @@ def test_reduced_gradients_choose_the_splits_and_full_ones_the_leaves(targets):
 
 
 @pytest.mark.parametrize("matrix", [xgb.DMatrix, xgb.QuantileDMatrix])
-def test_reduced_gradients_give_the_references_model(targets, matrix):
+@pytest.mark.parametrize("method", ["uniform", "gradient_based"])
+def test_reduced_gradients_give_the_references_model(targets, matrix, method):
     X, Y = targets[0], targets[1].astype(np.float32)
     params = VECTOR | {"max_depth": 3, "subsample": 0.7, "num_parallel_tree": 2}
+    params["sampling_method"] = method
     found = xgb.train(params, matrix(X, Y), 3, obj=Reduced(2))
     expected = refimpl.train(
         params, X, Y, 3,
@@ -193,12 +251,11 @@ def test_an_estimator_survives_files_and_pickles(frame, tmp_path):
 @pytest.mark.parametrize(
     ("params", "obj", "words"),
     [
-        ({"rate_drop": 0.1}, None, "dropout"),
+        ({"updater": "grow_quantile_histmaker,refresh"}, None, "updater="),
         ({"tree_method": "exact"}, None, "tree_method='exact'"),
         ({"tree_method": "approx"}, None, "tree_method='approx'"),
         ({"process_type": "update", "updater": "refresh"}, None, "process_type"),
-        ({"sampling_method": "gradient_based", "subsample": 0.5}, None, "gradient_based"),
-        ({"multi_strategy": "one_output_per_tree"}, None, "mixture"),
+        (SCALAR | {"process_type": "update", "updater": "prune"}, None, "process_type"),
         ({"monotone_constraints": (1,)}, Reduced(1), "monotone_constraints"),
         ({}, Reduced(0), "split_grad returned"),
     ],

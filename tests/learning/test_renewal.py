@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fastimpl as xgb
+from properties.fingerprinting import fingerprint
 
 UPDATE = {"process_type": "update", "updater": "refresh"}
 
@@ -25,7 +26,19 @@ def model():
 
 def test_refreshing_on_the_training_rows_changes_nothing(model):
     renewed = xgb.train(UPDATE, xgb.DMatrix(**table(0)), 5, xgb_model=model)
-    assert renewed.save_raw() == model.save_raw()
+    assert fingerprint(renewed) == fingerprint(model)  # This covers every number in every node.
+
+
+@pytest.mark.parametrize("grower", ["grow_colmaker", "grow_histmaker", "grow_quantile_histmaker"])
+def test_refreshing_after_a_grower_fits_the_leaves_to_all_the_rows(grower):
+    X, y = table(0)["data"], table(0)["label"]
+    params = {"updater": f"{grower},refresh", "subsample": 0.3, "eta": 1, "lambda": 0}
+    first = xgb.train(params | {"max_depth": 3}, data := xgb.DMatrix(X, y), 1)
+    leaves = first.predict(data, pred_leaf=True)
+    means = np.bincount(at := np.unique(leaves, return_inverse=True)[1], y) / np.bincount(at)
+    np.testing.assert_allclose(first.predict(data), means[at], atol=1e-5)
+    resumed = xgb.train({}, data, 2, xgb_model=first.save_raw())
+    assert resumed.save_raw() == xgb.train(params | {"max_depth": 3}, data, 3).save_raw()
 
 
 @pytest.mark.parametrize("task", [{}, {"objective": "multi:softprob", "num_class": 3}])

@@ -1,13 +1,18 @@
 """`tree_method="exact"`: try a split between every two neighbouring values of each node."""
 
+from fastimpl.engine.updaters.base import Round
 from fastimpl.engine.updaters.unbinned import UnbinnedUpdater
 from fastimpl.matrix.protocol import RowSet
+from fastimpl.model.tree import Tree
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
 
 
 class ExactUpdater(UnbinnedUpdater):
     """Grows trees on the host, from raw numbers in memory."""
+
+    def update(self, round: Round) -> list[Tree]:
+        return [tree._replace(shows_values=False) for tree in super().update(round)]
 
     def _training_rows(self, params: Params) -> RowSet:
         schema = self._setup.schema

@@ -48,6 +48,13 @@ class HistUpdater(Updater):
         plans = [self._plan(round, k, m, params.subsample) for k in outputs for m in members]
         return self.rows.part.grow_trees(plans, current_observer.get())
 
+    def common_setup(self, params: Params) -> TreeSetup:
+        """Return the rules, limits and constraints that all trees share, without any sampling."""
+        if params is not self._params:
+            self._adopt(params)
+        monotone, levels = self._columns.monotone, self._columns.max_levels
+        return TreeSetup(0, 0, self._rules.copy(), self._limits, monotone, None, levels, 1.0, 0)
+
     def _plan(
         self, round: Round, output: int, member: int, subsample: float
     ) -> tuple[TreeSetup, ColumnChoice]:

@@ -35,9 +35,21 @@ def sample_by_gradient(
 
     A dropped row has zeros, and a kept row is divided by its chance of being kept.
     """
-    g, h = fixed_point_pair(grad, hess)
-    ratio = float(np.abs(g).sum()) / float(h.sum()) if h.sum() > 0 else 0.0
-    size = _fixed_point(np.sqrt(g.astype(np.float64) ** 2 + (ratio * h) ** 2))
+    divisor = sample_divisors(grad[:, None], hess[:, None], subsample, key)
+    return saturate(grad / divisor), saturate(hess / divisor)
+
+
+def sample_divisors(grad: np.ndarray, hess: np.ndarray, subsample: float, key: int) -> np.ndarray:
+    """Draw one sample for all the outputs of float64 (rows, outputs) gradients and Hessians.
+
+    Return each kept row's chance of being kept, and infinity for the other rows.
+    """
+    squares = np.zeros(len(grad))
+    for own_grad, own_hess in zip(grad.T, hess.T, strict=True):
+        (g, h), unit = fixed_point_pair(own_grad, own_hess), _unit(own_grad)
+        ratio = float(np.abs(g).sum()) / float(h.sum()) if h.sum() > 0 else 0.0
+        squares += (g.astype(np.float64) ** 2 + (ratio * h) ** 2) * (unit * unit)
+    size = _fixed_point(np.sqrt(squares))
 
     def survey(limit: float) -> tuple[int, int, int]:
         within = size[size <= limit]
@@ -47,8 +59,7 @@ def sample_by_gradient(
     chance = np.where(size > largest_unsure, 1.0, size / threshold)
 
     kept = uniform(key, np.arange(len(size))) < chance
-    divisor = np.where(kept, chance, np.inf)
-    return saturate(grad / divisor), saturate(hess / divisor)
+    return np.where(kept, chance, np.inf)
 
 
 def fixed_point_pair(grad: np.ndarray, hess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,4 +69,8 @@ def fixed_point_pair(grad: np.ndarray, hess: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _fixed_point(values: np.ndarray) -> np.ndarray:
-    return np.rint(values / fixed_point_unit(np.abs(values).max(initial=0))).astype(np.int64)
+    return np.rint(values / _unit(values)).astype(np.int64)
+
+
+def _unit(values: np.ndarray) -> float:
+    return fixed_point_unit(np.abs(values).max(initial=0))
