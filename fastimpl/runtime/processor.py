@@ -7,11 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fastimpl.runtime.threads import instruction_set_level, openmp_default, openmp_limit
+from fastimpl.runtime.threads import (
+    MAX_THREADS,
+    instruction_set_level,
+    openmp_default,
+    openmp_limit,
+)
 
 ISA_VARIABLE = "LOCKSTEP_ISA"
 OVERSUBSCRIBE_VARIABLE = "LOCKSTEP_OVERSUBSCRIBE"
-MAX_THREADS = 256
 _CGROUP = Path("/sys/fs/cgroup")
 
 

@@ -78,6 +78,34 @@ def test_workers_get_all_of_the_callers_cores_and_no_other(n_cores):
     assert all(affinity <= cores for affinity in seen)
 
 
+def workers_after_slow_callbacks():
+    """Return the workers that each pause saw, and those that are left long after the fit."""
+    seen = []
+
+    def workers():
+        return set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}
+
+    class Slow(fastimpl.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            seen.append(workers())
+            time.sleep(0.01)
+
+    fit(4, [Slow()])
+    deadline = time.monotonic() + 30
+    while workers() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return seen, workers()
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="needs Linux")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_workers_outlast_a_slow_callback_and_end_after_the_fit():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        (first, second), left = pool.apply_async(workers_after_slow_callbacks).get(timeout=60)
+    assert first & second
+    assert not left
+
+
 def printed_by(code, **variables):
     environment = os.environ | {processor.OVERSUBSCRIBE_VARIABLE: ""} | variables
     command = sys.executable, "-c", f"import os, runpy; {code}"
