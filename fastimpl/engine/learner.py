@@ -182,9 +182,13 @@ class Learner:
                 self.schema_for(dtrain)
             if self.model.is_new:
                 dtrain.schema.refuse_numerals()
-            margins = self._run.lasting_margins(dtrain) if self._run else None
+            earlier = self._run
+            margins = earlier.lasting_margins(dtrain) if earlier else None
+            scored = earlier.scored_matrices() if earlier and margins is not None else None
+            del earlier  # Its memory is freed before the next run takes any.
             self.forget()
             self._run = start_run(self.model, self.params, dtrain, custom, margins)
+            self._run.scored.update(scored or {})
         return self._run
 
     # Evaluation
@@ -200,8 +204,8 @@ class Learner:
         results = []
         with self.lock:
             run, self._run = self._run, None  # An interruption could leave the run inconsistent.
-            run = run if run and run.serves(run.dtrain) else None
-            objective = run.objective if run else make_objective(self.params)
+            is_current = run is not None and run.serves(run.dtrain)
+            objective = run.objective if run and is_current else make_objective(self.params)
             names = self.metric_names(objective)
             for matrix, label in evals:
                 require_matrix(matrix, "evals")
@@ -209,15 +213,22 @@ class Learner:
                     raise TypeError(f"expected string, got {type(label).__name__}, to name a set.")
                 if not names:
                     continue
-                scores = run.scores(matrix) if run else self._host_scores(matrix, objective)
+                if run and is_current:
+                    scores = run.scores(matrix)
+                else:
+                    scores = self._host_scores(matrix, objective, run)
                 for name in names:
                     value = metrics.evaluate(name, objective, scores, matrix.info)
                     results.append((label, name, value))
             self._run = run
         return results
 
-    def _host_scores(self, matrix: Matrix, objective: Objective) -> Scores:
-        margins, info = self.scorer((0, 0)).margins(matrix, self.schema_for(matrix)), matrix.info
+    def _host_scores(self, matrix: Matrix, objective: Objective, run: TrainingRun | None) -> Scores:
+        schema, info = self.schema_for(matrix), matrix.info
+        if run:
+            margins = run.margins(matrix, self.params)
+        else:
+            margins = self.scorer((0, 0)).margins(matrix, schema)
         rows = RowData(info.targets(objective.spec.fields), info.row_weights, margins.shape[1], 0)
         scores = host_backend(self.params.nthread).scores(len(margins), rows)
         scores.set_margins(margins)

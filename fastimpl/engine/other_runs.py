@@ -34,6 +34,9 @@ class RevisingRun(TrainingRun):
     def lasting_margins(self, dtrain: Matrix) -> None:
         """Return None, as the next run needs more than the margins to go on from."""
 
+    def _set_aside(self, matrix: Matrix) -> None:
+        """Remember nothing, for the same reason."""
+
     def margins(self, matrix: Matrix, params: Params) -> np.ndarray:
         return Scorer(self.model, params, (0, 0)).margins(matrix, self.model.schema)
 

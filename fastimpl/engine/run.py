@@ -1,13 +1,14 @@
 """A training run: one model growing on one matrix, with the margins that are kept meanwhile."""
 
 from itertools import batched
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fastimpl.backends.protocol import NonFiniteGradients, Part, Scores
 from fastimpl.data.info import MetaInfo
+from fastimpl.data.schema import Schema
 from fastimpl.engine.lightness import Lightness
 from fastimpl.engine.missing import MissingRule
 from fastimpl.engine.observer import current_observer
@@ -35,6 +36,25 @@ type Gradients = tuple[np.ndarray, ...]
 PER_ROUND = {row.name for row in TREES} - {"max_bin", "tree_method"} | {"eval_metric", "verbosity"}
 
 
+class Basis(NamedTuple):
+    """What a matrix's margins depend on, besides its rows and the model."""
+
+    schema: Schema
+    base_margin: Any
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Basis":
+        return cls(matrix.schema, matrix.info.held.fields.get("base_margin"))
+
+    def holds_for(self, matrix: Matrix) -> bool:
+        schema, base_margin = Basis.of(matrix)
+        return base_margin is self.base_margin and schema == self.schema
+
+
+# This maps a matrix to a basis, a number of rounds, and its margins after those rounds.
+type Scored = WeakKeyDictionary[Matrix, tuple[Basis, int, np.ndarray]]
+
+
 class TrainingRun:
     """Keeps margins between rounds. A run is valid only while it alone changes the model."""
 
@@ -52,7 +72,7 @@ class TrainingRun:
         """
         self.model, self.dtrain = model, dtrain
         self._seen = dtrain.info.version, dtrain.schema
-        self._base_margin = dtrain.info.held.fields.get("base_margin")
+        self._basis = Basis.of(dtrain)
         self.objective = make_objective(params)
         self.objective.load_state(model.objective_state)
         self._checked = False
@@ -90,10 +110,9 @@ class TrainingRun:
             self._weigh_loss(margins)
         model.schema, model.base_score, model.arithmetic = schema, base_score, ARITHMETIC_VERSION
 
-        # This maps each evaluation set to the version of its meta information and to its rows.
-        self._evaluated: WeakKeyDictionary[Matrix, tuple[int, RowSet]] = WeakKeyDictionary()
-        # This maps each predicted matrix to (that version, schema, rounds scored, margins).
-        self._predicted: WeakKeyDictionary[Matrix, tuple[Any, ...]] = WeakKeyDictionary()
+        # This maps each evaluation set to its meta information's version, its rows and their basis.
+        self._evaluated: WeakKeyDictionary[Matrix, tuple[int, RowSet, Basis]] = WeakKeyDictionary()
+        self.scored: Scored = WeakKeyDictionary()
 
     def _make_updater(self, setup: RunSetup, params: Params) -> Updater:
         return make_updater(self.dtrain, setup, params)
@@ -119,10 +138,25 @@ class TrainingRun:
 
         A program that sets new labels in each round then need not score all its trees again.
         """
-        is_same = dtrain is self.dtrain and dtrain.schema == self._seen[1] and self.model.rounds
-        if is_same and dtrain.info.held.fields.get("base_margin") is self._base_margin:
+        if dtrain is self.dtrain and self.model.rounds and self._basis.holds_for(dtrain):
             return self._rows.part.margins()
         return None
+
+    def scored_matrices(self) -> Scored:
+        """Return the margins of other matrices, for the run that takes `lasting_margins`."""
+        for matrix in self._evaluated:
+            self._set_aside(matrix)
+        return self.scored
+
+    def _set_aside(self, matrix: Matrix) -> None:
+        """Remember an evaluation set's margins, for when its rows are prepared again."""
+        _, rows, basis = self._evaluated[matrix]
+        self.scored[matrix] = basis, len(self.model.rounds), rows.part.margins()
+
+    def _remembered(self, matrix: Matrix) -> tuple[int, np.ndarray | None]:
+        """Return how many rounds a matrix's remembered margins hold, and those margins or None."""
+        basis, done, margins = self.scored.get(matrix, (None, 0, None))
+        return (done, margins) if basis and basis.holds_for(matrix) else (0, None)
 
     def boost(self, params: Params, gradients: Gradients | None) -> None:
         """Add one round to the model, from these gradients or else the objective's."""
@@ -163,7 +197,7 @@ class TrainingRun:
 
     def _commit(self, grown: list[Tree], trees: list[Tree]) -> None:
         """End a round. `grown` is the updater's result, and `trees` is the same for the model."""
-        for _, rows in self._evaluated.values() if self._evaluated else ():
+        for _, rows, _ in self._evaluated.values() if self._evaluated else ():
             self._updater.apply(grown, rows)
         model, state = self.model, self.objective.state()
         # No call lies between these two statements, so Ctrl-C cannot part them.
@@ -182,24 +216,31 @@ class TrainingRun:
         """Return a matrix's margins on the training device, which later rounds keep up to date."""
         if matrix is self.dtrain:
             return self._rows.part
-        version, rows = self._evaluated.get(matrix, (None, None))
-        if rows is None or version != matrix.info.version:
-            MissingRule.from_notes(self.model.estimator).check(matrix, self.model.schema)
-            rows = self._updater.evaluation_rows(matrix)
+        if matrix in self._evaluated:
+            version, rows, _ = self._evaluated[matrix]
+            if version == matrix.info.version:
+                return rows.part
+            self._set_aside(matrix)
+        MissingRule.from_notes(self.model.estimator).check(matrix, self.model.schema)
+        rows = self._updater.evaluation_rows(matrix)
+        done, margins = self._remembered(matrix)
+        if margins is None:
             self._set_margins(rows)
-            self._evaluated[matrix] = matrix.info.version, rows
+        else:
+            rows.part.set_margins(margins)
+            if later := [tree for trees in self.model.rounds[done:] for tree in trees]:
+                rows.add_stored(later)
+        self._evaluated[matrix] = matrix.info.version, rows, Basis.of(matrix)
         return rows.part
 
     def margins(self, matrix: Matrix, params: Params) -> np.ndarray:
         """Return new float32 (rows, outputs) margins, scoring only rounds since the last call."""
         if self.serves(matrix):
             return self._rows.part.margins()
-        version, schema, done, margins = self._predicted.get(matrix, (None, None, 0, None))
-        if version != matrix.info.version or schema is not matrix.schema:
-            done, margins = 0, None
+        done, margins = self._remembered(matrix)
+        self.scored.pop(matrix, None)  # An interruption would leave those margins half changed.
         margins = Scorer(self.model, params, (done, 0)).margins(matrix, self.model.schema, margins)
-        n_rounds = len(self.model.rounds)
-        self._predicted[matrix] = matrix.info.version, matrix.schema, n_rounds, margins
+        self.scored[matrix] = Basis.of(matrix), len(self.model.rounds), margins
         return margins.copy()
 
     def _start_score(self, params: Params, n_outputs: int, custom: bool) -> np.ndarray:
