@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastimpl.backends.column_draws import drawn_columns
 from fastimpl.formulas.draws import Purpose
-from fastimpl.formulas.functions import column_ranks, columns_kept, random_key
+from fastimpl.formulas.functions import random_key
 from fastimpl.params import Params
 
 
@@ -32,43 +33,30 @@ class ColumnChoice:
         self.tree_mask: np.ndarray | None = None
         if params.colsample_bytree < 1:
             key = random_key(params.seed, Purpose.TREE_COLUMNS, *place)
-            kept = self._draw([key], np.arange(n_features), params.colsample_bytree)
-            self.tree_mask = kept[0].view(np.uint8)
+            self.tree_mask = self._draw([key], [np.arange(n_features)], params.colsample_bytree)[0]
 
     def allowed(self, nodes: Sequence[tuple[int, int, frozenset[int]]]) -> np.ndarray:
-        """uint8 (nodes, features), from each node's depth, key and features on its path."""
-        allowed = np.zeros((len(nodes), self._n_features), bool)
-        for depth in {node[0] for node in nodes}:
-            rows = [row for row, node in enumerate(nodes) if node[0] == depth]
-            columns = self._depth_columns(depth)
-            kept = self._draw([nodes[row][1] for row in rows], columns, self.node_fraction)
-            allowed[np.array(rows)[:, None], columns] = kept
+        """Return a uint8 (nodes, features) mask, given each node's depth, key and path."""
+        candidates = [self._depth_columns(node[0]) for node in nodes]
+        allowed = self._draw([node[1] for node in nodes], candidates, self.node_fraction)
         if self.groups is not None:
             for row, (_, _, path) in zip(allowed, nodes, strict=True):
                 if path:
                     partners = np.zeros_like(row)
                     partners[list(path.union(*(g for g in self.groups if path <= g)))] = True
                     row &= partners
-        return allowed.view(np.uint8)
+        return allowed
 
     def _depth_columns(self, depth: int) -> np.ndarray:
+        depth = depth if self.depth_fraction < 1 else 0
         if depth not in self._by_depth:
             mask = self.tree_mask
-            columns = np.arange(self._n_features) if mask is None else np.flatnonzero(mask)
-            key = random_key(self.depth_key, depth)
-            kept = self._draw([key], columns, self.depth_fraction)
-            self._by_depth[depth] = columns[kept[0]]
+            columns = np.arange(self._n_features) if mask is None else mask.nonzero()[0]
+            if self.depth_fraction < 1:
+                key = random_key(self.depth_key, depth)
+                columns = self._draw([key], [columns], self.depth_fraction)[0].nonzero()[0]
+            self._by_depth[depth] = columns
         return self._by_depth[depth]
 
-    def _draw(self, keys: Sequence[int], columns: np.ndarray, fraction: float) -> np.ndarray:
-        """bool (keys, columns): the columns that each key keeps."""
-        if fraction == 1 or len(columns) == 0:
-            return np.ones((len(keys), len(columns)), bool)
-        count, ranks = (
-            columns_kept(fraction, len(columns)),
-            column_ranks(keys, columns, self.weights),
-        )
-        last_kept = np.partition(ranks, -count)[:, -count, None]
-        above, tied = ranks > last_kept, ranks == last_kept
-        room = count - above.sum(axis=1, keepdims=True)
-        return (above | (tied & (tied.cumsum(axis=1) <= room))) & (ranks > -np.inf)
+    def _draw(self, keys: list[int], candidates: list[np.ndarray], fraction: float) -> np.ndarray:
+        return drawn_columns(keys, candidates, fraction, self.weights, self._n_features)

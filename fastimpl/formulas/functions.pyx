@@ -10,10 +10,6 @@ from fastimpl.formulas.ranking cimport (
 )
 from fastimpl.formulas.scalar cimport ls_exp, ls_log, ls_random, ls_uniform
 
-cdef extern from "columns.h" nogil:
-    int64_t ls_columns_kept(double fraction, int64_t n)
-    double ls_column_rank(uint64_t key, int64_t column, const float* weights, int weighted)
-
 INFINITY_KEY = LS_INFINITY_KEY  # The key of minus infinity is 2^32 less this one.
 
 
@@ -67,26 +63,6 @@ def uniform(uint64_t key, const int64_t[::1] counters):
     with nogil:
         for i in range(out.shape[0]):
             out[i] = ls_uniform(key, counters[i])
-    return result
-
-
-def columns_kept(double fraction, int64_t n):
-    """Return how many of `n` columns a draw keeps."""
-    return ls_columns_kept(fraction, n)
-
-
-def column_ranks(keys, const int64_t[::1] columns, const float[::1] weights):
-    """Return float64 (keys, columns): each key's draw keeps the columns of highest rank."""
-    result = np.empty((len(keys), columns.shape[0]))
-    cdef double[:, ::1] out = result
-    cdef const float* given = NULL
-    if weights is not None:
-        given = &weights[0]
-    cdef Py_ssize_t row, i
-    cdef uint64_t key
-    for row, key in enumerate(keys):
-        for i in range(columns.shape[0]):
-            out[row, i] = ls_column_rank(key, columns[i], given, given != NULL)
     return result
 
 
