@@ -9,6 +9,7 @@ from fastimpl.backends.records import LEVEL, NODE, SPLIT, Splits
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, int32_t
 from libc.string cimport memcpy
 
@@ -19,8 +20,9 @@ from fastimpl.formulas.growth cimport (
 )
 from fastimpl.runtime.buffers cimport Arena, address
 
-# Leaf-wise growth expands a split early if its gain is at least this share of the best one.
-cdef double PROMISING = 0.4
+# Leaf-wise growth expands a split early if its gain is at least this share of the lowest one that
+# has had its turn.
+cdef double PROMISING = 0.5
 
 
 @cython.final
@@ -35,8 +37,9 @@ cdef class Grower:
     cdef bint varies_by_node
     cdef bytearray branch_memory, heap_memory
     cdef Branch* branches
-    cdef Waiting* heap
+    cdef Waiting* heap  # followed by room for a copy
     cdef Queue queue
+    cdef double lowest_priority
     cdef dict paths, levels  # by id: the features above a branch, and the bins that it sends right
     cdef Arena node_arena, split_arena, level_arena
 
@@ -57,7 +60,7 @@ cdef class Grower:
         grad, hess, squares = self.part.start_tree(self.setup)
         self.make_room(1)
         self.branches[0] = ls_root(self.limits, grad, hess, squares, self.columns.root_key)
-        self.n_branches = 1
+        self.n_branches, self.lowest_priority = 1, INFINITY
         if self.limits.max_leaves > 1:
             self.search([0])
         while True:
@@ -79,27 +82,36 @@ cdef class Grower:
             return
         self.capacity = 2 * (self.n_branches + n_more) + 126
         PyByteArray_Resize(self.branch_memory, self.capacity * sizeof(Branch))
-        PyByteArray_Resize(self.heap_memory, self.capacity * sizeof(Waiting))
+        PyByteArray_Resize(self.heap_memory, 2 * self.capacity * sizeof(Waiting))
         self.branches = <Branch*>PyByteArray_AS_STRING(self.branch_memory)
         self.heap = <Waiting*>PyByteArray_AS_STRING(self.heap_memory)
 
     cdef list next_batch(self):
         """Return the ids of the next split, and of those that are sure or likely to follow it."""
-        cdef bint limited = self.limits.max_leaves != LS_UNLIMITED
-        cdef int i, first = 0, most = ls_splits_left(self.limits, self.queue)
-        cdef double least = PROMISING * self.heap[0].priority
-        if limited:
-            most = most // 3 + (most % 3 > 0) if self.limits.leafwise else most
-            first = self.queue.n_waiting
-            while first > max(self.queue.n_waiting - most, 0) and self.heap[0].priority >= least:
-                ls_pop(self.heap, first)
-                first -= 1
+        cdef int i, left, size = self.queue.n_waiting, place = self.queue.n_places
+        if self.limits.max_leaves == LS_UNLIMITED:
+            return [self.heap[i].id for i in range(size)
+                    if not self.branches[self.heap[i].id].split.left]
+        cdef int most = ls_splits_left(self.limits, self.queue)
+        if self.limits.leafwise:
+            most -= most // 2  # The other turns are left for children that do not exist yet.
+        self.lowest_priority = min(self.lowest_priority, self.heap[0].priority)
+        # Act out the coming turns on a copy of the heap, as if no new child could split.
+        cdef Waiting* heap = self.heap + self.capacity
+        memcpy(heap, self.heap, size * sizeof(Waiting))
+        cdef double priority
         batch = []
-        for i in range(first, self.queue.n_waiting):
-            if not self.branches[self.heap[i].id].split.left:
-                batch.append(self.heap[i].id)
-            if limited:
-                ls_push(self.heap, i, self.heap[i])
+        while most and size and heap[0].priority >= PROMISING * self.lowest_priority:
+            left = self.branches[heap[0].id].split.left
+            if not left:
+                batch.append(heap[0].id)
+            ls_pop(heap, size)
+            size, most = size - 1, most - 1
+            for i in range(left, left + 2 * (left > 0)):
+                if self.branches[i].can_split:
+                    priority = self.branches[i].gain if self.limits.leafwise else 0.0
+                    ls_push(heap, size, Waiting(priority, place, i))
+                    size, place = size + 1, place + 1
         return batch
 
     cdef expand(self, list batch):

@@ -1,5 +1,7 @@
 """Each layout that only large inputs reach is in use there, and gives the reference's model."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,7 +9,9 @@ from numpy.testing import assert_array_equal
 import fastimpl
 import refimpl
 from fastimpl.backends.cpu.binning.tiles import FEWEST_BUNDLED_ROWS
+from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.registry import get_backend
+from fastimpl.runtime import threads as thread_pools
 from fastimpl.runtime.processor import ISA_VARIABLE, instruction_sets
 
 ROWS = FEWEST_BUNDLED_ROWS + 77
@@ -95,6 +99,33 @@ def test_small_nodes_shared_by_columns_give_the_reference_model(columns, threads
     params = {"grow_policy": "lossguide", "max_leaves": 9, "colsample_bytree": 0.8}
     booster = fastimpl.train(params | {"nthread": threads}, fastimpl.DMatrix(X, y), 3)
     assert_array_equal(booster.inplace_predict(X), refimpl.train(params, X, y, 3).predict(X))
+
+
+@pytest.mark.parametrize(("columns", "threads"), [(5, 3), (28, 16), (28, 64), (70, 5)])
+def test_large_nodes_shared_by_rows_and_columns_give_the_model_of_one_thread(columns, threads):
+    rng = np.random.default_rng(columns)
+    X = rng.standard_normal((70_000, columns), np.float32)
+    matrix = fastimpl.QuantileDMatrix(X, np.sin(X).sum(axis=1))
+    params = {"max_depth": 5, "subsample": 0.9, "colsample_bytree": 0.9}
+    expected = fastimpl.train(params | {"nthread": 1}, matrix, 2).save_raw()
+    assert fastimpl.train(params | {"nthread": threads}, matrix, 2).save_raw() == expected
+    thread_pools.simulate_cores(
+        True
+    )  # Every thread then has tasks, however few the cores.
+    try:
+        assert fastimpl.train(params | {"nthread": threads}, matrix, 2).save_raw() == expected
+    finally:
+        thread_pools.simulate_cores(False)
+
+
+def test_leaf_wise_growth_takes_few_more_batches_than_the_tree_is_deep():
+    X = np.random.default_rng(0).normal(size=(5000, 4))
+    params = {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 1000}
+    with mock.patch.object(CpuPart, "partition", autospec=True, side_effect=CpuPart.partition) as p:
+        booster = fastimpl.train(params, fastimpl.DMatrix(X[:, 1:], X[:, 0] + X[:, 1]), 1)
+    depth = max(line.count("\t") for line in booster.get_dump()[0].splitlines())
+    assert p.call_count < 2 * depth
+    assert 999 <= sum(len(call.args[1].records) for call in p.call_args_list) < 1100
 
 
 @pytest.mark.parametrize("penalty", [1e150, 1e305])

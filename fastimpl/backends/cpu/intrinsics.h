@@ -23,23 +23,41 @@ LS_FN WidePair ls_widen(const Pair *pair) {
 
 LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
 
-/* Add a pair to up to 32 cells. Their offsets count half cells, because an x86 address can scale
- * an index by 8 bytes but not by 16. */
-LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WidePair pair) {
-#define LS_ONE(offset) ls_add((Cell *)((i64 *)cells + (uint16_t)(offset)), pair);
-#define LS_FOUR(j) /* one load for four offsets */ \
-    case j: memcpy(&word, offsets + 4 * (j - 1), 8); \
-        LS_ONE(word) LS_ONE(word >> 16) LS_ONE(word >> 32) LS_ONE(word >> 48)
-    u64 word;
-    switch (count / 4) {
-        LS_FOUR(8) LS_FOUR(7) LS_FOUR(6) LS_FOUR(5) LS_FOUR(4) LS_FOUR(3) LS_FOUR(2) LS_FOUR(1)
-    }
-    switch (count % 4) {
-        case 3: LS_ONE(offsets[count - 3])
-        case 2: LS_ONE(offsets[count - 2])
-        case 1: LS_ONE(offsets[count - 1])
-    }
+/* Write 2 * (firsts[j] + codes[j]) for 16 codes of `size` bytes: 8 to `low` and 8 to `high`. */
+LS_FN void ls_cell_offsets(const void *codes, int size, const uint16_t *firsts, uint16_t *low,
+                           uint16_t *high) {
+#ifdef __AVX2__
+    __m256i wide = size == 1 ? _mm256_cvtepu8_epi16(_mm_loadu_si128(codes))
+                             : _mm256_loadu_si256(codes);
+    wide = _mm256_add_epi16(wide, _mm256_loadu_si256((const __m256i *)firsts));
+    _mm256_storeu2_m128i((__m128i *)high, (__m128i *)low, _mm256_add_epi16(wide, wide));
+#else
+    typedef uint16_t Words __attribute__((vector_size(32)));
+    uint8_t __attribute__((vector_size(16))) bytes;
+    Words wide, starts;
+    memcpy(&bytes, codes, 16), memcpy(&starts, firsts, 32);
+    if (size == 1) wide = __builtin_convertvector(bytes, Words);
+    else memcpy(&wide, codes, 32);
+    wide = (wide + starts) * 2;
+    memcpy(low, &wide, 16), memcpy(high, (char *)&wide + 16, 16);
+#endif
 }
+
+/* Add a pair to up to 8 cells. Their offsets count half cells, because an x86 address can scale an
+ * index by 8 bytes but not by 16. */
+LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WidePair pair) {
+#define LS_ONE(offset) ls_add((Cell *)((i64 *)cells + (offset)), pair);
+#define LS_TWO(j) /* one load for two offsets */ \
+    if (count >= j + 2) { memcpy(&word, offsets + j, 4); LS_ONE(word & 0xFFFF) LS_ONE(word >> 16) }
+    uint32_t word;
+    LS_TWO(0) LS_TWO(2) LS_TWO(4) LS_TWO(6)
+    if (count % 2) LS_ONE(offsets[count - 1])
+}
+
+/* Ask for a line that will be needed too late for it to stay in the smallest cache. */
+LS_FN void ls_prefetch_early(const void *address) { __builtin_prefetch(address, 0, 2); }
+
+LS_FN int32_t ls_float_bits(float x) { int32_t bits; memcpy(&bits, &x, 4); return bits; }
 
 /* picked[j] = bytes[places[j]], for 32 places below 32. */
 LS_FN void ls_pick_bytes(const uint8_t *bytes, const uint8_t *places, uint8_t *picked) {
@@ -142,6 +160,54 @@ LS_FN int ls_deal(const uint16_t *rows, const uint8_t *goes_right, int count, ui
         n_left += stays;
     }
     return n_left;
+}
+
+/* Return the index of the first number from `at` on that reaches `bar`, which is positive, or else
+ * `count` or more. Seven numbers past `count` may be read. */
+LS_FN int ls_find_at_least(const int32_t *numbers, int at, int count, int32_t bar) {
+#ifdef __AVX2__
+    for (; at < count; at += 8) {
+        __m256i some = _mm256_loadu_si256((const __m256i *)(numbers + at));
+        int found = _mm256_movemask_ps((__m256)_mm256_cmpgt_epi32(some, _mm256_set1_epi32(bar - 1)));
+        if (found) return at + __builtin_ctz(found);
+    }
+#else
+    while (at < count && numbers[at] < bar) at++;
+#endif
+    return at;
+}
+
+/* Write the sums of the cells before each index up to `count`, shifted right by at most 32 and cut
+ * to 32 bits. Return the exact sums of all the cells. */
+LS_FN Cell ls_shifted_prefix_sums(const Cell *cells, int count, int grad_shift, int hess_shift,
+                                  int32_t *grad, int32_t *hess) {
+    int i = 0;
+    Cell sum = {0, 0};
+#ifdef __AVX2__
+    /* The two halves of a vector follow cells 0 to 3 and cells 4 to 7. */
+#define LS_CELLS(k) _mm256_loadu2_m128i((const __m128i *)(cells + i + k + 4), \
+                                        (const __m128i *)(cells + i + k))
+#define LS_SHIFTED(sums) (__m256)_mm256_srlv_epi64(sums, shifts)
+    const __m256i shifts = _mm256_setr_epi64x(grad_shift, hess_shift, grad_shift, hess_shift);
+    __m256i carry = _mm256_setzero_si256();
+    for (; i + 8 <= count; i += 8) {
+        __m256i one = LS_CELLS(0), two = one + LS_CELLS(1), three = two + LS_CELLS(2);
+        __m256i four = three + LS_CELLS(3), swapped = _mm256_permute2x128_si256(four, four, 1);
+        __m256i start = carry + _mm256_blend_epi32(_mm256_setzero_si256(), swapped, 0xF0);
+        carry += four + swapped;
+        __m256 low = _mm256_shuffle_ps(LS_SHIFTED(start), LS_SHIFTED(start + one), 0x88);
+        __m256 high = _mm256_shuffle_ps(LS_SHIFTED(start + two), LS_SHIFTED(start + three), 0x88);
+        _mm256_storeu_ps((float *)grad + i, _mm256_shuffle_ps(low, high, 0x88));
+        _mm256_storeu_ps((float *)hess + i, _mm256_shuffle_ps(low, high, 0xDD));
+    }
+    sum = (Cell){carry[0], carry[1]};
+#endif
+    for (;; i++) {
+        grad[i] = sum.grad >> grad_shift;
+        hess[i] = sum.hess >> hess_shift;
+        if (i == count) return sum;
+        sum = (Cell){sum.grad + cells[i].grad, sum.hess + cells[i].hess};
+    }
 }
 
 /* Write the sums of the cells before each cell, and the sums of all the cells at index `count`. */

@@ -3,6 +3,10 @@
 cdef enum:
     AHEAD = 16  # how many rows ahead to prefetch
     LANES = 32  # the most lanes in a tile
+    BAND = 8  # lanes whose cells fit the smallest cache together
+    BANDS = 4
+    STAGED_ROWS = 510  # A multiple of 4,096 bytes would put all the bands in the same cache sets.
+    ROWS_PER_PREFETCH = 3
 
 
 ctypedef struct Slot:  # A slot is a lane with a feature that the current tree may use.
@@ -22,36 +26,87 @@ ctypedef struct Tiles:
     const uint32_t* cells
 
 
+ctypedef struct Stage:  # a block of rows, ready to be added
+    uint16_t offsets[BANDS][STAGED_ROWS][BAND]
+    Pair pairs[STAGED_ROWS]
+
+
+ctypedef struct Coming:  # the rows of the next block that have yet to be prefetched
+    const uint32_t* row
+    const uint32_t* end
+    const char* codes
+    const Pair* pairs
+    Py_ssize_t row_bytes
+
+
+cdef inline void add_band(const Stage* stage, int band, int n_lanes, Py_ssize_t count,
+                          Coming* coming, Cell* histogram) noexcept nogil:
+    """Add a block to one band's cells, and meanwhile fetch some of the next block from memory."""
+    cdef Coming c = coming[0]
+    cdef Py_ssize_t k, i = 0
+    while i + ROWS_PER_PREFETCH <= count:
+        if c.row < c.end:
+            ls_prefetch_early(c.codes + c.row[0] * c.row_bytes)
+            ls_prefetch_early(c.codes + c.row[0] * c.row_bytes + c.row_bytes - 1)
+            ls_prefetch_early(c.pairs + c.row[0])
+            c.row += 1
+        for k in range(ROWS_PER_PREFETCH):
+            ls_add_to_each(histogram, stage.offsets[band][i + k], n_lanes,
+                           ls_widen(stage.pairs + i + k))
+        i += ROWS_PER_PREFETCH
+    for k in range(i, count):
+        ls_add_to_each(histogram, stage.offsets[band][k], n_lanes, ls_widen(stage.pairs + k))
+    coming.row = c.row
+
+
 cdef void add_staged(const Tiles* t, const Code* tile, const Slot* slots, int n_slots,
-                     bint every_lane, const uint32_t* rows, Py_ssize_t count,
-                     Cell* histogram) noexcept nogil:
-    """Compute a few rows' cell offsets in vectors, so that each addition is three instructions."""
-    cdef uint16_t offsets[AHEAD][LANES]
+                     const uint32_t* rows, Py_ssize_t count, Cell* histogram) noexcept nogil:
+    """Compute a block of rows' cell offsets in vectors, and then add the rows a band at a time."""
+    cdef Stage stage
     cdef uint16_t firsts[LANES]
     cdef uint8_t places[LANES]
     cdef uint8_t picked[LANES]
     cdef Py_ssize_t i, j, size, width = t.width
+    cdef int band, n_lanes
     cdef const Pair* pairs = t.pairs
     cdef const Code* codes
-    for j in range(LANES):
-        places[j], firsts[j] = slots[j % n_slots].place, slots[j % n_slots].cell
+    cdef Coming coming = Coming(NULL, NULL, <const char*>tile, pairs, width * sizeof(Code))
+    cdef bint has_gaps = not are_neighbours(slots, n_slots)
+    memset(places, 0, sizeof(places))
+    memset(firsts, 0, sizeof(firsts))
+    for j in range(n_slots):
+        places[j], firsts[j] = slots[j].place - slots[0].place, slots[j].cell
+    tile += slots[0].place
     while count > 0:
-        size = min(count, <Py_ssize_t>AHEAD)
+        size = min(count, <Py_ssize_t>STAGED_ROWS)
         for i in range(size):
-            codes = tile + rows[i] * width
+            prefetch(tile + rows[i + AHEAD] * width)
+            prefetch(pairs + rows[i + AHEAD])
+            codes, stage.pairs[i] = tile + rows[i] * width, pairs[rows[i]]
             if Code is uint8_t:
-                if not every_lane:
+                if has_gaps:
                     ls_pick_bytes(codes, places, picked)
                     codes = picked
-            for j in range(LANES):
-                offsets[i][j] = 2 * (firsts[j] + codes[j])
-        for i in range(size):
-            prefetch(tile + rows[i + 2 * AHEAD] * width)
-            prefetch(tile + rows[i + 2 * AHEAD] * width + width - 1)
-            prefetch(pairs + rows[i + 2 * AHEAD])
-            ls_add_to_each(histogram, offsets[i], n_slots, ls_widen(pairs + rows[i]))
+            ls_cell_offsets(codes, sizeof(Code), firsts, stage.offsets[0][i], stage.offsets[1][i])
+            if n_slots > 2 * BAND:
+                ls_cell_offsets(codes + 2 * BAND, sizeof(Code), firsts + 2 * BAND,
+                                stage.offsets[2][i], stage.offsets[3][i])
         rows += size
         count -= size
+        coming.row, coming.end = rows, rows + min(count, <Py_ssize_t>STAGED_ROWS)
+        for band in range((n_slots + BAND - 1) // BAND):
+            n_lanes = min(n_slots - band * BAND, <int>BAND)
+            # Each constant gets a loop of its own from the compiler.
+            if n_lanes == BAND:
+                add_band(&stage, band, BAND, size, &coming, histogram)
+            elif n_lanes == BAND // 2:
+                add_band(&stage, band, BAND // 2, size, &coming, histogram)
+            else:
+                add_band(&stage, band, n_lanes, size, &coming, histogram)
+
+
+cdef inline bint are_neighbours(const Slot* slots, int n_slots) noexcept nogil:
+    return slots[n_slots - 1].place - slots[0].place == n_slots - 1
 
 
 cdef void add_slots(const Tiles* t, const Code* tile, const Slot* slots, Py_ssize_t n_slots,
@@ -96,7 +151,7 @@ cdef void add_rows(const Tiles* t, Py_ssize_t tile, int group, int n_groups, uin
                    Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
     """Add rows to a tile's histogram, for one of `n_groups` equal groups of its slots.
 
-    `rows` must have room for 2 * AHEAD more. A sparse tile also sets a bit in `touched`, unless
+    `rows` must have room for AHEAD more. A sparse tile also sets a bit in `touched`, unless
     that is NULL, for each cell that it adds to.
     """
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
@@ -106,17 +161,16 @@ cdef void add_rows(const Tiles* t, Py_ssize_t tile, int group, int n_groups, uin
     cdef const Slot* slots = t.slots + t.starts[tile] + first
     if count == 0 or (t.code_size and n_slots == 0):
         return
-    for i in range(2 * AHEAD):
+    for i in range(AHEAD):
         rows[count + i] = rows[count - 1]
         prefetch(codes + rows[i] * t.width * t.code_size)
         prefetch(t.pairs + rows[i])
-    cdef bint every_lane = n_slots == t.starts[tile + 1] - t.starts[tile]
     if t.code_size == 0:
         add_entries(t, tile, rows, count, histogram, touched)
     elif t.code_size == 1:
-        add_staged(t, <const uint8_t*>codes, slots, n_slots, every_lane, rows, count, histogram)
-    elif t.code_size == 2 and every_lane and t.n_cells <= 32768:
-        add_staged(t, <const uint16_t*>codes, slots, n_slots, True, rows, count, histogram)
+        add_staged(t, <const uint8_t*>codes, slots, n_slots, rows, count, histogram)
+    elif t.code_size == 2 and t.n_cells <= 32768 and are_neighbours(slots, n_slots):
+        add_staged(t, <const uint16_t*>codes, slots, n_slots, rows, count, histogram)
     elif t.code_size == 2:
         add_slots(t, <const uint16_t*>codes, slots, n_slots, rows, count, histogram)
     else:

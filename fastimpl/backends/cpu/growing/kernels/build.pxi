@@ -7,10 +7,7 @@
 
 cdef enum:
     ROW_BATCH = 8192
-    TASKS_PER_THREAD = 8
-    MERGE_GROUPS = 4  # tasks that share the merging of a tile's partial histograms
     CELLS_PER_RUN = 512  # sparse features are finished this many cells at a time
-    FEWEST_LANES = 6  # in a group of lanes
     NO_SCAN = -1
 
 
@@ -23,7 +20,8 @@ ctypedef struct Job:
     bint keep_sibling  # whether to save the sibling's histogram over the parent's
     int n_chunks  # Threads share a big node by rows, and fill partial histograms.
     int n_groups  # Threads share a small node by lanes.
-    Py_ssize_t first_partial
+    int n_merges  # the tasks that share the merging of one group
+    Cell** partials  # (tiles, groups, threads): NULL unless that thread has added a chunk
 
 
 ctypedef struct Piece:
@@ -46,8 +44,9 @@ ctypedef struct Build:
     const int32_t* members
     const uint8_t* bins_of_code
     const uint8_t* features  # the tree's mask
-    Cell* scratch  # (threads, tiles.n_cells); all 0 between tasks, like the next two
-    Cell* partials
+    Cell* partial_memory  # (as many as may be needed, tiles.n_cells)
+    int64_t* n_partials  # how many of those have been taken
+    Cell* scratch  # (threads, tiles.n_cells); all 0 between tasks, like the next
     uint64_t* touched
     uint32_t* row_batches
     Cell* listed_cells  # (threads, most_bins), like the next; also holds an unbundled feature
@@ -57,25 +56,32 @@ ctypedef struct Build:
 cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogram,
                    uint64_t* touched) noexcept nogil:
     """Add a piece's rows to `histogram`, in batches that let prefetching run across shards."""
-    cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + 2 * AHEAD)
+    cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + AHEAD)
+    cdef const Job* job = piece.job
     cdef const uint16_t* rows
     cdef Py_ssize_t i, shard, size, count = 0
+    cdef Py_ssize_t to_skip = piece.chunk * job.n_rows // job.n_chunks
+    cdef Py_ssize_t to_add = (piece.chunk + 1) * job.n_rows // job.n_chunks - to_skip
     cdef uint32_t first
     cdef Span span
-    cdef int group = piece.group, n_groups = piece.job.n_groups
-    for shard in range(piece.chunk * b.n_shards // piece.job.n_chunks,
-                       (piece.chunk + 1) * b.n_shards // piece.job.n_chunks):
-        span, first = b.spans[2 * (piece.job.id * b.n_shards + shard) + LIVE], shard * b.shard_size
+    for shard in range(b.n_shards):
+        span, first = b.spans[2 * (job.id * b.n_shards + shard) + LIVE], shard * b.shard_size
+        size = min(to_skip, span.end - span.begin)
+        span.begin += size
+        to_skip -= size
         while span.begin < span.end:
-            rows, size = b.rows + first + span.begin, min(span.end - span.begin, ROW_BATCH - count)
+            rows = b.rows + first + span.begin
+            size = min(span.end - span.begin, ROW_BATCH - count, to_add - count)
             for i in range(size):
                 batch[count + i] = first + rows[i]
             span.begin += size
             count += size
-            if count == ROW_BATCH:
-                add_rows(&b.tiles, piece.tile, group, n_groups, batch, count, histogram, touched)
-                count = 0
-    add_rows(&b.tiles, piece.tile, group, n_groups, batch, count, histogram, touched)
+            if count == min(to_add, <Py_ssize_t>ROW_BATCH):
+                add_rows(&b.tiles, piece.tile, piece.group, job.n_groups, batch, count, histogram,
+                         touched)
+                to_add, count = to_add - count, 0
+                if to_add == 0:
+                    return
 
 
 cdef inline void finish_features(Search* s, const Job* job, Py_ssize_t first, Py_ssize_t last,
@@ -95,26 +101,42 @@ cdef inline void finish_features(Search* s, const Job* job, Py_ssize_t first, Py
     memset(cells, 0, size * sizeof(Cell))
 
 
-cdef inline Py_ssize_t n_partials(const Build* b, const Job* job) noexcept nogil:
-    return 0 if job.n_chunks == 1 else min(job.n_chunks, b.n_threads)
+cdef inline Cell** partials_of(const Build* b, const Job* job, int tile, int group) noexcept nogil:
+    return job.partials + (tile * job.n_groups + group) * b.n_threads
 
 
-cdef inline Cell* partial(const Build* b, const Piece* piece, Py_ssize_t k) noexcept nogil:
-    k += piece.job.first_partial + piece.tile * n_partials(b, piece.job)
-    return b.partials + k * b.tiles.n_cells
+cdef Cell* own_partial(const Build* b, const Piece* piece, int thread) noexcept nogil:
+    """Return the partial histogram to which a thread adds all its chunks of a group."""
+    cdef Cell** own = partials_of(b, piece.job, piece.tile, piece.group) + thread
+    if own[0] != NULL:
+        return own[0]
+    own[0] = b.partial_memory + fetch_and_add(b.n_partials, 1) * b.tiles.n_cells
+    cdef Py_ssize_t i, first = b.tiles.starts[piece.tile], n_groups = piece.job.n_groups
+    if not b.tiles.code_size:
+        memset(own[0], 0, b.tiles.n_cells * sizeof(Cell))
+        return own[0]
+    cdef Py_ssize_t n_slots = b.tiles.n_slots[piece.tile]
+    cdef Slot slot
+    for i in range(piece.group * n_slots // n_groups, (piece.group + 1) * n_slots // n_groups):
+        slot = b.tiles.slots[first + i]
+        memset(own[0] + slot.cell, 0, b.lane_codes[first + slot.place] * sizeof(Cell))
+    return own[0]
 
 
 cdef inline Cell* merged_cells(const Build* b, const Piece* piece, int thread, Py_ssize_t start,
                                Py_ssize_t size) noexcept nogil:
-    """Return a range of the thread's scratch histogram, after moving any partial ones into it."""
+    """Return a range of the thread's scratch histogram, after adding any partial ones to it."""
     cdef Cell* cells = b.scratch + thread * b.tiles.n_cells + start
-    cdef int64_t* share
+    if piece.job.n_chunks == 1:
+        return cells
+    cdef Cell** partials = partials_of(b, piece.job, piece.tile, piece.group // piece.job.n_merges)
+    cdef const int64_t* share
     cdef Py_ssize_t i, k
-    for k in range(n_partials(b, piece.job)):
-        share = <int64_t*>(partial(b, piece, k) + start)
-        for i in range(2 * size):
-            (<int64_t*>cells)[i] += share[i]
-            share[i] = 0
+    for k in range(b.n_threads):
+        if partials[k] != NULL:
+            share = <int64_t*>(partials[k] + start)
+            for i in range(2 * size):
+                (<int64_t*>cells)[i] += share[i]
     return cells
 
 
@@ -192,6 +214,8 @@ cdef void finish_touched(const Build* b, const Piece* piece, int thread,
     cdef Cell* cells = b.listed_cells + thread * b.most_bins
     cdef int32_t* bins = b.listed_bins + thread * b.most_bins
     cdef uint64_t bits
+    if job.index != NO_SCAN:
+        visit(s, job.index)
     for word in range((s.indptr[last] - offset + 63) // 64):
         bits, touched[word] = touched[word], 0
         while bits:
@@ -220,8 +244,7 @@ cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil
     cdef Cell* scratch = b.scratch + thread * b.tiles.n_cells
     cdef uint64_t* touched = b.touched + thread * (b.tiles.n_cells // 64)
     if job.n_chunks > 1:
-        add_node(b, piece, thread,
-                 partial(b, piece, thread if job.n_chunks > b.n_threads else piece.chunk), NULL)
+        add_node(b, piece, thread, own_partial(b, piece, thread), NULL)
     elif job.n_rows < b.marking_rows and job.kept == NULL:
         add_node(b, piece, thread, scratch, touched)
         finish_touched(b, piece, thread, touched)
@@ -232,4 +255,5 @@ cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil
 
 cdef void merge_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef const Build* b = <Build*>context
-    finish(b, b.pieces + index, thread, b.pieces[index].group, MERGE_GROUPS)
+    cdef const Piece* piece = b.pieces + index
+    finish(b, piece, thread, piece.group, piece.job.n_groups * piece.job.n_merges)

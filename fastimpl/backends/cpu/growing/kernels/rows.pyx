@@ -13,7 +13,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport Code, Pair, ls_deal
-from fastimpl.backends.cpu.growing.kernels.spans cimport IDLE, LIVE, Span
+from fastimpl.backends.cpu.growing.kernels.spans cimport IDLE, LIVE, Size, Span
 from fastimpl.backends.cpu.ordering cimport first_at_least
 from fastimpl.runtime.threads cimport run_tasks
 from fastimpl.runtime.buffers cimport address
@@ -21,7 +21,8 @@ from fastimpl.formulas.gain cimport Split, ls_fixed_square
 from fastimpl.formulas.scalar cimport ls_fixed_gradient, ls_fixed_hessian, ls_uniform
 
 cdef enum:
-    SMALLEST_SHARD = 4096
+    SMALLEST_SHARD = 2048
+    SHARDS_PER_THREAD = 4
     LARGEST_SHARD = 65536
     BATCH = 1024  # rows whose sides are found before they are moved
     FEW_ROWS = 48  # For fewer rows, one plain loop is quicker than three vectorised ones.
@@ -32,6 +33,7 @@ ctypedef struct Shards:
     Py_ssize_t n_rows, n_shards, shard_size
     uint16_t* rows
     Span* spans  # (nodes, shards, 2)
+    Size* sizes  # by node
     uint16_t* spare_rows  # (threads, shard_size + SLACK)
     uint8_t* spare_flags  # (threads, shard_size); all 0 between uses
 
@@ -42,6 +44,26 @@ cdef inline Span* spans_of(const Shards* s, Py_ssize_t node, Py_ssize_t shard) n
 
 cdef inline int rows_in(const Shards* s, Py_ssize_t shard) noexcept nogil:
     return min(s.shard_size, s.n_rows - shard * s.shard_size)
+
+
+cdef inline Size size_of(const Shards* s, Py_ssize_t node) noexcept nogil:
+    cdef Size size = Size(0, 0)
+    cdef const Span* spans
+    cdef Py_ssize_t shard
+    for shard in range(s.n_shards):
+        spans = spans_of(s, node, shard)
+        size.live += spans[LIVE].end - spans[LIVE].begin
+        size.idle += spans[IDLE].end - spans[IDLE].begin
+    return size
+
+
+cdef Py_ssize_t shard_size_for(Py_ssize_t n_rows, Py_ssize_t n_threads) noexcept:
+    """Give each thread the same number of shards, and several if they stay large."""
+    cdef Py_ssize_t each = (n_rows - 1) // (n_threads * LARGEST_SHARD) + 1
+    if n_threads > 1:
+        each = max(each, min(n_rows // (n_threads * 2 * SMALLEST_SHARD), SHARDS_PER_THREAD))
+    cdef Py_ssize_t n_shards = max(min(each * n_threads, n_rows // SMALLEST_SHARD), 1)
+    return max(n_rows - 1, 0) // n_shards // 64 * 64 + 64  # Shards share no cache lines.
 
 
 ctypedef struct Start:
@@ -245,24 +267,23 @@ cdef class NodeRows:
 
     cdef Shards shards
     cdef int n_threads
-    cdef readonly object rows, spans, pairs, shard_size
+    cdef readonly object rows, spans, sizes, pairs, shard_size
     cdef object spare_rows, spare_flags, sums
 
     def __init__(self, Py_ssize_t n_rows, int n_threads):
-        cdef Py_ssize_t size = LARGEST_SHARD
-        while size > SMALLEST_SHARD and n_threads > 1 and n_rows < 6 * n_threads * size:
-            size //= 2
+        cdef Py_ssize_t size = shard_size_for(n_rows, n_threads)
         n_shards = max((n_rows + size - 1) // size, 1)
-        size = min(size, max(n_rows, 1))
         self.n_threads, self.shard_size = n_threads, size
         self.rows = np.empty(n_rows, np.uint16)
         self.spans = np.empty((128, n_shards, 2, 2), np.int32)
+        self.sizes = np.empty((128, 2), np.int64)
         self.sums = np.empty((n_shards, 3), np.int64)
         self.spare_rows = np.empty((n_threads, size + SLACK), np.uint16)
         self.spare_flags = np.zeros((n_threads, size), np.uint8)
         self.shards = Shards(
             n_rows, n_shards, size, <uint16_t*>address(self.rows), <Span*>address(self.spans),
-            <uint16_t*>address(self.spare_rows), <uint8_t*>address(self.spare_flags))
+            <Size*>address(self.sizes), <uint16_t*>address(self.spare_rows),
+            <uint8_t*>address(self.spare_flags))
 
     def start(self, grad, hess, weights, double grad_unit, double hess_unit, double subsample,
               uint64_t key, uint64_t first_row, bint wants_squares):
@@ -289,26 +310,28 @@ cdef class NodeRows:
             grad += start.sums[3 * shard]
             hess += start.sums[3 * shard + 1]
             squares += start.sums[3 * shard + 2]
+        self.shards.sizes[0] = size_of(&self.shards, 0)
         return grad, hess, squares
 
     def partition(self, bins, records, levels):
         """Move the rows of each SPLIT record's node to its two children."""
         cdef Partition p
-        cdef Py_ssize_t k, shard, n_nodes = 0, n_moved = 0
-        cdef Span* spans
+        cdef Py_ssize_t k, n_nodes = 0, n_moved = 0
+        cdef Size parent, left
         p.splits, p.n_splits = <const Split*>address(records), len(records)
         for k in range(p.n_splits):
             n_nodes = max(n_nodes, p.splits[k].left + 2)
-            for shard in range(self.shards.n_shards):
-                spans = spans_of(&self.shards, p.splits[k].node, shard)
-                n_moved += spans[LIVE].end - spans[LIVE].begin + spans[IDLE].end - spans[IDLE].begin
+            parent = self.shards.sizes[p.splits[k].node]
+            n_moved += parent.live + parent.idle
         if n_nodes > len(self.spans):
             self.spans = np.resize(self.spans, (2 * n_nodes, *self.spans.shape[1:]))
+            self.sizes = np.resize(self.sizes, (2 * n_nodes, 2))
             self.shards.spans = <Span*>address(self.spans)
+            self.shards.sizes = <Size*>address(self.sizes)
 
         tests = make_tests(p.splits, p.n_splits, levels, <const int64_t*>address(bins.cuts.indptr))
         p.shards, p.tests = self.shards, <const Test*>address(tests)
-        p.n_groups = max(min(p.n_splits, 4 * self.n_threads // self.shards.n_shards), 1)
+        p.n_groups = max(min(p.n_splits, 2 * (self.n_threads - 1) // self.shards.n_shards), 1)
         arrays = dict(bins.arrays)
         p.columns = <const char*>address(arrays.get("columns"))
         p.code_size = arrays["columns"].itemsize if "columns" in arrays else 0
@@ -317,6 +340,12 @@ cdef class NodeRows:
         p.column_bins = <const uint32_t*>address(arrays.get("column_bins"))
         with nogil:
             run_tasks(partition_task, &p, p.shards.n_shards * p.n_groups, self.n_threads, n_moved)
+        for k in range(p.n_splits):
+            parent, left = p.shards.sizes[p.splits[k].node], size_of(&p.shards, p.splits[k].left)
+            p.shards.sizes[p.splits[k].node] = Size(0, 0)
+            p.shards.sizes[p.splits[k].left] = left
+            p.shards.sizes[p.splits[k].left + 1] = Size(parent.live - left.live,
+                                                        parent.idle - left.idle)
 
     def add_leaves(self, values, margin):
         """Add float32 `values[node]` to the float32 `margin` of each row in that node."""

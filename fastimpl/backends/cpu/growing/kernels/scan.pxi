@@ -2,7 +2,6 @@
 
 cdef enum:
     FEW_BINS = 24
-    THRESHOLDS_PER_RUN = 64  # thresholds that one vectorised test can rule out together
 
 
 ctypedef struct Level:
@@ -17,87 +16,70 @@ ctypedef struct Search:  # one for each thread
     const uint8_t* categorical
     const int8_t* monotone
     const Node* nodes
+    const Screen* screens
     const uint8_t* allowed  # (nodes, features) with a stride that is 0 for the tree's one mask
     Py_ssize_t allowed_stride, max_levels
     bint has_missing  # whether the node has missing values in the feature being scanned
+    uint8_t* visited  # by node: whether this thread's `best` holds anything
     Split* best
     int32_t* levels
-    int64_t* grad_below  # This and the rest are scratch, sized for the feature with most bins.
-    int64_t* hess_below  # follows grad_below, so that sorting can use both as one
-    double* bounds
-    Level* order  # twice as long as the others
+    int32_t* grad_below  # This and the rest are scratch, sized for the feature with most bins.
+    int32_t* hess_below
+    int32_t* bounds
+    int64_t* tags  # twice as long as those three, and so is the next
+    Level* order
+    char padding[128]  # This keeps the threads off each other's cache lines.
+
+
+cdef inline void visit(Search* s, Py_ssize_t index) noexcept nogil:
+    """Prepare to scan some of a node's features. A thread meets few nodes of a large batch."""
+    if not s.visited[index]:
+        s.visited[index] = True
+        s.best[index] = Split(0, 0, LS_NO_SPLIT, 0, 0, -1, 0, 0, 0)
 
 
 cdef inline bint beats(double score, int feature, const Split* best) noexcept nogil:
     return score > best.score or (score == best.score and feature < best.feature)
 
 
-cdef inline double bar_for(const Search* s, double score) noexcept nogil:
-    """Return what an upper bound must reach for its split to have a chance against `score`."""
-    # The allowance is far above the rounding error of a bound or a score.
-    return max(score, 0.0) * s.score_scale * (1 - 1e-9)
+cdef inline Cell plus_cells(Cell total, const Cell* cells, int begin, int end) noexcept nogil:
+    cdef int i
+    for i in range(begin, end):
+        total = Cell(total.grad + cells[i].grad, total.hess + cells[i].hess)
+    return total
 
 
-cdef inline void scan_run(Search* s, Py_ssize_t index, int feature, Py_ssize_t first, int count,
+cdef void scan_thresholds(Search* s, Py_ssize_t index, int feature, const Cell* cells, int count,
                           const int32_t* bins, Cell left, bint default_left) noexcept nogil:
-    """Try `count` thresholds from `first`, with the sums `left` added to the lower bins.
-
-    The score without alpha, bounds or monotonicity is never below the true one and is cheap in
-    vectors. Only thresholds that it cannot rule out get the exact formula.
-    """
+    """Try `count` thresholds, with the sums `left` added to the lower bins."""
     cdef const Node* node = s.nodes + index
+    cdef const Screen* screen = s.screens + index
     cdef Split* best = s.best + index
-    cdef const int64_t* grad = s.grad_below + first
-    cdef const int64_t* hess = s.hess_below + first
-    cdef double* bounds = s.bounds
-    cdef Cell right = Cell(node.grad - left.grad, node.hess - left.hess)
-    cdef double ridge = s.ridge, lightest = s.lightest
-    cdef double gl, hl, gr, hr, above, score, bar = bar_for(s, best.score)
-    cdef int64_t n_hopeful = 0, highest = 0
-    cdef uint64_t hopeful = 0
-    cdef Py_ssize_t i, bin
-    for i in range(count):
-        gl, hl = ls_to_double(left.grad + grad[i]), ls_to_double(left.hess + hess[i])
-        gr, hr = ls_to_double(right.grad - grad[i]), ls_to_double(right.hess - hess[i])
-        above = gl * gl * (hr + ridge) + gr * gr * (hl + ridge)
-        n_hopeful += (min(hl, hr) >= lightest) & (above >= bar * ((hl + ridge) * (hr + ridge)))
-    if n_hopeful == 0:
+    cdef int32_t bar = least_bound(screen, best.score)
+    cdef int32_t highest = bound_thresholds(screen, s.grad_below, s.hess_below, count, left,
+                                            s.bounds)
+    if highest < bar:
         return
 
-    for i in range(count):
-        gl, hl = ls_to_double(left.grad + grad[i]), ls_to_double(left.hess + hess[i])
-        gr, hr = ls_to_double(right.grad - grad[i]), ls_to_double(right.hess - hess[i])
-        above = (gl * gl * (hr + ridge) + gr * gr * (hl + ridge)) / ((hl + ridge) * (hr + ridge))
-        bounds[i] = above if min(hl, hr) >= lightest else -1.0
-        # Positive floats order like their bits, and the lowest bits can carry the index.
-        highest = max(highest, <int64_t>ls_bits(bounds[i]) & -THRESHOLDS_PER_RUN | i)
-    i = highest & (THRESHOLDS_PER_RUN - 1)
-    bar = max(bar, bar_for(s, ls_split_score(
-        s.rules, node[0], left.grad + grad[i], left.hess + hess[i], s.monotone[feature])))
-    for i in range(count):
-        hopeful |= <uint64_t>(bounds[i] >= bar) << i
-    while hopeful:
-        i = lowest_bit(hopeful)
-        hopeful &= hopeful - 1
-        if i and grad[i] == grad[i - 1] and hess[i] == hess[i - 1]:  # an empty bin ties, and loses
-            continue
-        score = ls_split_score(
-            s.rules, node[0], left.grad + grad[i], left.hess + hess[i], s.monotone[feature])
-        if beats(score, feature, best):
-            bin = first + i if bins == NULL or first + i == 0 else bins[first + i - 1] + 1
-            best[0] = Split(left.grad + grad[i], left.hess + hess[i], score, 0, 0, feature, bin,
-                            default_left, 0)
-            if not s.has_missing:
-                best.default_left = ls_left_is_heavier(node[0], best.left_hess)
-
-
-cdef void scan_thresholds(Search* s, Py_ssize_t index, int feature, int count, const int32_t* bins,
-                          Cell left, bint default_left) noexcept nogil:
-    cdef Py_ssize_t first = 0
-    while first < count:
-        scan_run(s, index, feature, first, min(count - first, <Py_ssize_t>THRESHOLDS_PER_RUN), bins,
-                 left, default_left)
-        first += THRESHOLDS_PER_RUN
+    # The highest bound is nearly always the winner's, and its exact score rules out the rest.
+    cdef int bin, i = ls_find_at_least(s.bounds, 0, count, highest), n_added = i
+    cdef Cell sums = plus_cells(left, cells, 0, i)
+    cdef double score = ls_split_score(s.rules, node[0], sums.grad, sums.hess, s.monotone[feature])
+    bar = max(bar, least_bound(screen, score))
+    i = ls_find_at_least(s.bounds, 0, count, bar)
+    if i < n_added:
+        sums, n_added = left, 0
+    while i < count:
+        if i == 0 or cells[i - 1].grad | cells[i - 1].hess:  # An empty bin ties, and loses.
+            sums, n_added = plus_cells(sums, cells, n_added, i), i
+            score = ls_split_score(s.rules, node[0], sums.grad, sums.hess, s.monotone[feature])
+            if beats(score, feature, best):
+                bin = i if bins == NULL or i == 0 else bins[i - 1] + 1
+                best[0] = Split(sums.grad, sums.hess, score, 0, 0, feature, bin, default_left, 0)
+                if not s.has_missing:
+                    best.default_left = ls_left_is_heavier(node[0], sums.hess)
+                bar = max(bar, least_bound(screen, score))
+        i = ls_find_at_least(s.bounds, i + 1, count, bar)
 
 
 cdef int by_weight(const void* a, const void* b) noexcept nogil:
@@ -117,7 +99,7 @@ cdef Level* sort_levels(Search* s, int count) noexcept nogil:
     cdef int i, first = 0
     for i in range(count):
         keys[i] = -ls_saturate(s.order[i].weight)
-    cdef const int64_t* tags = sort_rows(keys, count, s.grad_below)
+    cdef const int64_t* tags = sort_rows(keys, count, s.tags)
     for i in range(count):
         ordered[i] = s.order[row_of(tags[i])]
         if i + 1 == count or tags[i + 1] >> 32 != tags[i] >> 32:
@@ -190,15 +172,16 @@ cdef void scan_bins(Search* s, Py_ssize_t index, int feature, const Cell* cells,
     if s.categorical[feature]:
         scan_levels(s, index, feature, cells, count, bins)
         return
-    ls_prefix_sums(cells, count, s.grad_below, s.hess_below)
-    cdef int64_t grad_missing = s.nodes[index].grad - s.grad_below[count]
-    cdef int64_t hess_missing = s.nodes[index].hess - s.hess_below[count]
+    cdef Cell present = ls_shifted_prefix_sums(
+        cells, count, s.screens[index].grad_shift, s.screens[index].hess_shift, s.grad_below,
+        s.hess_below)
+    cdef Cell missing = Cell(s.nodes[index].grad - present.grad, s.nodes[index].hess - present.hess)
     cdef bint room_above = (bins != NULL
                             and bins[count - 1] + 1 < s.indptr[feature + 1] - s.indptr[feature])
-    s.has_missing = grad_missing != 0 or hess_missing != 0
-    scan_thresholds(s, index, feature, count + room_above, bins, Cell(0, 0), False)
+    s.has_missing = missing.grad != 0 or missing.hess != 0
+    scan_thresholds(s, index, feature, cells, count + room_above, bins, Cell(0, 0), False)
     if s.has_missing:
-        scan_thresholds(s, index, feature, count, bins, Cell(grad_missing, hess_missing), True)
+        scan_thresholds(s, index, feature, cells, count, bins, missing, True)
 
 
 cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cells,
@@ -217,7 +200,8 @@ cdef inline bint is_hopeless(const Search* s, Py_ssize_t index, const Cell* cell
     cdef double few = max(gains, gains - grad), few_curvature = s.lightest + s.ridge
     cdef double rest = max(llabs(node.grad - gains), llabs(node.grad + gains - grad))
     cdef double rest_curvature = max(<double>(node.hess - hess), s.lightest) + s.ridge
-    cdef double bar = bar_for(s, s.best[index].score) * few_curvature * rest_curvature
+    cdef double bar = scaled_bar(s.best[index].score, s.score_scale)
+    bar *= few_curvature * rest_curvature
     return (hess < s.lightest) | (few * few * rest_curvature + rest * rest * few_curvature < bar)
 
 
@@ -233,6 +217,7 @@ cdef void scan_features(Search* s, Py_ssize_t index, const Cell* cells, Py_ssize
                         Py_ssize_t last) noexcept nogil:
     """Try the splits of features `first` to `last` - 1, whose cells start at `cells`."""
     cdef Py_ssize_t feature
+    visit(s, index)
     for feature in range(first, last):
         scan_feature(s, index, feature, cells + (s.indptr[feature] - s.indptr[first]),
                      s.indptr[feature + 1] - s.indptr[feature], NULL)
@@ -252,21 +237,30 @@ cdef void whole_task(void* context, Py_ssize_t index, int thread) noexcept nogil
                   (group + 1) * w.n_features // w.n_groups)
 
 
+cdef double gradient_bound(const Cell* cells, Py_ssize_t count) noexcept nogil:
+    """Return a number that no cell's gradient sum exceeds in magnitude."""
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        bits |= cells[i].grad ^ cells[i].grad >> 63
+    return bits + 1.0
+
+
 cdef class Scanner:
     """Finds the best splits of histograms over these cuts."""
 
     cdef Search* searches
     cdef int n_threads
     cdef Py_ssize_t n_features, n_cells, scratch_size
-    cdef object cuts, setup, every_feature, features, memory, scratch, found, rivals
+    cdef object cuts, setup, every_feature, features, memory, scratch, found, batch_memory
     cdef Arena split_arena, level_arena
 
     def __init__(self, cuts, int n_threads):
         self.cuts, self.n_threads = cuts, n_threads
         self.n_features, self.n_cells = len(cuts.categorical), len(cuts.values)
         self.every_feature = np.ones(self.n_features, np.uint8)
-        self.scratch_size = (cuts.n_bins.max(initial=0) + 16) // 8 * 8
-        self.scratch = aligned((n_threads, 7, self.scratch_size), np.int64)
+        self.scratch_size = (cuts.n_bins.max(initial=0) + 24) // 16 * 16
+        self.scratch = aligned((n_threads, 15, self.scratch_size), np.int32)
         self.memory = bytearray(n_threads * sizeof(Search))
         self.searches = <Search*>address(self.memory)
         self.split_arena = Arena(SPLIT)
@@ -274,13 +268,13 @@ cdef class Scanner:
     def start_tree(self, setup):
         cdef Search s
         cdef int thread
-        cdef int64_t* scratch = <int64_t*>address(self.scratch)
+        cdef int32_t* scratch = <int32_t*>address(self.scratch)
         self.setup = setup
         self.features = self.every_feature if setup.features is None else setup.features
         s.rules = (<Rules*>address(setup.rules))[0]
         s.score_scale = s.rules.hess_unit / (s.rules.grad_unit * s.rules.grad_unit)
         # A smaller ridge only raises the bounds, and this one cannot overflow them.
-        s.ridge = min(s.rules.reg_lambda / s.rules.hess_unit, 1e100)
+        s.ridge = min(s.rules.reg_lambda / s.rules.hess_unit, 2.0 ** 59)
         s.lightest = max(s.rules.min_child_weight / s.rules.hess_unit, 1.0)
         s.indptr = <const int64_t*>address(self.cuts.indptr)
         s.categorical = <const uint8_t*>address(self.cuts.categorical)
@@ -289,46 +283,59 @@ cdef class Scanner:
         if self.level_arena is None or s.max_levels != self.searches.max_levels:
             self.level_arena = Arena(LEVEL, s.max_levels)
         for thread in range(self.n_threads):
-            # Sums are stored from index 1 and loaded from index 0; aligned stores matter more.
-            s.grad_below, s.hess_below = scratch + 7, scratch + self.scratch_size + 7
-            s.bounds = <double*>(scratch + 2 * self.scratch_size)
-            s.order = <Level*>(scratch + 3 * self.scratch_size)
+            s.grad_below, s.hess_below = scratch, scratch + self.scratch_size
+            s.bounds = scratch + 2 * self.scratch_size
+            s.tags = <int64_t*>(scratch + 3 * self.scratch_size)
+            s.order = <Level*>(scratch + 7 * self.scratch_size)
             self.searches[thread] = s
-            scratch += 7 * self.scratch_size
+            scratch += 15 * self.scratch_size
 
     cdef begin(self, nodes, allowed):
+        """Prepare to scan a batch. Each node then needs a call of `aim`."""
         cdef Py_ssize_t i, thread, n_nodes = len(nodes), max_levels = self.searches.max_levels
         self.found = Splits(self.split_arena.take(n_nodes), self.level_arena.take(n_nodes))
-        # Each further thread gets its own results, at least a cache line from the others'.
-        cdef Py_ssize_t share = (n_nodes * (sizeof(Split) + 4 * max_levels) + 127) & -64
-        self.rivals = PyByteArray_FromStringAndSize(NULL, self.n_threads * share)
+        # Each thread gets its own results, at least a cache line from the others'.
+        cdef Py_ssize_t share = (n_nodes * (sizeof(Split) + 4 * max_levels + 1) + 127) & -64
+        self.batch_memory = PyByteArray_FromStringAndSize(
+            NULL, self.n_threads * share + n_nodes * sizeof(Screen))
+        cdef char* memory = PyByteArray_AS_STRING(self.batch_memory)
         cdef const Node* records = <const Node*>address(nodes)
         cdef const uint8_t* mask = <const uint8_t*>address(
             self.features if allowed is None else allowed)
         cdef Search* s
         for thread in range(self.n_threads):
             s = self.searches + thread
-            s.nodes, s.allowed = records, mask
-            s.allowed_stride = 0 if allowed is None else self.n_features
-            s.best, s.levels = <Split*>self.split_arena.start, <int32_t*>self.level_arena.start
-            if thread:
-                s.best = <Split*>(PyByteArray_AS_STRING(self.rivals) + thread * share)
-                s.levels = <int32_t*>(s.best + n_nodes)
-            for i in range(n_nodes):
-                s.best[i] = Split(0, 0, LS_NO_SPLIT, 0, 0, -1, 0, 0, 0)
+            s.nodes, s.screens = records, <Screen*>(memory + self.n_threads * share)
+            s.allowed, s.allowed_stride = mask, 0 if allowed is None else self.n_features
+            s.best = <Split*>(memory + thread * share)
+            s.levels = <int32_t*>(s.best + n_nodes)
+            s.visited = <uint8_t*>(s.levels + n_nodes * max_levels)
+            memset(s.visited, False, n_nodes)
+        s = self.searches
+        s.best, s.levels = <Split*>self.split_arena.start, <int32_t*>self.level_arena.start
+        for i in range(n_nodes):
+            visit(s, i)
+
+    cdef void aim(self, Py_ssize_t index, double reach) noexcept:
+        """Set up a node's screen. See `screen_for` for `reach`."""
+        cdef const Search* s = self.searches
+        (<Screen*>s.screens)[index] = screen_for(s.nodes + index, reach, s.score_scale, s.ridge,
+                                                 s.lightest)
 
     cdef collect(self, Py_ssize_t n_nodes):
         """Return each node's best split over all the threads, in the first thread's arrays."""
         cdef Search* first = self.searches
         cdef Search* other
         cdef Py_ssize_t i, thread, size = first.max_levels
-        for i in range(n_nodes):
-            for thread in range(1, self.n_threads):
-                other = first + thread
-                if beats(other.best[i].score, other.best[i].feature, first.best + i):
+        for thread in range(1, self.n_threads):
+            other = first + thread
+            for i in range(n_nodes):
+                if other.visited[i] and beats(other.best[i].score, other.best[i].feature,
+                                              first.best + i):
                     first.best[i] = other.best[i]
                     memcpy(first.levels + i * size, other.levels + i * size,
                            other.best[i].n_levels * sizeof(int32_t))
+        for i in range(n_nodes):
             if first.best[i].n_levels:
                 qsort(first.levels + i * size, first.best[i].n_levels, sizeof(int32_t), ascending)
         return self.found
@@ -340,9 +347,10 @@ cdef class Scanner:
         cdef WholeHistograms w = WholeHistograms(
             self.searches, <const Cell**>address(pointers), self.n_features,
             1 + 4 * self.n_threads // n_nodes)
+        self.begin(nodes, allowed)
         for i in range(n_nodes):
             w.histograms[i] = <const Cell*>address(histograms[i])
-        self.begin(nodes, allowed)
+            self.aim(i, self.scratch_size * gradient_bound(w.histograms[i], self.n_cells))
         with nogil:
             run_tasks(whole_task, &w, n_nodes * w.n_groups, self.n_threads,
                       0.5 * n_nodes * self.n_cells)

@@ -1,7 +1,8 @@
 """Split search over a part's own rows, as tasks that build, subtract and scan histograms.
 
 A histogram is saved only if a later subtraction will repay that. accumulate.pxi adds up the rows,
-scan.pxi finds a histogram's best split, and build.pxi joins the two into tasks.
+scan.pxi finds a histogram's best split among those that screen.pxi leaves, build.pxi joins the two
+into tasks, and share.pxi divides those among threads.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastimpl.backends.records import LEVEL, SPLIT, Splits
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from libc.math cimport ceil, fabs, fabsf
 from libc.stdint cimport (
     INT32_MAX, int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
@@ -18,10 +20,11 @@ from libc.stdlib cimport llabs, qsort
 from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport (
-    Cell, Code, Pair, WidePair, lowest_bit, ls_add, ls_add_to_each, ls_pick_bytes, ls_prefix_sums,
-    ls_to_double, ls_widen, prefetch
+    Cell, Code, Pair, WidePair, fetch_and_add, lowest_bit, ls_add, ls_add_to_each, ls_cell_offsets,
+    ls_find_at_least, ls_float_bits, ls_pick_bytes, ls_prefetch_early, ls_shifted_prefix_sums,
+    ls_widen, prefetch
 )
-from fastimpl.backends.cpu.growing.kernels.spans cimport LIVE, Span
+from fastimpl.backends.cpu.growing.kernels.spans cimport LIVE, Size, Span
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
 from fastimpl.backends.histogram_cache cimport SUBTRACTED, SUMMED, Choice, HistogramCache
 from fastimpl.runtime.threads cimport run_tasks
@@ -32,9 +35,13 @@ from fastimpl.formulas.gain cimport (
 )
 from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
 
+include "screen.pxi"
 include "scan.pxi"
 include "accumulate.pxi"
 include "build.pxi"
+include "share.pxi"
+
+cdef double LARGEST_GRADIENT = 2.0 ** 30  # of one row, in fixed point
 
 
 @cython.final
@@ -42,9 +49,10 @@ cdef class SplitFinder(Scanner):
     """Supplies `NodePart.find_splits` and `NodePart.histograms` for the rows of a `NodeRows`."""
 
     cdef Build build
-    cdef Py_ssize_t n_tiles
+    cdef Py_ssize_t n_tiles, partial_capacity
+    cdef const Size* sizes
     cdef double entries_per_row, keeping_rows
-    cdef object bins, node_rows, arrays, first_cells, partials, sampled
+    cdef object bins, node_rows, arrays, first_cells, sampled
     cdef HistogramCache cache
     cdef list spare
 
@@ -63,10 +71,9 @@ cdef class SplitFinder(Scanner):
         b.tiles.pairs = <const Pair*>address(node_rows.pairs)
         b.scratch = <Cell*>self.zeros("scratch", n_threads * b.tiles.n_cells, sizeof(Cell))
         b.touched = <uint64_t*>self.zeros("touched", n_threads * b.tiles.n_cells // 64, 8)
-        b.row_batches = <uint32_t*>self.zeros("row_batches", n_threads * (ROW_BATCH + 2 * AHEAD), 4)
+        b.row_batches = <uint32_t*>self.zeros("row_batches", n_threads * (ROW_BATCH + AHEAD), 4)
         b.listed_cells = <Cell*>self.zeros("listed_cells", n_threads * b.most_bins, sizeof(Cell))
         b.listed_bins = <int32_t*>self.zeros("listed_bins", n_threads * b.most_bins, 4)
-        self.partials = 0
 
     cdef prepare_sparse(self, starts):
         """Prepare for sparse tiles, and return the most cells that one has."""
@@ -131,12 +138,13 @@ cdef class SplitFinder(Scanner):
                         break
             (<int32_t*>b.tiles.n_slots)[tile] = count
 
+    cdef follow_rows(self):
+        """Point to the arrays that move as the tree grows."""
+        self.build.spans = <const Span*>address(self.node_rows.spans)
+        self.sizes = <const Size*>address(self.node_rows.sizes)
+
     cdef Job job_for(self, int32_t id, int32_t index) noexcept:
-        cdef const Span* spans = self.build.spans + 2 * id * self.build.n_shards
-        cdef Py_ssize_t shard, n_rows = 0
-        for shard in range(self.build.n_shards):
-            n_rows += spans[2 * shard + LIVE].end - spans[2 * shard + LIVE].begin
-        return Job(id, index, NO_SCAN, n_rows, NULL, NULL, False, 1, 1, 0)
+        return Job(id, index, NO_SCAN, self.sizes[id].live, NULL, NULL, False, 1, 1, 1, NULL)
 
     cdef bint may_split(self, const Job* job) noexcept:
         # The lighter side of any split has at most half of the node's Hessian sum.
@@ -148,7 +156,7 @@ cdef class SplitFinder(Scanner):
         memory, used_up = bytearray(n_nodes * sizeof(Job)), []
         cdef Job* jobs = <Job*>address(memory)
         self.begin(nodes, allowed)
-        self.build.spans = <const Span*>address(self.node_rows.spans)
+        self.follow_rows()
         for at in range(0, n_nodes, 2):
             n_jobs += self.list_jobs(at, min(n_nodes, 2), jobs + n_jobs, used_up)
         self.run(jobs, n_jobs)
@@ -169,6 +177,7 @@ cdef class SplitFinder(Scanner):
         for i in range(count):
             family[i] = self.job_for(nodes[i].id, first + i)
             sizes[i], wanted[i] = family[i].n_rows, self.may_split(family + i)
+            self.aim(first + i, sizes[i] * LARGEST_GRADIENT)
         parent = self.cache.plan_family(nodes, count, sizes, wanted, choices)
         for i in range(count):
             if choices[i].source != SUMMED:
@@ -201,72 +210,35 @@ cdef class SplitFinder(Scanner):
         cdef Py_ssize_t i, n_jobs = len(node_ids)
         memory = bytearray(n_jobs * sizeof(Job))
         cdef Job* jobs = <Job*>address(memory)
-        self.build.spans = <const Span*>address(self.node_rows.spans)
+        self.follow_rows()
         for i in range(n_jobs):
             jobs[i] = self.job_for(node_ids[i], NO_SCAN)
             jobs[i].kept = <Cell*>address(histograms[i])
         self.run(jobs, n_jobs)
 
-    cdef void share_out(self, Job* job, Py_ssize_t n_jobs, Py_ssize_t n_rows) noexcept:
-        """Divide a job among threads if it is a large share of `n_jobs` jobs of `n_rows` in all."""
-        cdef Build* b = &self.build
-        # Scanning a histogram, or merging it, costs about as much as adding this many rows.
-        cdef double fixed = 2 * self.n_cells / self.entries_per_row
-        cdef double share = (job.n_rows + fixed) / (n_rows + n_jobs * fixed) / self.n_tiles
-        cdef int most_groups = min(b.n_threads, b.tiles.width // FEWEST_LANES)
-        if b.tiles.code_size == 1 and most_groups > 1 and job.n_rows < 32 * fixed:
-            # Groups of lanes need no merging. The 0.9 keeps about one thread's share in one piece.
-            job.n_groups = min(<int>(0.9 * share * b.n_threads) + 1, most_groups)
-            return
-        # A chunk is an even share of the work, but well worth the merging of its histogram.
-        cdef double chunk_rows = max(
-            <double>n_rows * self.n_tiles / (TASKS_PER_THREAD * b.n_threads), 2 * fixed, 1024.0)
-        job.n_chunks = <int>max(min(job.n_rows / chunk_rows, b.n_shards), 1)
-
     cdef run(self, Job* jobs, Py_ssize_t n_jobs):
         cdef Build* b = &self.build
-        cdef Py_ssize_t i, n_rows = 0, n_builds = 0, n_merges = 0, partials = 0
-        for i in range(n_jobs):
-            n_rows += jobs[i].n_rows
-        for i in range(n_jobs):
-            if b.n_threads > 1:
-                self.share_out(jobs + i, n_jobs, n_rows)
-            jobs[i].first_partial = partials
-            partials += self.n_tiles * n_partials(b, jobs + i)
-            n_builds += self.n_tiles * jobs[i].n_chunks * jobs[i].n_groups
-            n_merges += self.n_tiles * MERGE_GROUPS * (jobs[i].n_chunks > 1)
-        if partials > self.partials:
-            self.partials = partials
-            b.partials = <Cell*>self.zeros("partials", partials * b.tiles.n_cells, sizeof(Cell))
-
-        memory = bytearray((n_builds + n_merges) * sizeof(Piece))
-        cdef Piece* pieces = <Piece*>address(memory)
-        cdef Piece* builds = pieces
-        cdef Piece* merges = pieces + n_builds
-        # Whole nodes go first, so that the chunks of the shared ones even out the threads' loads.
-        for i in range(n_jobs):
-            if jobs[i].n_chunks == jobs[i].n_groups == 1:
-                builds = list_pieces(builds, jobs + i, self.n_tiles, 1, 1)
-        for i in range(n_jobs):
-            if jobs[i].n_chunks * jobs[i].n_groups > 1:
-                builds = list_pieces(builds, jobs + i, self.n_tiles, jobs[i].n_chunks,
-                                     jobs[i].n_groups)
-            if jobs[i].n_chunks > 1:
-                merges = list_pieces(merges, jobs + i, self.n_tiles, 1, MERGE_GROUPS)
+        cdef Shares shares = share_out(b, jobs, n_jobs, self.n_tiles,
+                                       self.n_cells / self.entries_per_row)
+        if shares.most_partials > self.partial_capacity:
+            b.partial_memory = <Cell*>self.hold(
+                "partials", aligned((shares.most_partials, b.tiles.n_cells, 2), np.int64))
+            self.partial_capacity = shares.most_partials
+        memory = bytearray(shares.n_pointers * sizeof(Cell*)
+                           + (shares.n_builds + shares.n_merges) * sizeof(Piece))
+        cdef Cell** pointers = <Cell**>PyByteArray_AS_STRING(memory)
+        cdef Piece* pieces = <Piece*>(pointers + shares.n_pointers)
+        list_pieces(jobs, n_jobs, self.n_tiles, b.n_threads, pointers, pieces,
+                    pieces + shares.n_builds)
+        cdef int64_t n_partials = 0
+        b.n_partials = &n_partials
         arrays = dict(self.bins.arrays)
         b.tiles.codes = <const char*>address(arrays.get("tiles"))
         b.tiles.row_starts = <const int64_t*>address(arrays.get("row_starts"))
         b.tiles.cells = <const uint32_t*>address(arrays.get("cells"))
         with nogil:
             b.pieces = pieces
-            run_tasks(build_task, b, n_builds, b.n_threads,
-                      0.4 * n_rows * self.entries_per_row + n_jobs * self.n_cells)
-            b.pieces = pieces + n_builds
-            run_tasks(merge_task, b, n_merges, b.n_threads, 2 * partials * b.tiles.n_cells)
-
-
-cdef Piece* list_pieces(Piece* pieces, Job* job, int n_tiles, int n_chunks, int n_groups) noexcept:
-    cdef int i, each = n_chunks * n_groups
-    for i in range(n_tiles * each):
-        pieces[i] = Piece(job, i // each, i % n_chunks, i // n_chunks % n_groups)
-    return pieces + n_tiles * each
+            run_tasks(build_task, b, shares.n_builds, b.n_threads,
+                      0.4 * shares.n_rows * self.entries_per_row + n_jobs * self.n_cells)
+            b.pieces = pieces + shares.n_builds
+            run_tasks(merge_task, b, shares.n_merges, b.n_threads, n_partials * b.tiles.n_cells)
