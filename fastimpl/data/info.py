@@ -36,6 +36,13 @@ def host_numbers(data: Any, field: str) -> np.ndarray:
     return to_host(_numbers(data, field))
 
 
+@on_own_card
+def count_nonzero(weights: Any) -> int:
+    """Count the rows that have weight. Weights on a cluster or a card are counted there."""
+    is_remote = hasattr(weights, "count_nonzero")
+    return int(weights.count_nonzero() if is_remote else np.count_nonzero(weights))
+
+
 class MetaInfo:
     """The validated meta information of one matrix, in arrays that this object owns.
 

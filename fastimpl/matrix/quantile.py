@@ -17,13 +17,13 @@ from fastimpl.data.block import (
     is_sparse,
     join_rows,
     join_wide,
-    on_own_card,
     split_wide,
     take_rows,
     to_sparse,
 )
 from fastimpl.data.cut_search import CutSearch, summarise
 from fastimpl.data.cuts import Cuts, bin_limit, fixed_point_weights, same_cuts
+from fastimpl.data.info import count_nonzero
 from fastimpl.data.mark_search import find_marks
 from fastimpl.data.matching import match
 from fastimpl.data.schema import Categories, Schema
@@ -131,7 +131,8 @@ class BinnedMatrix(DMatrix):
         cuts, weights = self._binning.cuts, self.info.held.weights
         is_full = cuts.n_bins >= bin_limit(self._binning.max_bin, has_missing=True)
         columns = is_full & ~cuts.categorical & (cuts.n_bins < self.num_row())
-        columns |= self.ref is not None or (weights is not None and not _all_count(weights))
+        ignores_rows = weights is not None and count_nonzero(weights) < len(weights)
+        columns |= self.ref is not None or ignores_rows
         if self._rounded is not None and self.ref is None:  # The values came from a saved matrix.
             columns |= self._rounded.columns
         self._rounded, self._rounding = Rounded(cuts, columns), None
@@ -325,11 +326,6 @@ class ExtMemQuantileDMatrix(BinnedMatrix):
 
     def _hold(self, device: str, pages: Iterable[Bins]) -> list[Bins]:
         return PageFile(self._folder, get_backend(device, self._threads())).store(pages)
-
-
-@on_own_card
-def _all_count(weights: Any) -> bool:
-    return bool(weights.all())
 
 
 def _weighed(

@@ -9,8 +9,7 @@ import numpy as np
 
 from fastimpl.backends.protocol import Scores
 from fastimpl.data.arrays import saturate
-from fastimpl.data.block import on_own_card
-from fastimpl.data.info import MetaInfo
+from fastimpl.data.info import MetaInfo, count_nonzero
 from fastimpl.formulas import losses
 from fastimpl.formulas.functions import INFINITY_KEY, floats_of_keys
 
@@ -25,7 +24,7 @@ class LabelSummary:
         self.scores, self.n_outputs = scores, n_outputs
         *sums, weight = self._totals("label")
         weights = info.held.row_weights
-        count = scores.n_rows if weights is None else _count_nonzero(weights)
+        count = scores.n_rows if weights is None else count_nonzero(weights)
         self.weight, self.mean_weight = weight, weight / max(count, 1)
         self.mean = saturate(np.divide(sums, weight or 1.0))
 
@@ -85,10 +84,3 @@ class LabelSummary:
             enough = (sums >= np.multiply(alphas, self.weight)) & (sums > 0)
             below, above = np.where(enough, below, middle), np.where(enough, middle, above)
             yield floats_of_keys(below), floats_of_keys(above)
-
-
-@on_own_card
-def _count_nonzero(weights: Any) -> int:
-    """Count the rows that have weight. Weights on a cluster or a card are counted there."""
-    is_remote = hasattr(weights, "count_nonzero")
-    return int(weights.count_nonzero() if is_remote else np.count_nonzero(weights))

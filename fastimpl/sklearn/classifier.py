@@ -44,13 +44,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         self, sets: list[dict[str, Any]], params: dict[str, Any], start: Booster
     ) -> dict[str, Any]:
         distinct = list({id(fields): fields for fields in sets}.values())
-        targets = [labels.read_labels(fields["label"]) for fields in distinct]
+        targets = [labels.Labels(fields["label"]) for fields in distinct]
         if start.num_boosted_rounds():
             classes = _classes_of(start)
         else:
-            classes = labels.find_classes(targets[0], int(params.get("num_class") or 0))
+            classes = labels.find_classes(targets[0].values, int(params.get("num_class") or 0))
         for fields, y in zip(distinct, targets, strict=True):
-            fields["label"] = labels.encode(y, classes)
+            fields["label"] = y.encoded(classes)
         self._choose_objective(params, len(classes))
         return labels.write_classes(classes)
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
-from fastimpl.data.block import to_host
+from fastimpl.data.block import as_cupy, on_device, on_own_card, placed_like, to_host
+from fastimpl.data.subnormals import would_flush
 from fastimpl.params.table import MAX_OUTPUTS
 from fastimpl.runtime.errors import XGBoostError
 
@@ -34,6 +35,31 @@ def read_labels(y: Any) -> np.ndarray:
     if y.dtype.kind not in "biufUSOM" or (y.dtype.kind == "f" and (y != np.floor(y)).any()):
         raise ValueError(f"Unknown label type: continuous {y.dtype}; use a regressor for such a y.")
     return y if y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1) else column_or_1d(y, warn=True)
+
+
+class Labels:
+    """A checked `y`. If it is a vector on a card, only its distinct values come to the host."""
+
+    def __init__(self, y: Any) -> None:
+        array = as_cupy(y) if hasattr(y, "__dlpack_device__") and on_device(y) else None
+        stays = array is not None and array.ndim == 1 and not would_flush(array)
+        self._on_card = array if stays else None
+        self.values = read_labels(y if self._on_card is None else _distinct(self._on_card))
+
+    def encoded(self, classes: np.ndarray) -> Any:
+        """Return each row's index in `classes`, in the memory that `y` came in."""
+        codes = encode(self.values, classes)
+        return codes if self._on_card is None else _looked_up(self._on_card, self.values, codes)
+
+
+@on_own_card
+def _distinct(y: Any) -> np.ndarray:
+    return to_host(np.unique(y))
+
+
+@on_own_card
+def _looked_up(y: Any, distinct: np.ndarray, codes: np.ndarray) -> Any:
+    return placed_like(y, codes.astype(np.float32))[np.searchsorted(placed_like(y, distinct), y)]
 
 
 def find_classes(y: np.ndarray, num_class: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin, is_classifier
 from fastimpl import training
 from fastimpl.booster import Booster, Metric
 from fastimpl.config import config_context
+from fastimpl.data.info import count_nonzero
 from fastimpl.engine.missing import MissingRule
 from fastimpl.formats.model_file import ModelSource
 from fastimpl.matrix.dmatrix import DMatrix
@@ -170,7 +171,7 @@ class XGBModel(Predictor):
 
     @staticmethod
     def _weighs_nothing(matrix: Any) -> bool:
-        return matrix.info.weights is not None and not matrix.info.weights.any()
+        return (weights := matrix.info.held.weights) is not None and not count_nonzero(weights)
 
     def _create_dmatrix(
         self, start: Booster, rule: MissingRule, ref: Any, data: Any, **fields: Any

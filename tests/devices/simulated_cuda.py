@@ -7,6 +7,7 @@ own CUDA code. It says nothing of a driver, of NVRTC's machine code or of speed.
 
 import ctypes
 import functools
+import hashlib
 import importlib.machinery
 import os
 import re
@@ -25,12 +26,12 @@ _VIEWS = {"__getitem__", "__len__", "ravel", "reshape", "view"}  # These run no 
 # CuPy compiles its kernels to flush subnormal floats to 0. These only move bits, and so keep them.
 _MOVES = {"__setitem__", "copy", "where", "concatenate", "atleast_1d", "split", *_VIEWS}
 _MOVES |= {"array", "asarray", "ascontiguousarray", "asfortranarray"}
-_thread, _sources = threading.local(), {}
-# Machine code from an earlier run would have no source here.
-_cache = tempfile.TemporaryDirectory()
-os.environ["XDG_CACHE_HOME"] = _cache.name
-# The workers of a Dask cluster are other processes, which need the cards too.
-os.environ["DASK_DISTRIBUTED__WORKER__PRELOAD"] = repr([__name__])
+_thread = threading.local()
+# The workers of a Dask cluster load this plugin too, and share what has been compiled.
+_PRELOAD = "DASK_DISTRIBUTED__WORKER__PRELOAD"
+if os.environ.get(_PRELOAD) != repr([__name__]):
+    _cache = tempfile.TemporaryDirectory()  # An earlier run's machine code would have no library.
+    os.environ |= {_PRELOAD: repr([__name__]), "XDG_CACHE_HOME": _cache.name}
 
 
 class Device:
@@ -177,11 +178,12 @@ def _empty(shape, dtype=float, order="C"):
 
 
 class Module:
-    """Loads the source that NVRTC was given, in place of its machine code."""
+    """Loads what g++ made of the source that NVRTC was given, in place of its machine code."""
 
     def load(self, cubin):
         assert isinstance(cubin, bytes) and cubin.startswith(b"\x7fELF")
-        self._card, self._library = Device(), _build(_sources[cubin])
+        # This kind of library holds the GIL, as the fibres are global.
+        self._card, self._library = Device(), ctypes.PyDLL(_library_of(cubin))
 
     def get_function(self, name):
         return Function(self._card, getattr(self._library, f"launch_{name}"))
@@ -204,20 +206,21 @@ class Function:
         run() if stream.captured is None else stream.captured.append(run)
 
 
-@functools.cache
-def _build(source):
+def _library_of(cubin):
+    return Path(os.environ["XDG_CACHE_HOME"], f"{hashlib.sha256(cubin).hexdigest()}.so")
+
+
+def _build(source, library):
     entries = "".join(
         f'extern "C" int launch_{name}(int g, int t, void **a) {{return launch({name}, g, t, a);}}'
         for name in re.findall(r"^KERNEL\((\w+),", source, re.MULTILINE)
     )
     flags = "-std=c++20 -O1 -shared -fPIC -ffp-contract=off -fcf-protection=none"
     flags += " -fsanitize=undefined -fno-sanitize-recover"
-    with tempfile.TemporaryDirectory() as folder:
-        header, library = Path(__file__).with_suffix(".h"), f"{folder}/kernels.so"
-        command = ["g++", *flags.split(), "-include", header]
-        command += ["-o", library, "-xc++", "-"]
-        subprocess.run(command, input=source + entries, text=True, check=True)
-        return ctypes.PyDLL(library)  # which holds the GIL, as the fibres are global
+    header, partial = Path(__file__).with_suffix(".h"), library.with_suffix(f".{os.getpid()}")
+    command = "g++", *flags.split(), "-include", header, "-o", partial, "-xc++", "-"
+    subprocess.run(command, input=source + entries, text=True, check=True)
+    partial.replace(library)
 
 
 def _create_program(source, *rest):
@@ -226,7 +229,8 @@ def _create_program(source, *rest):
 
 
 def _get_cubin(program):
-    _sources[cubin := real.cuda.nvrtc.getCUBIN(program)] = _thread.source
+    cubin = real.cuda.nvrtc.getCUBIN(program)
+    _build(_thread.source, _library_of(cubin))
     return cubin
 
 

@@ -188,12 +188,22 @@ def test_batches_of_device_arrays(launcher, cupy, data):
     assert train(launcher.device, matrix).save_raw() == train("cpu", xgb.DMatrix(X, y)).save_raw()
 
 
-def test_an_estimator_with_an_evaluation_set(launcher, cupy, data):
+@pytest.mark.parametrize("classes", [(False, True), (0.0, 1.0), (7, -3)])
+def test_an_estimator_with_an_evaluation_set(launcher, cupy, data, classes, monkeypatch):
     def fit(device, X, y, weight):
         model = xgb.XGBClassifier(n_estimators=2, max_depth=2, device=device)
         return model.fit(X, y, sample_weight=weight, eval_set=[(X[:50], y[:50])], verbose=False)
 
-    found, expected = fit(launcher.device, *map(cupy.asarray, data)), fit("cpu", *data)
+    def only_classes(array, asnumpy=cupy.asnumpy):
+        assert array.size == len(classes)
+        return asnumpy(array)
+
+    data = data[0], np.array(classes)[data[1]], data[2]
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy, "asnumpy", only_classes)
+        found = fit(launcher.device, *map(cupy.asarray, data))
+    expected = fit("cpu", *data)
+    assert_same(found.classes_, expected.classes_)
     assert found.evals_result() == expected.evals_result()
     predictions = found.predict_proba(cupy.asarray(data[0]))
     assert_same(cupy.asnumpy(predictions), expected.predict_proba(data[0]))
