@@ -3,6 +3,7 @@
 import numpy as np
 
 from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.string cimport memcpy
 
 from fastimpl.formulas.gain cimport Rules, Split, ls_score
 from fastimpl.formulas.growth cimport (
@@ -11,6 +12,13 @@ from fastimpl.formulas.growth cimport (
 from fastimpl.formulas.scalar cimport ls_fixed_gradient, ls_fixed_hessian, ls_saturate
 from fastimpl.model.nodes cimport TreeNode
 from fastimpl.runtime.buffers cimport address
+
+
+cdef copied(nodes):
+    """Copy records as bytes. NumPy would copy them field by field, in many times as long."""
+    result = np.empty(len(nodes), nodes.dtype)
+    memcpy(address(result), address(nodes), len(nodes) * sizeof(TreeNode))
+    return result
 
 
 cdef int32_t[::1] top_down(const TreeNode* nodes, Py_ssize_t count):
@@ -35,7 +43,7 @@ def refreshed(tree, const int32_t[:] leaves, const double[:] grad, const double[
     cdef Rules rules = (<Rules*>address(setup.rules))[0]
     cdef Limits limits = (<Limits*>address(setup.limits))[0]
     cdef const int8_t* monotone = <const int8_t*>address(setup.monotone)
-    result = tree.nodes.copy()
+    result = copied(tree.nodes)
     cdef TreeNode* nodes = <TreeNode*>address(result)
     cdef int64_t[:, ::1] sums = np.zeros((len(result), 2), np.int64)
     cdef double grad_scale = 1 / rules.grad_unit, hess_scale = 1 / rules.hess_unit
@@ -78,7 +86,7 @@ def pruned(tree, int32_t[:] leaves, setup):
     The rows' `leaves` are changed to those of the result.
     """
     cdef Limits limits = (<Limits*>address(setup.limits))[0]
-    result = tree.nodes.copy()
+    result = copied(tree.nodes)
     cdef TreeNode* nodes = <TreeNode*>address(result)
     cdef int32_t[::1] order = top_down(nodes, len(result)), depths = np.zeros(len(result), np.int32)
     cdef TreeNode* node
@@ -99,25 +107,46 @@ def pruned(tree, int32_t[:] leaves, setup):
     if not is_changed:
         return tree
 
-    kept = np.sort(top_down(nodes, len(result)))
-    cdef int32_t[::1] new_ids = np.searchsorted(kept, np.arange(len(result))).astype(np.int32)
+    # The nodes that remain keep their order, and each other one takes its ancestor's number.
+    cdef int32_t[::1] new_ids = np.full(len(result), -1, np.int32)
+    cdef int32_t id, count = 0, n_codes = 0
+    cdef int32_t[::1] kept = top_down(nodes, len(result))
+    for id in kept:
+        new_ids[id] = 0
+    for i in range(new_ids.shape[0]):
+        if new_ids[i] == 0:
+            new_ids[i], count = count, count + 1
+    cdef const int32_t[::1] codes = tree.categories
+    categories = np.empty(sum_of_sets(nodes, len(result)), np.int32)
+    cdef int32_t* new_codes = <int32_t*>address(categories)
+    cdef TreeNode own
+    cdef int32_t size
+    for i in range(new_ids.shape[0]):
+        if new_ids[i] < 0:
+            continue
+        own, size = nodes[i], nodes[i].categories_end - nodes[i].categories_begin
+        if own.left >= 0:
+            own.left, own.right = new_ids[own.left], new_ids[own.right]
+        if size:
+            memcpy(new_codes + n_codes, &codes[own.categories_begin], size * sizeof(int32_t))
+        n_codes += size
+        own.categories_end = n_codes if size else 0
+        own.categories_begin = own.categories_end - size
+        nodes[new_ids[i]] = own
     cdef const TreeNode* old = <const TreeNode*>address(tree.nodes)
-    cdef int32_t id
-    for i in range(order.shape[0]):
-        id = order[i]
-        if old[id].left >= 0 and nodes[id].left < 0:
+    for id in order:
+        if old[id].left >= 0 and new_ids[old[id].left] < 0:
             new_ids[old[id].left] = new_ids[old[id].right] = new_ids[id]
     for i in range(leaves.shape[0]):
         leaves[i] = new_ids[leaves[i]]
-    result = result[kept]
-    for side in "left", "right":
-        result[side] = np.where(result[side] < 0, -1, np.searchsorted(kept, result[side]))
-    sizes = result["categories_end"] - result["categories_begin"]
-    ends = np.cumsum(sizes)
-    places = np.repeat(result["categories_end"] - ends, sizes) + np.arange(sizes.sum())
-    result["categories_end"] = ends * (sizes > 0)
-    result["categories_begin"] = result["categories_end"] - sizes
-    return tree._replace(nodes=result, categories=tree.categories[places])
+    return tree._replace(nodes=copied(result[:count]), categories=categories[:n_codes])
+
+
+cdef Py_ssize_t sum_of_sets(const TreeNode* nodes, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i, total = 0
+    for i in range(count):
+        total += nodes[i].categories_end - nodes[i].categories_begin
+    return total
 
 
 def add_values(tree, const int32_t[:] leaves, float[:] margins):

@@ -86,6 +86,7 @@ class TrainingRun:
 
         MissingRule.from_notes(model.estimator).check(dtrain, schema)
         fields = self.objective.spec.fields
+        self._originals: list[list[Tree]] = []
         if model.originals:
             self._originals, marks = _coded_rounds(model, params)
             marked = schema.with_marks(marks)
@@ -178,7 +179,8 @@ class TrainingRun:
         originals = self._originals_of(number) if self.model.originals else []
         if is_light:
             originals = list(map(Lightness(1 / self._lightness.factor).restated, originals))
-        round = Round(number, rules, is_constant, originals, gradients[2:] if gradients else ())
+        reduced = gradients[2:] if gradients else ()
+        round = Round(number, rules, is_constant, originals, reduced, self._originals)
         try:
             trees = grown = self._updater.update(round)
         except NonFiniteGradients:

@@ -87,7 +87,8 @@ class LocalRows(RowSet):
             trees, setup.schema.n_features, setup.n_outputs
         )
         blocks = self._source.blocks_for(trees, setup.schema)
-        return np.concatenate([host.leaves(to_host(block)) for block in blocks])
+        found = [host.leaves(to_host(block)) for block in blocks]
+        return found[0] if len(found) == 1 else np.concatenate(found)
 
     def recut(self, max_bin: int, weights: np.ndarray) -> None:
         self.rebin(self._source.training_pages(self._backend, max_bin, self._setup.schema, weights))

@@ -19,6 +19,7 @@ class Round(NamedTuple):
     constant_hessian: bool  # Whether each row's Hessian is just its weight.
     originals: Sequence[Tree] = ()  # The trees to renew, under process_type="update".
     split_gradients: tuple[np.ndarray, ...] = ()  # The gradients and Hessians from `split_grad`.
+    all_originals: Sequence[Sequence[Tree]] = ()  # Every round's trees to renew, for their shapes.
 
 
 class Updater(ABC):

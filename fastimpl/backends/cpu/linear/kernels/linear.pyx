@@ -9,6 +9,7 @@ from fastimpl.data.block import SparseBlock
 
 from libc.math cimport fabs, frexp, ldexp
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport prefetch
 from fastimpl.formulas.scalar cimport ls_bits, ls_saturate
@@ -20,13 +21,27 @@ cdef extern from "scalar.h" nogil:
     const double LS_ROUNDER
     ctypedef long long int128 "__int128"
 
+cdef extern from * nogil:
+    """
+    typedef double ls_doubles __attribute__((vector_size(16), aligned(8), may_alias));
+    typedef u64 ls_words __attribute__((vector_size(16), aligned(8), may_alias));
+    /* Do in one vector what the dense loop does for a row's gradient and for its Hessian. */
+    LS_FN void ls_add_terms(ls_words *sums, const void *row, double x, double grad_scale,
+                            double hess_scale) {
+        ls_doubles terms = *(const ls_doubles *)row * x * (ls_doubles){1, x};
+        *sums += (ls_words)(terms * (ls_doubles){grad_scale, hess_scale} + LS_ROUNDER);
+    }
+    """
+    ctypedef struct Words "ls_words":
+        pass
+    void ls_add_terms(Words* sums, const void* row, double x, double grad_scale, double hess_scale)
+
 cdef enum:
     TILE = 128  # rows that are scored together
     TILES_PER_TASK = 16
     BITS = 49
     RUN = 8192  # So many terms of BITS bits add up within int64.
     MOST_THREADS = 256
-    GROUP = 4  # sparse rows whose sums advance side by side, since each addition waits for the last
     AHEAD = 48  # A pass over a sparse column asks for the row of the entry this much later.
 
 
@@ -46,37 +61,20 @@ cdef inline double _or_zero(float x) noexcept nogil:
     return x if x == x else 0
 
 
-cdef inline void _score_sparse(Scoring job, const int64_t* starts, const float* weights,
-                               double* sums, int count) noexcept nogil:
-    cdef double[GROUP] own
-    cdef Py_ssize_t at, step, shared = starts[1] - starts[0]
-    cdef int i
-    for i in range(count):
-        own[i], shared = sums[i], min(shared, starts[i + 1] - starts[i])
-    for step in range(shared):
-        for i in range(count):
-            at = starts[i] + step
-            own[i] += <double>weights[job.indices[at] * job.n_outputs] * job.values[at]
-    for i in range(count):
-        for at in range(starts[i] + shared, starts[i + 1]):
-            own[i] += <double>weights[job.indices[at] * job.n_outputs] * job.values[at]
-        sums[i] = own[i]
-
-
 cdef void _score_tile(Scoring job, Py_ssize_t first, int count, Py_ssize_t k) noexcept nogil:
     cdef double[TILE] sums
-    cdef double weight
+    cdef double weight, total
     cdef const float* values
-    cdef Py_ssize_t column
+    cdef Py_ssize_t column, at
     cdef int i
     for i in range(count):
         sums[i] = job.margins[(first + i) * job.n_outputs + k] + 0.0
     if job.indptr:
-        for i in range(count // GROUP):
-            _score_sparse(job, job.indptr + first + i * GROUP, job.weights + k, sums + i * GROUP,
-                          GROUP)
-        for i in range(count - count % GROUP, count):
-            _score_sparse(job, job.indptr + first + i, job.weights + k, sums + i, 1)
+        for i in range(count):
+            total = sums[i]
+            for at in range(job.indptr[first + i], job.indptr[first + i + 1]):
+                total += <double>job.weights[job.indices[at] * job.n_outputs + k] * job.values[at]
+            sums[i] = total
     else:
         for column in range(job.n_columns):
             weight = job.weights[column * job.n_outputs + k]
@@ -153,13 +151,17 @@ cdef void _sum_run(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Py_ssize_t at, first = index * RUN, end = min(first + RUN, job.size)
     cdef uint64_t grad = 0, hess = 0
     cdef double x
-    cdef Row row
+    cdef Words words
+    cdef uint64_t[2] both
     if job.rows:
+        memset(&words, 0, sizeof(Words))
         for at in range(first, end):
             prefetch(job.pairs + job.rows[at + AHEAD])
-            x, row = job.column[at], job.pairs[job.rows[at]]
-            grad += _rounded(row.grad * x * job.grad_scale)
-            hess += _rounded(row.hess * x * x * job.hess_scale)
+            ls_add_terms(&words, job.pairs + job.rows[at], job.column[at], job.grad_scale,
+                         job.hess_scale)
+        memcpy(both, &words, sizeof(Words))
+        grad = both[0] - (end - first) * ls_bits(LS_ROUNDER)
+        hess = both[1] - (end - first) * ls_bits(LS_ROUNDER)
     else:
         if job.moved:
             for at in range(first, end):
@@ -254,7 +256,7 @@ cdef class Descent:
         if step != 0 and self.is_dense:  # The next pass applies this while the rows are in cache.
             job.moved, job.step = job.column, step
         elif step != 0:
-            for at in range(job.size):
+            for at in reversed(range(job.size)):  # The last rows are still in the nearest cache.
                 row = job.pairs + job.rows[at]
                 row.grad += row.hess * job.column[at] * step
 
