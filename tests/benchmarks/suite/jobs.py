@@ -146,10 +146,10 @@ def checksum(values):
     return np.abs(values).mean(dtype=np.float64)
 
 
-def with_model(table, **options):
+def with_model(table, job=fit, **options):
     """The data of the jobs below: a table, and a model file that XGBoost fitted to its start."""
     start = table._replace(X=table.X[:50_000], y=table.y[:50_000])
-    return table, fit("xgboost", start, **options)[0]().save_raw()
+    return table, job("xgboost", start, **options)[0]().save_raw()
 
 
 def _load(library, model_file, n_jobs):

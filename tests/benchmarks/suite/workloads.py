@@ -90,6 +90,10 @@ def classes(count):
     return partial(tables.classes, n_classes=count)
 
 
+def survival(kind):
+    return partial(tables.survival, objective=f"survival:{kind}")
+
+
 # fmt: off
 WORKLOADS = [
     dense("100k", 100_000, 6),
@@ -124,8 +128,8 @@ WORKLOADS = [
     replace(fit("approx", "`approx`, {rows:,} x 28", tables.dense, 100_000, rounds=30,
                 tree_method="approx"), peers=XGBOOST, others=AVX2 | LIGHTGBM),
     *(
-        replace(fit(f"{kind}-{size}", f"`survival:{kind}`, {{rows:,}} x 28",
-                    partial(tables.survival, objective=f"survival:{kind}"), rows), peers=XGBOOST)
+        replace(fit(f"{kind}-{size}", f"`survival:{kind}`, {{rows:,}} x 28", survival(kind), rows),
+                peers=XGBOOST)
         for kind in ("aft", "cox") for size, rows in (("small", 5000), ("large", 300_000))
     ),
     *(
@@ -190,11 +194,20 @@ WORKLOADS = [
     scoring("predict-wide2000", "Predict {rows:,} x 2,000", 4, columns(tables.dense, 2000), 10_000),
     scoring("predict-sparse", "Predict sparse {rows:,} x 1,000", 4, columns(tables.sparse, 1000),
             200_000),
-    scoring("predict-dropout", "Predict {rows:,} rows, after dropout", 2, tables.dense, 200_000,
-            DROPOUT),
-    scoring("predict-vector", "Predict {rows:,} rows, vector leaves of 5 classes", 2, classes(5),
-            200_000, VECTOR),
-    scoring("predict-linear", "Predict {rows:,} rows, linear", 1, tables.dense, 200_000, LINEAR),
+    *(
+        scoring(f"predict-{name}{suffix}", f"Predict {{rows:,}} rows, {title}", target, table, rows,
+                model, others=others)
+        for name, title, target, table, model in (
+            ("dropout", "after dropout", 2, tables.dense, DROPOUT),
+            ("vector", "vector leaves of 5 classes", 2, classes(5), VECTOR),
+            ("linear", "linear", 1, tables.dense, LINEAR),
+            ("exact", "after `exact`", 2, tables.dense, {"tree_method": "exact", "rounds": 30}),
+            ("refresh", "after refresh and prune", 2, tables.dense, {"job": jobs.refresh}),
+            ("aft", "`survival:aft`", 2, survival("aft"), {}),
+            ("cox", "`survival:cox`", 2, survival("cox"), {}),
+        )
+        for suffix, rows, others in (("-small", 2000, {}), ("", 200_000, AVX2))
+    ),
     Workload("read-svmlight", "Read {rows:,} x 28 from SVMlight", 2, jobs.read_svmlight,
              tables.dense, 100_000, peers=XGBOOST, others={}),
     scoring("row-numpy", "One row from NumPy, {calls:,} calls", 10, tables.dense, 50_000,
