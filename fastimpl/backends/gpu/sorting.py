@@ -5,7 +5,7 @@ from typing import Any
 from fastimpl.backends.gpu.launcher import Launcher
 from fastimpl.backends.gpu.source import SORT_TILE, THREADS
 
-_SCANNING_GROUPS = 32  # for each column
+_MOST_RUNS = 32  # of a column's tiles, whose counts are summed side by side
 
 
 class Columns:
@@ -24,9 +24,10 @@ class Columns:
     def sort(self) -> None:
         """Sort the keys and payloads in `arrays`, stably. This overwrites `spare`."""
         run, source, target = self._launcher.run, self.arrays, self.spare
+        n_runs = min(1 << self._n_tiles.bit_length() - 1, _MOST_RUNS)
         for shift in range(0, 32, 8):
             run("count_bytes", self.n_groups, self._n_rows, shift, source[0], self._counts[0])
-            run("scan_counts", _SCANNING_GROUPS * self._n_columns, self._n_tiles, *self._counts)
+            run("scan_counts", n_runs * self._n_columns, self._n_tiles, n_runs, *self._counts)
             arrays = self._carries, *source, *target
             run("move_by_byte", self.n_groups, self._n_rows, shift, *self._counts, *arrays)
             source, target = target, source

@@ -3,8 +3,6 @@
  * `counts` is (columns, tiles, 256), and `totals` is (columns, 256). */
 #include "tiles.h"
 
-#define SCANNED_BYTES 8 /* values of a byte whose counts one group sums */
-
 KERNEL(count_bytes, THREADS)(i64 n_rows, i64 shift, IN(u32) keys, OUT(u32) counts) {
     SHARED u32 own_counts[THREADS];
     Place at = place_in(n_rows);
@@ -23,11 +21,12 @@ KERNEL(count_bytes, THREADS)(i64 n_rows, i64 shift, IN(u32) keys, OUT(u32) count
     counts[GROUP * THREADS + THREAD] = own_counts[THREAD];
 }
 
-/* Replaces each count with the sum of those in earlier tiles. */
-KERNEL(scan_counts, THREADS)(i64 n_tiles, OUT(u32) counts, OUT(u32) totals) {
+/* Replaces each count with the sum of those in earlier tiles. A column's tiles are cut into
+ * `n_runs` runs, and it has that many groups, which each take some of a byte's values. */
+KERNEL(scan_counts, THREADS)(i64 n_tiles, i64 n_runs, OUT(u32) counts, OUT(u32) totals) {
     SHARED u32 sums[THREADS];
-    int n_runs = THREADS / SCANNED_BYTES, run = THREAD / SCANNED_BYTES;
-    i64 column = GROUP / n_runs, byte = GROUP % n_runs * SCANNED_BYTES + THREAD % SCANNED_BYTES;
+    int n_values = THREADS / (int)n_runs, run = THREAD / n_values;
+    i64 column = GROUP / n_runs, byte = GROUP % n_runs * n_values + THREAD % n_values;
     i64 length = divide_up(n_tiles, n_runs), end = smaller((run + 1) * length, n_tiles);
     counts += column * n_tiles * THREADS + byte;
     u32 sum = 0;
@@ -35,8 +34,7 @@ KERNEL(scan_counts, THREADS)(i64 n_tiles, OUT(u32) counts, OUT(u32) totals) {
     sums[THREAD] = sum;
     BARRIER();
     sum = 0;
-    for (int i = THREAD % SCANNED_BYTES; i < run * SCANNED_BYTES; i += SCANNED_BYTES)
-        sum += sums[i];
+    for (int i = THREAD % n_values; i < run * n_values; i += n_values) sum += sums[i];
     for (i64 tile = run * length; tile < end; tile++) {
         u32 count = counts[tile * THREADS];
         counts[tile * THREADS] = sum;
