@@ -40,17 +40,6 @@ cdef inline double next_ratio(const TreeNode* leaf, double ratio) noexcept:
     return <double>leaf.weight / leaf.value if leaf.value != 0 else ratio
 
 
-def show_values(trees, nodes):
-    """Set the weights in the result of `join_nodes` as a file has them."""
-    cdef TreeNode* node = <TreeNode*>address(nodes)
-    cdef Py_ssize_t i, count
-    for tree in trees:
-        count = len(tree.nodes)
-        for i in range(count if tree.shows_values else 0):
-            node[i].weight = node[i].value if node[i].left < 0 else node[i].weight
-        node += count
-
-
 def write_weights(trees):
     """Return the text that `read_weights` takes."""
     cdef Py_ssize_t i, size = sum([len(tree.nodes) for tree in trees])

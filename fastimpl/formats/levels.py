@@ -52,12 +52,13 @@ def _write_column(levels: Sequence[Any], dtype: str | None) -> tuple[dict[str, A
         kind = _INTEGER_TYPES[number]
         stored = values.astype(kind if kind.itemsize == 1 else f"i{kind.itemsize}")
         return {"type": number, "values": stored}, levels
-    texts = [level.encode() for level in levels]
+    joined = "".join(levels)
+    texts = levels if joined.isascii() else [level.encode() for level in levels]
     record = {
         "offsets": np.cumsum([0, *map(len, texts)], dtype=np.int32),
-        "values": np.frombuffer(b"".join(texts), np.int8),
+        "values": np.frombuffer(joined.encode(), np.int8),
     }
-    return record, [text.translate(_SIGNED_ORDER) for text in texts]
+    return record, texts if joined.isascii() else [text.translate(_SIGNED_ORDER) for text in texts]
 
 
 def read_levels(stored: Mapping[str, Any]) -> tuple[dict[str, list[Level]], dict[str, str]]:
@@ -96,9 +97,13 @@ def _read_column(record: Mapping[str, Any]) -> list[Level]:
         values = np.array([value % 2**64 for value in record["values"]], np.uint64)
         return values.astype(_INTEGER_TYPES[record["type"]]).tolist()
     text = np.fromiter(record["values"], np.int16).astype(np.uint8).tobytes()
-    spans = list(pairwise(record["offsets"]))
-    require(all(0 <= a <= b <= len(text) for a, b in spans), "a category's text is out of place")
-    return [text[a:b].decode() for a, b in spans]
+    offsets = list(record["offsets"])
+    ends = [0, *offsets, len(text)]
+    require(len(offsets) < 2 or ends == sorted(ends), "a category's text is out of place")
+    if text.isascii():
+        letters = text.decode()
+        return [letters[a:b] for a, b in pairwise(offsets)]
+    return [text[a:b].decode() for a, b in pairwise(offsets)]
 
 
 def with_legacy_levels(schema: Schema, trees: Iterable[Tree]) -> Schema:

@@ -49,7 +49,7 @@ def save(model: Model, params: Params, path: PathLike) -> None:
 def load(source: ModelSource) -> tuple[Model, Params]:
     """Read a model from a path or from bytes. The content decides the format, not the extension."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return decode(bytes(source), "the buffer")
+        return decode(bytes(source) if isinstance(source, memoryview) else source, "the buffer")
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"Unknown file type: {type(source).__name__}; pass a path or bytes.")
     try:
@@ -72,7 +72,7 @@ def encode(model: Model, params: Params, form: str) -> bytearray:
     return bytearray(orjson.dumps(document, Records.as_dicts, orjson.OPT_SERIALIZE_NUMPY))
 
 
-def decode(raw: bytes, label: str) -> tuple[Model, Params]:
+def decode(raw: bytes | bytearray, label: str) -> tuple[Model, Params]:
     """Parse and validate the bytes of a model file. `label` names their source in errors."""
     try:
         return _read_document(_parse(raw))
@@ -81,8 +81,9 @@ def decode(raw: bytes, label: str) -> tuple[Model, Params]:
         raise XGBoostError(f"Cannot load a model from {label}: {fault:.400}") from None
 
 
-def _parse(raw: bytes) -> Any:
-    raw = raw.removeprefix(b"\xef\xbb\xbf")  # Some Windows editors add a byte order mark.
+def _parse(raw: bytes | bytearray) -> Any:
+    if raw.startswith(b"\xef\xbb\xbf"):  # Some Windows editors add a byte order mark.
+        raw = raw[3:]
     if not re.match(rb'\s*\{\s*"', raw):
         require(raw[:1] in b"{", "it is neither JSON nor UBJSON")
         return ubjson.loads(raw, table_key="trees")

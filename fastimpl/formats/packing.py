@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastimpl.data.block import MAX_CODE
-from fastimpl.formats.leaf_weights import show_values
+from fastimpl.formats.node_columns import columns_of, fill_nodes
 from fastimpl.formats.records import Records, Runs
-from fastimpl.model.nodes import join_nodes, linked_nodes, parents_of, starts_of
+from fastimpl.model.nodes import linked_nodes, starts_of
 from fastimpl.model.tree import Tree
 
 INT32_MAX = 2**31 - 1
@@ -34,17 +34,11 @@ _DOUBLY_ROUNDED, _SINGLY_ROUNDED = 7.038531e-26, 7.038530691851209e-26
 
 def pack(trees: Sequence[Tree], n_features: int) -> Records:
     """Return one record in XGBoost's layout for each tree."""
-    nodes, starts = join_nodes(trees)
-    show_values(trees, nodes)
-    sizes = nodes["categories_end"] - nodes["categories_begin"]
-    is_set = sizes > 0
-    sets = np.flatnonzero(is_set)
+    by_node, starts, spans = columns_of(trees)
+    sets = np.flatnonzero(by_node["split_type"].view(bool))
     set_starts = sets.searchsorted(starts)
     codes = [tree.categories for tree in trees]
     n_codes = np.fromiter(map(len, codes), np.int64, len(trees))
-
-    def by_node(values: np.ndarray) -> Runs:
-        return Runs(np.ascontiguousarray(values), starts)
 
     def by_set(values: np.ndarray, dtype: type) -> Runs:
         return Runs(values.astype(dtype), set_starts)
@@ -53,21 +47,15 @@ def pack(trees: Sequence[Tree], n_features: int) -> Records:
     columns: dict[str, Runs | list[Any]] = {
         "categories": Runs(np.concatenate([np.empty(0, np.int32), *codes]), starts_of(n_codes)),
         "categories_nodes": by_set(sets - np.repeat(starts[:-1], np.diff(set_starts)), np.int32),
-        "categories_segments": by_set(nodes["categories_begin"][sets], np.int64),
-        "categories_sizes": by_set(sizes[sets], np.int64),
-        "default_left": by_node(nodes["default_left"].astype(np.uint8)),
+        "categories_segments": by_set(spans[:, 0], np.int64),
+        "categories_sizes": by_set(spans[:, 1] - spans[:, 0], np.int64),
         "id": list(range(len(trees))),
-        "left_children": by_node(nodes["left"]),
-        "parents": by_node(parents_of(nodes, starts, INT32_MAX)),
-        "right_children": by_node(nodes["right"]),
-        "split_indices": by_node(nodes["feature"]),
-        "split_type": by_node(is_set.view(np.uint8)),
         "tree_param": [
             {"num_deleted": "0", "num_feature": width, "num_nodes": size, "size_leaf_vector": "1"}
             for size in map(str, np.diff(starts).tolist())
         ],
     }
-    columns |= {name: by_node(nodes[field]) for name, field in _FLOAT_FIELDS.items()}
+    columns |= {name: Runs(values, starts) for name, values in by_node.items()}
     return Records(len(trees), dict(sorted(columns.items())))
 
 
@@ -89,18 +77,20 @@ def unpack(records: Records, outputs: list[int], n_features: int, skip: str = ""
     ]
     starts = starts_of(sizes)
     nodes = linked_nodes(*links, starts, n_features)
-    nodes["default_left"] = read_column(records, "default_left", sizes) != 0
+    default_left = read_column(records, "default_left", sizes)
     codes, code_starts = _read_sets(records, sizes, nodes, starts)
+    floats = {}
     for name, field in _FLOAT_FIELDS.items():
         if name == skip:
+            floats[field] = np.zeros(len(nodes), np.float32)
             continue
-        values = read_column(records, name, sizes, floats=True)
+        floats[field] = values = read_column(records, name, sizes, floats=True)
         if not np.isfinite(values).all():
             # XGBoost writes infinite thresholds, and once wrote NaN at categorical splits.
             unused = nodes["categories_end"] > 0 if field == "value" else True
             require((~np.isnan(values) | unused).all(), "a threshold or a leaf is NaN")
-            values = np.nan_to_num(values)
-        nodes[field] = values
+            floats[field] = np.nan_to_num(values)
+    fill_nodes(nodes, default_left, **floats)
     bounds = zip(pairwise(starts.tolist()), pairwise(code_starts.tolist()), outputs, strict=True)
     return [
         Tree(nodes[a:b], codes[c:d], output, shows_values=False)
@@ -128,7 +118,7 @@ def _read_sets(
     )
     codes, code_starts = read_column(records, "categories", n_codes), starts_of(n_codes)
     tree = np.repeat(np.arange(records.count), n_sets)
-    marked = np.flatnonzero(read_column(records, "split_type", sizes))
+    marked = np.flatnonzero(read_column(records, "split_type", sizes) != 0)
     require(np.array_equal(starts[tree] + node, marked), "categories belong to the wrong nodes")
     require((node >= 0).all() and (marked < starts[tree + 1]).all(), "categories lack a node")
     room = np.diff(code_starts)[tree]

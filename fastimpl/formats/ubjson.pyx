@@ -22,6 +22,9 @@ cdef enum:
     MAX_NESTING = 64
     KNOWN_TEXTS = 256
 
+# Were this a constant, the compiler would see a byte swap, which SSE2 cannot vectorise.
+cdef volatile uint32_t EVEN_BYTES = 0x00FF00FF
+
 MARKERS, TYPECODES = b"iUIlLdD", "bBhiqfd"
 cdef dict EMPTY_ARRAYS = {marker: array.array(code) for marker, code in zip(MARKERS, TYPECODES)}
 
@@ -42,7 +45,7 @@ cdef inline void swap_copy(uint8_t *to, const uint8_t *source, Py_ssize_t count,
     """Copy numbers between big-endian and the little-endian order of every supported machine."""
     cdef Py_ssize_t i
     cdef int byte
-    cdef uint32_t word
+    cdef uint32_t word, even_bytes = EVEN_BYTES
     cdef uint64_t long_word
     if width == 8:
         for i in range(count):
@@ -54,7 +57,8 @@ cdef inline void swap_copy(uint8_t *to, const uint8_t *source, Py_ssize_t count,
     elif width == 4:
         for i in range(count):
             memcpy(&word, source + 4 * i, 4)
-            word = word >> 24 | (word >> 8 & 0xFF00) | (word & 0xFF00) << 8 | word << 24
+            word = word >> 16 | word << 16
+            word = (word >> 8 & even_bytes) | (word & even_bytes) << 8
             memcpy(to + 4 * i, &word, 4)
     else:
         for i in range(count):
@@ -132,8 +136,10 @@ cdef class Writer:
                 columns[key] = runs = Numbers(column.values)
                 runs.starts = column.starts
                 size += runs.view.len
-        self.reserve(size)  # This grows the buffer once instead of many times.
-        self.size -= size
+        # This grows the buffer once instead of many times, with room for the keys and what follows.
+        size += self.size + 1024 * (records.count + 4)
+        if size > len(self.out):
+            PyByteArray_Resize(self.out, size)
         self.open_list(records.count)
         for i in range(records.count):
             self.mark(b"{")

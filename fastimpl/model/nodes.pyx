@@ -68,21 +68,3 @@ def check_depth(tree):
     """Refuse a tree that is too deep for a file."""
     nodes = tree.nodes
     linked_nodes(nodes["left"], nodes["right"], nodes["feature"], starts_of([len(nodes)]), 1 << 31)
-
-
-def parents_of(nodes, const int64_t[::1] starts, int32_t of_roots):
-    """Return the number of each node's parent within its tree, as int32. Roots get `of_roots`.
-
-    A pruned leaf gets 0, because XGBoost looks up its parent too.
-    """
-    parents = np.zeros(len(nodes), np.int32)
-    cdef int32_t* out = <int32_t*>address(parents)
-    cdef const TreeNode* given = <const TreeNode*>address(nodes)
-    cdef Py_ssize_t tree, at, first
-    for tree in range(starts.shape[0] - 1):
-        first = starts[tree]
-        out[first] = of_roots
-        for at in range(first, starts[tree + 1]):
-            if given[at].left >= 0:
-                out[first + given[at].left] = out[first + given[at].right] = at - first
-    return parents
