@@ -222,6 +222,9 @@ class HostPredictor(Predictor, Protocol):
     def leaves(self, block: Block) -> np.ndarray:
         """Return int32 (rows, trees): the node at which each row leaves each tree."""
 
+    def part(self, begin: int, end: int) -> "HostPredictor":
+        """Return a predictor of a range of the trees, at almost no cost."""
+
 
 class Explainer(Protocol):
     """Trees prepared for SHAP values. Safe to share between threads."""

@@ -13,7 +13,7 @@ from fastimpl.backends.protocol import RowData, Scores
 from fastimpl.backends.registry import host_backend
 from fastimpl.data.schema import Schema
 from fastimpl.engine.other_runs import DropoutRun, start_run
-from fastimpl.engine.prediction import Scorer, shaped
+from fastimpl.engine.prediction import Scorer, Scorers, shaped
 from fastimpl.engine.run import PER_ROUND, Gradients, TrainingRun, count_outputs
 from fastimpl.matrix.protocol import Matrix, require_matrix
 from fastimpl.model.ensemble import NO_FEATURES, Model, initial_score
@@ -26,7 +26,6 @@ from fastimpl.runtime.errors import XGBoostError
 type Evals = Sequence[tuple[Matrix, str]]
 type Evaluation = list[tuple[str, str, float]]  # Each entry is (data set, metric, value).
 
-_MAX_SCORERS = 4
 _learners: "WeakSet[Learner]" = WeakSet()
 
 
@@ -39,12 +38,12 @@ class Learner:
         self.unchecked: frozenset[str] = frozenset()
         self.lock = threading.RLock()
         self._run: TrainingRun | None = None
-        self._scorers: dict[tuple[int, ...], Scorer] = {}
+        self._scorers = Scorers()
         _learners.add(self)
 
     def forget(self) -> None:
         """Drop the training run and the cached scorers, which a change has made stale."""
-        self._run, self._scorers = None, {}
+        self._run, self._scorers = None, Scorers()
 
     def end_run(self) -> None:
         """Free the margins and the bins that further rounds would have used."""
@@ -239,10 +238,9 @@ class Learner:
     def scorer(self, iteration_range: Sequence[int]) -> Scorer:
         """Return a scorer for a range of rounds. The latest few ranges are cached."""
         key = tuple(iteration_range)
-        if (scorer := self._scorers.get(key)) is None:
+        if (scorer := self._scorers.by_range.get(key)) is None:
             with self.lock:
-                scorer = Scorer(self.known_model(), self.params, key)
-                self._scorers = dict([*self._scorers.items(), (key, scorer)][-_MAX_SCORERS:])
+                scorer = self._scorers.add(self.known_model(), self.params, key)
         return scorer
 
     def prepare(

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastimpl.backends.protocol import Backend, Explainer, Predictor
+from fastimpl.backends.protocol import Backend, Explainer, HostPredictor, Predictor
 from fastimpl.backends.registry import get_backend, host_backend
 from fastimpl.data.block import Block, on_device, on_own_card, placed_like, to_host
 from fastimpl.data.info import MetaInfo
@@ -15,37 +17,36 @@ from fastimpl.data.schema import Schema
 from fastimpl.engine.linear import LinearPredictor, require_raw_values, shared_intercept
 from fastimpl.engine.missing import MissingRule
 from fastimpl.formulas import losses
+from fastimpl.matrix.dmatrix import DMatrix
 from fastimpl.matrix.margins import block_margins, by_block, start_margins
 from fastimpl.matrix.protocol import Matrix
 from fastimpl.model.ensemble import Model
 from fastimpl.model.thresholds import encoded
+from fastimpl.model.tree import Tree
 from fastimpl.model.vectors import are_vectors, shapes
 from fastimpl.objectives import Objective, make_objective
 from fastimpl.params import Params
 from fastimpl.runtime.errors import XGBoostError
+
+KEPT_SCORERS = 4
+SEPARATE_SCORERS = 2  # After this many ranges, the whole model is prepared once for all of them.
 
 
 class Scorer:
     """A range of a model's rounds, prepared for scoring. Later changes to the model are unseen."""
 
     def __init__(self, model: Model, params: Params, iteration_range: Sequence[int]) -> None:
-        begin, end = map(int, iteration_range)
         n_rounds = len(model.rounds)
-        if not 0 <= begin <= (end or n_rounds) <= n_rounds:
-            raise XGBoostError(
-                f"Out of range for tree layers: iteration_range={(begin, end)} must lie within the "
-                f"model's {n_rounds} rounds; (0, 0) means all of them."
-            )
+        begin, end = _checked(iteration_range, n_rounds)
         self._linear = None
         if params.is_linear:
-            if begin or end not in (0, n_rounds):
+            if begin or end != n_rounds:
                 raise XGBoostError(
                     "Linear booster does not support prediction range, as it keeps no earlier "
-                    f"rounds; leave out iteration_range={(begin, end)}."
+                    f"rounds; leave out iteration_range={tuple(map(int, iteration_range))}."
                 )
             self._linear = LinearPredictor(model.linear_weights(), params.nthread)
-        self.rounds = model.rounds[begin : end or n_rounds]
-        self.trees = [tree for trees in self.rounds for tree in trees]
+        self.rounds = model.rounds[begin:end]
         self._coded, marks = encoded(self.trees)
         self.schema = model.schema.with_marks(marks)
         self.n_outputs, self.params = model.n_outputs, params
@@ -56,6 +57,10 @@ class Scorer:
         self.rule = MissingRule.from_notes(model.estimator)
         self.has_rule = self.rule != MissingRule()
         self._host = host_backend(params.nthread)
+
+    @property
+    def trees(self) -> list[Tree]:
+        return [tree for trees in self.rounds for tree in trees]
 
     @cached_property
     def backend(self) -> Backend:
@@ -152,6 +157,84 @@ class Scorer:
 
         values = by_block(values_of, blocks, start_margins(matrix.info, self.intercept))
         return values if strict_shape or self.n_outputs > 1 else values[:, 0]
+
+
+class RangeScorer(Scorer):
+    """Some of the rounds of another scorer, whose preparations it shares.
+
+    Staged prediction asks for ever more of the first rounds on one matrix. So `stages` keeps a
+    matrix's latest margins for as long as it lives, and only the further trees are added.
+    """
+
+    def __init__(self, ranges: "Ranges", begin: int, end: int) -> None:
+        whole = ranges.whole
+        vars(self).update(vars(whole))
+        for name in ("predictor", "explainer"):
+            vars(self).pop(name, None)
+        self._ranges, self._span = ranges, (ranges.tree_starts[begin], ranges.tree_starts[end])
+        self.rounds, self._coded = whole.rounds[begin:end], whole._coded[slice(*self._span)]
+        self._begin, self._end = begin, end
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        if self.params.device != "cpu":
+            return super().predictor
+        return cast(HostPredictor, self._ranges.whole.predictor).part(*self._span)
+
+    def margins(
+        self, matrix: Matrix, schema: Schema, start: np.ndarray | None = None
+    ) -> np.ndarray:
+        if self._begin or start is not None or not isinstance(matrix, DMatrix):
+            return super().margins(matrix, schema, start)
+        stages, key = self._ranges.stages, (matrix.info.version, matrix.schema, schema)
+        known, done, start = stages.get(matrix, (None, 0, None))
+        if known != key or done > self._end:
+            done, start = 0, None
+        rest = RangeScorer(self._ranges, done, self._end) if done else self
+        margins = Scorer.margins(rest, matrix, schema, start)
+        stages[matrix] = key, self._end, margins
+        return margins.copy()
+
+
+class Ranges:
+    """What the scorers of many ranges of one model share."""
+
+    def __init__(self, whole: Scorer) -> None:
+        self.whole = whole
+        self.tree_starts = [0, *accumulate(map(len, whole.rounds))]
+        self.stages: WeakKeyDictionary[Matrix, Any] = WeakKeyDictionary()
+
+
+class Scorers:
+    """The scorers of a model that is not changing. The latest few are kept."""
+
+    def __init__(self) -> None:
+        self.by_range: dict[tuple[int, ...], Scorer] = {}
+        self._ranges: Ranges | None = None
+
+    def add(self, model: Model, params: Params, key: tuple[int, ...]) -> Scorer:
+        """Make and keep the scorer of an iteration range."""
+        if params.is_linear or (self._ranges is None and len(self.by_range) < SEPARATE_SCORERS):
+            scorer = Scorer(model, params, key)
+        else:
+            begin, end = _checked(key, len(model.rounds))
+            if self._ranges is None:
+                self._ranges = Ranges(self.by_range.get((0, 0)) or Scorer(model, params, (0, 0)))
+            scorer = RangeScorer(self._ranges, begin, end) if any(key) else self._ranges.whole
+        # Other threads read the dictionary without a lock, so it is replaced and not changed.
+        self.by_range = dict([*self.by_range.items(), (key, scorer)][-KEPT_SCORERS:])
+        return scorer
+
+
+def _checked(iteration_range: Sequence[int], n_rounds: int) -> tuple[int, int]:
+    """Return the first round of a range and one past its last."""
+    begin, end = map(int, iteration_range)
+    if not 0 <= begin <= (end or n_rounds) <= n_rounds:
+        raise XGBoostError(
+            f"Out of range for tree layers: iteration_range={(begin, end)} must lie within the "
+            f"model's {n_rounds} rounds; (0, 0) means all of them."
+        )
+    return begin, end or n_rounds
 
 
 def shaped(margins: np.ndarray, objective: Objective | None, strict_shape: bool) -> np.ndarray:

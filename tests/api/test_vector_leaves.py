@@ -7,11 +7,9 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_matrix
 
 import fastimpl as xgb
 import refimpl
-from fastimpl.backends.cpu.predicting import vector_predictor
 from fastimpl.objective import TreeObjective
 from properties.models import read_model
 
@@ -217,21 +215,6 @@ def test_reduced_gradients_give_the_references_model(targets, matrix, method):
         assert_array_equal(
             a.nodes[["gain", "cover", "weight"]], b.nodes[["gain", "cover", "weight"]]
         )
-
-
-@pytest.mark.parametrize("n_outputs", [4, 8, 11])
-@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, np.float64, csr_matrix])
-def test_one_walk_scores_as_a_tree_for_each_output(monkeypatch, n_outputs, container):
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((9000, 5), np.float32) * (rng.random((9000, 5)) < 0.3)
-    Y = X[:300] @ rng.normal(size=(5, n_outputs))
-    model = xgb.train(VECTOR | {"num_parallel_tree": 2}, xgb.DMatrix(container(X[:300]), Y), 3)
-    monkeypatch.setattr(vector_predictor, "LEAVES_PER_STRIPE", 1)
-    batches = [container(X[:count]) for count in (0, 1, 9000)]
-    found = [model.inplace_predict(rows) for rows in batches]
-    monkeypatch.setattr("fastimpl.backends.cpu.backend.FEWEST_OUTPUTS", 99)
-    for rows, values in zip(batches, found, strict=True):
-        assert_array_equal(values, model.copy().inplace_predict(rows))
 
 
 def test_an_estimator_survives_files_and_pickles(frame, tmp_path):

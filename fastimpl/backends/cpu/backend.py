@@ -16,12 +16,10 @@ from fastimpl.backends.cpu.growing.part import CpuPart
 from fastimpl.backends.cpu.losses.scores import CpuScores
 from fastimpl.backends.cpu.predicting.explain import Explainer
 from fastimpl.backends.cpu.predicting.predictor import CpuPredictor
-from fastimpl.backends.cpu.predicting.vector_predictor import FEWEST_OUTPUTS, VectorPredictor
 from fastimpl.backends.protocol import Bins, Pairing, RowData, SplitScanner, Store
 from fastimpl.data.block import Block, to_host
 from fastimpl.data.cuts import Cuts
 from fastimpl.model.tree import Tree
-from fastimpl.model.vectors import are_vectors
 from fastimpl.runtime.processor import kernels, thread_count
 
 
@@ -55,8 +53,6 @@ class CpuBackend:
         return ExactPart(to_host(block), is_coded, rows, self.n_threads)
 
     def predictor(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> CpuPredictor:
-        if are_vectors(trees) and n_outputs >= FEWEST_OUTPUTS:
-            return VectorPredictor(trees, n_features, n_outputs, self.n_threads)
         return CpuPredictor(trees, n_features, n_outputs, self.n_threads)
 
     def explainer(self, trees: Sequence[Tree], n_features: int, n_outputs: int) -> Explainer:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from fastimpl.data.arrays import FLOAT32
 from fastimpl.data.block import SparseBlock
 from fastimpl.model.tree import TREE_NODE
 
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX
 from libc.string cimport memcpy
@@ -21,10 +23,8 @@ NODE = np.dtype(
 cdef enum:
     WALKERS = 512  # walks that advance together, so that their loads overlap
     CODE_LIMIT = 1 << 24
-    # A sweep has tables by code and by feature. Splits that would make them large are walked.
-    SWEPT_CODES = 1 << 12
-    SWEPT_FEATURES = 1 << 24
-    SWEPT_TABLE_BYTES = 1 << 30
+    FEWEST_ABREAST = 12  # rows
+    DEEPEST_ABREAST = 10  # In deeper trees, too many rows would wait at their leaves.
 
 
 cdef class Forest:
@@ -59,26 +59,58 @@ cdef class Forest:
             <const int32_t*>address(self.sets),
         )
 
+    def part(self, Py_ssize_t begin, Py_ssize_t end):
+        """Return a forest of a range of the trees. It shares all of this one's nodes."""
+        if not 0 <= begin <= end <= self.trees.count:
+            raise IndexError(f"The forest has {self.trees.count} trees, so no {begin} to {end}.")
+        cdef Forest part = Forest.__new__(Forest)
+        cdef Py_ssize_t tree
+        part.nodes, part.covers, part.sets = self.nodes, self.covers, self.sets
+        part.roots = self.roots[begin : end + 1]
+        part.outputs, part.depths = self.outputs[begin:end], self.depths[begin:end]
+        part.trees = self.trees
+        part.trees.count = end - begin
+        part.trees.roots += begin
+        part.trees.outputs += begin
+        part.trees.depths += begin
+        for tree in range(begin, end):
+            part.total_depth += self.trees.depths[tree]
+        return part
+
     cdef Rows read(self, block) except *:
         """Return a view of a host block, which the caller must keep alive."""
-        cdef const float[:, :] dense
         cdef const float[::1] values
         cdef const int64_t[::1] indptr
         cdef const int32_t[::1] indices
-        n_rows, n_columns = block.shape
+        cdef Py_buffer view
+        cdef Rows rows
+        cdef Py_ssize_t n_columns
+        if isinstance(block, SparseBlock):
+            values, indptr, indices = block.values, block.indptr, block.indices
+            n_rows, n_columns = block.shape
+            rows = Rows(n_rows, &values[0], 0, 0, &indptr[0], &indices[0])
+        else:  # A memory view would take as long as a third of one row's walk.
+            PyObject_GetBuffer(block, &view, PyBUF_STRIDES)
+            try:
+                if view.ndim != 2 or block.dtype != FLOAT32:
+                    raise TypeError("A dense block must be a float32 array of two dimensions.")
+                n_columns = view.shape[1]
+                rows = Rows(view.shape[0], <const float*>view.buf, view.strides[0] // 4,
+                            view.strides[1] // 4, NULL, NULL)
+            finally:
+                PyBuffer_Release(&view)
         if n_columns != self.trees.n_features:
             raise ValueError(
                 f"data has {n_columns} columns; pass the {self.trees.n_features} of the model."
             )
-        if isinstance(block, SparseBlock):
-            values, indptr, indices = block.values, block.indptr, block.indices
-            return Rows(n_rows, &values[0], 0, 0, &indptr[0], &indices[0])
-        dense = block
-        return Rows(n_rows, &dense[0, 0], dense.strides[0] // 4, dense.strides[1] // 4, NULL, NULL)
+        return rows
 
-    def walk(self, block, margins, leaves, int n_threads):
-        """Add each tree to `margins`, or if that is None fill `leaves`; both in C order."""
-        cdef Walk job = Walk(&self.trees, self.read(block), NULL, NULL)
+    def walk(self, block, margins, leaves, vectors, int n_threads):
+        """Add each tree to `margins`, or if that is None fill `leaves`; both in C order.
+
+        If the leaves are vectors, `vectors` has them as float32 (nodes, outputs).
+        """
+        cdef Walk job = Walk(&self.trees, self.read(block), <float*>address(vectors), NULL, NULL)
         if margins is None:
             job.leaves = <int32_t*>address(leaves)
         else:
@@ -86,70 +118,6 @@ cdef class Forest:
         with nogil:
             run_tasks(walk_rows, &job, (job.rows.count + 63) // 64, n_threads,
                       <double>job.rows.count * self.total_depth)
-
-    def top_splits(self, float smallest_share):
-        """Choose up to 255 splits of each tree for `plan_sweep`, those of most cover first.
-
-        A larger tree must be walked anyway, so it gives only those with `smallest_share` of its
-        cover. Returns each step's node, its parent and child labels, where each tree's steps
-        start, and the node that each label ends at.
-        """
-        cdef Py_ssize_t count = self.trees.count, size = len(self.nodes) // 2
-        cdef int32_t[::1] splits = np.empty(size, np.int32)
-        cdef unsigned char[:, ::1] labels = np.empty((2, size), np.uint8)
-        cdef int32_t[::1] starts = np.zeros(count + 1, np.int32)
-        cdef int32_t[::1] exits = np.empty(size + count, np.int32)
-        cdef float claims[256]
-        cdef float least
-        cdef int32_t* ends
-        cdef Py_ssize_t tree, step = 0, label, best, last, n_coded = 0
-        for tree in range(count):
-            ends, last = &exits[step + tree], 0
-            ends[0] = self.trees.roots[tree]
-            claims[0] = claim(&self.trees, ends[0], n_coded)
-            least = 0
-            if self.trees.roots[tree + 1] - ends[0] > 2 * 255 + 1:
-                least = smallest_share * max(claims[0], 0)
-            while last < 255:
-                best = 0
-                for label in range(1, last + 1):
-                    best = label if claims[label] > claims[best] else best
-                if claims[best] < least:
-                    break
-                last += 1
-                splits[step], labels[0, step], labels[1, step] = ends[best], best, last
-                step += 1
-                n_coded += self.trees.nodes[ends[best]].set_start > 0
-                ends[best] = self.trees.nodes[ends[best]].left
-                ends[last] = ends[best] + 1
-                claims[best] = claim(&self.trees, ends[best], n_coded)
-                claims[last] = claim(&self.trees, ends[last], n_coded)
-            starts[tree + 1] = step
-        return (np.asarray(splits[:step]), *np.asarray(labels)[:, :step], np.asarray(starts),
-                np.asarray(exits[: step + count]))
-
-    def mark_codes(self, const int32_t[::1] set_starts, const unsigned char[::1] bits,
-                   unsigned char[::1] tables, const int64_t[::1] offsets):
-        """For each set, raise its bit in `tables` at its offset plus each of its codes."""
-        cdef const int32_t* members
-        cdef Py_ssize_t index, i
-        for index in range(set_starts.shape[0]):
-            members = self.trees.sets + set_starts[index]
-            for i in range(members[0]):
-                tables[offsets[index] + members[2 + i]] |= bits[index]
-
-
-cdef float claim(const Trees* trees, Py_ssize_t place, Py_ssize_t n_coded) noexcept:
-    """Return how much a sweep gains by taking this node's split, or -1 if it cannot take it."""
-    cdef const Node* node = trees.nodes + place
-    cdef const int32_t* members = trees.sets + node.set_start
-    if node.left == 0 or node.feature >= SWEPT_FEATURES:
-        return -1
-    if node.set_start and (
-        members[1 + members[0]] >= SWEPT_CODES or n_coded >= SWEPT_TABLE_BYTES // SWEPT_CODES
-    ):
-        return -1
-    return trees.covers[place] if trees.covers[place] > 0 else 0
 
 
 cdef class SetTable:
@@ -250,9 +218,26 @@ cdef void descend(const Trees* trees, const Rows* rows, Py_ssize_t first_row, Wa
         count = moving
 
 
+cdef void descend_abreast(Trees trees, Rows rows, Py_ssize_t first_row, Py_ssize_t n_rows,
+                          Py_ssize_t depth, int32_t* places) noexcept nogil:
+    """Move dense rows down one tree, a level at a time. Without a list to keep, a step is cheap."""
+    cdef const float* values
+    cdef const Node* node
+    cdef Py_ssize_t _level, row
+    cdef int32_t child
+    for _level in range(depth):
+        values = rows.values + first_row * rows.row_step
+        for row in range(n_rows):
+            node = trees.nodes + places[row]
+            child = node.left + goes_right(&trees, node, values[node.feature * rows.column_step])
+            places[row] = max(places[row], child)  # At a leaf, `child` is 0 or 1.
+            values += rows.row_step
+
+
 cdef struct Walk:
     const Trees* trees
     Rows rows
+    const float* vectors
     float* margins
     int32_t* leaves
 
@@ -264,25 +249,35 @@ cdef void walk_rows(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Walker walkers[WALKERS]
     cdef int32_t leaves[WALKERS]
     cdef Py_ssize_t first = 64 * task, n_rows = min(64, job.rows.count - first)
-    cdef Py_ssize_t begin = 0, end, tree, row, i, count
-    cdef const Node* leaf
+    cdef Py_ssize_t begin = 0, end, tree, row, count, output, width = trees.n_outputs
+    cdef bint is_batch = n_rows >= FEWEST_ABREAST and job.rows.indptr == NULL
+    cdef int32_t* own
+    cdef float* margins
     while begin < trees.count:
-        end = min(begin + WALKERS // n_rows, trees.count)
-        i = count = 0
-        for row in range(n_rows):
-            for tree in range(begin, end):
-                leaves[i] = trees.roots[tree]
-                walkers[count] = Walker(leaves[i], row, i)
-                count += trees.depths[tree] > 0
-                i += 1
+        end, count = min(begin + WALKERS // n_rows, trees.count), 0
+        for tree in range(begin, end):
+            own = leaves + (tree - begin) * n_rows
+            for row in range(n_rows):
+                own[row] = trees.roots[tree]
+            if is_batch and trees.depths[tree] <= DEEPEST_ABREAST:
+                descend_abreast(trees[0], job.rows, first, n_rows, trees.depths[tree], own)
+                continue
+            for row in range(n_rows if trees.depths[tree] else 0):
+                walkers[count] = Walker(own[row], row, own + row - leaves)
+                count += 1
         descend(trees, &job.rows, first, walkers, count, leaves)
-        i = 0
-        for row in range(first, first + n_rows):
-            for tree in range(begin, end):
-                leaf = trees.nodes + leaves[i]
-                i += 1
-                if job.margins != NULL:
-                    job.margins[row * trees.n_outputs + trees.outputs[tree]] += leaf.value
-                else:
-                    job.leaves[row * trees.count + tree] = leaf.original
+        for tree in range(begin, end):
+            own = leaves + (tree - begin) * n_rows
+            if job.margins == NULL:
+                for row in range(n_rows):
+                    job.leaves[(first + row) * trees.count + tree] = trees.nodes[own[row]].original
+                continue
+            margins = job.margins + first * width
+            if job.vectors == NULL:
+                for row in range(n_rows):
+                    margins[row * width + trees.outputs[tree]] += trees.nodes[own[row]].value
+                continue
+            for row in range(n_rows):
+                for output in range(width):
+                    margins[row * width + output] += job.vectors[own[row] * width + output]
         begin = end

@@ -39,17 +39,21 @@ cdef struct Job:
 cdef class SlimForest:
     """The packed trees of a `Forest`. `slim_forest` makes one."""
 
-    cdef Forest forest
     cdef object steps, keys
     cdef Job job
 
-    def add_to(self, block, margins, int n_threads):
-        """Add each tree to `margins`, as `Forest.walk` does."""
+    @property
+    def n_slots(self):
+        return self.job.n_slots
+
+    def add_to(self, Forest forest, block, margins, int n_threads):
+        """Add each tree to `margins`. `forest` is the one that was packed, or a part of it."""
         cdef Job job = self.job
-        job.rows, job.margins = self.forest.read(block), <float*>address(margins)
+        job.trees, job.rows = &forest.trees, forest.read(block)
+        job.margins = <float*>address(margins)
         with nogil:
             run_tasks(add_rows, &job, (job.rows.count + job.rows_per_task - 1) // job.rows_per_task,
-                      n_threads, 0.5 * job.rows.count * self.forest.total_depth)
+                      n_threads, 0.5 * job.rows.count * forest.total_depth)
 
 
 def slim_forest(Forest forest):
@@ -57,7 +61,6 @@ def slim_forest(Forest forest):
     if len(forest.sets) > 1 or forest.trees.n_features > MOST_FEATURES:
         return None
     cdef SlimForest slim = SlimForest()
-    slim.forest = forest
     slim.steps, slim.keys = np.empty(len(forest.nodes), np.int64), np.zeros(SLOTS, np.int32)
     cdef Step* steps = <Step*>address(slim.steps)
     cdef int32_t* keys = <int32_t*>address(slim.keys)
@@ -78,7 +81,7 @@ def slim_forest(Forest forest):
         if node.left - place > UINT16_MAX:
             return None
         steps[place] = Step(node.value, slot_of[key], node.left - place)
-    slim.job.trees, slim.job.steps, slim.job.keys = &forest.trees, steps, keys
+    slim.job.steps, slim.job.keys = steps, keys
     slim.job.n_slots, slim.job.rows_per_task = n_slots, min(<Py_ssize_t>MOST_ROWS, SLOTS // n_slots)
     return slim
 

@@ -27,34 +27,43 @@ from fastimpl.runtime.threads cimport run_tasks
 from fastimpl.runtime.buffers cimport address
 
 
-cdef extern from *:
-    # Promises that arrays do not overlap, so that loops over several of them vectorise.
-    ctypedef double* Lanes "double* restrict"
+cdef extern from "lanes.h" nogil:
+    enum: DOUBLES
+    ctypedef double Doubles
+    ctypedef int Conditions
+    Doubles repeated(double x)
+    Doubles widen(const float* source)
+    Conditions is_set(Doubles flags)
+    Conditions at_least(Doubles a, Doubles b)
+    Conditions is_missing(Doubles a)
+    Doubles where(Conditions condition, Doubles yes, Doubles no)
 
 
 cdef enum:
     TILE = 64  # rows
+    VECTORS = TILE // DOUBLES
     POINTS = 4  # quadrature points in one pass over a tree
 
 
 cdef struct Effect:
-    # What a branch does to three kinds of row: one that left the path at an earlier split on this
-    # feature, one that agrees with the branch, and one that turns off the path here.
-    double share, agreeing, turning  # f is multiplied by these
-    double g_agreeing, g_turning  # g becomes these
-    double credit_agreeing, credit_turning  # the factor on f times the change in g
+    # What a branch does, at each point, to three kinds of row: one that left the path at an earlier
+    # split on this feature, one that agrees with the branch, and one that turns off the path here.
+    double share  # f is multiplied by these three
+    double[POINTS] agreeing, turning
+    double[POINTS] g_agreeing, g_turning  # g becomes these
+    double[POINTS] credit_agreeing, credit_turning  # the factor on f times the change in g
 
 
 cdef struct Frame:  # a split on the current path; arrays of two are by branch
-    double agrees[2][TILE]  # o after the branch
-    double above[POINTS][TILE]  # the point's weight times the product of f before this split
-    double below[2][POINTS][TILE]  # the sum over leaves of value times the later factors
-    double g[POINTS][TILE]  # after the current branch; for pairs only
-    Effect effects[2][POINTS]
+    Doubles agrees[2][VECTORS]  # o after the branch
+    Doubles above[POINTS][VECTORS]  # the point's weight times the product of f before this split
+    Doubles below[2][POINTS][VECTORS]  # the sum over leaves of value times the later factors
+    Doubles g[POINTS][VECTORS]  # after the current branch; for pairs only
+    Effect effects[2]
     double z[2]
     int32_t place, slot, branch
     int32_t earlier  # the frame of the previous split on this feature, or -1
-    double padding[4]  # to whole cache lines
+    double padding[2]  # to whole cache lines
 
 
 cdef struct Job:
@@ -72,11 +81,32 @@ cdef struct Job:
 
 
 cdef struct Tile:
-    Py_ssize_t width  # rows, rounded up to whole vectors
+    Py_ssize_t width  # vectors of rows
     Frame* frames
     double* sums  # (n_sums, pitch): each slot, then each pair of slots
     float* x  # (slots, pitch)
     int32_t* latest  # by slot: the frame of its last split on the path, or -1
+
+
+# Functions that take a `Size` are compiled twice. For one vector of rows, their loops vanish.
+cdef struct OneVector:
+    char unused
+
+
+cdef struct SeveralVectors:
+    char unused
+
+
+ctypedef fused Size:
+    OneVector
+    SeveralVectors
+
+
+cdef inline Py_ssize_t width_of(Size* size, Tile tile) noexcept nogil:
+    if Size is OneVector:
+        return 1
+    else:
+        return tile.width
 
 
 def node_means(Forest forest):
@@ -135,9 +165,10 @@ cdef void explain_tile(void* context, Py_ssize_t task, int thread) noexcept nogi
     cdef const Trees* trees = job.trees
     cdef Py_ssize_t first = task // trees.n_outputs * TILE, output = task % trees.n_outputs
     cdef Py_ssize_t n_rows = min(<Py_ssize_t>TILE, job.rows.count - first)
-    cdef Py_ssize_t slot, row, tree, point, end
+    cdef Py_ssize_t slot, row, tree, point, end, n_points
+    cdef const double* rule
     cdef Tile tile
-    tile.width = (n_rows + 7) & -8
+    tile.width = (n_rows + DOUBLES - 1) // DOUBLES
     tile.frames = <Frame*>(job.scratch + thread * job.scratch_size)
     tile.sums = <double*>(tile.frames + job.n_frames)
     tile.x = <float*>(tile.sums + job.n_sums * job.pitch)
@@ -155,7 +186,11 @@ cdef void explain_tile(void* context, Py_ssize_t task, int thread) noexcept nogi
             continue
         point, end = job.rule_ranges[2 * tree], job.rule_ranges[2 * tree + 1]
         while point < end:
-            visit_tree(job, tile, tree, job.rules + 2 * point, min(<Py_ssize_t>POINTS, end - point))
+            rule, n_points = job.rules + 2 * point, min(<Py_ssize_t>POINTS, end - point)
+            if tile.width == 1:
+                visit_tree(<OneVector*>NULL, job, tile, tree, rule, n_points)
+            else:
+                visit_tree(<SeveralVectors*>NULL, job, tile, tree, rule, n_points)
             point += POINTS
     for row in range(n_rows):
         write_row(job, tile.sums + row, (first + row) * trees.n_outputs + output)
@@ -193,166 +228,194 @@ cdef void credit_own_paths(const Job* job, Tile tile, Py_ssize_t tree,
             place = child
 
 
-cdef void visit_tree(const Job* job, Tile tile, Py_ssize_t tree, const double* rule,
+cdef void visit_tree(Size* size, const Job* job, Tile tile, Py_ssize_t tree, const double* rule,
                      Py_ssize_t n_points) noexcept nogil:
     """Credit a tree's splits depth first. A tree may be too deep for recursion, so this loops."""
-    cdef Py_ssize_t depth = 0, q, child
+    cdef Py_ssize_t depth = 0, width = width_of(size, tile), q, child
+    cdef double[POINTS] points
     cdef Frame* frame = tile.frames
     cdef Effect* effect
     for q in range(n_points):
-        fill(frame.above[q], rule[2 * q + 1], tile.width)
-    enter(job, tile, 0, job.trees.roots[tree], rule, n_points)
+        fill(frame.above[q], rule[2 * q + 1], width)
+    for q in range(POINTS):
+        points[q] = rule[2 * min(q, n_points - 1)]
+    enter(size, job, tile, 0, job.trees.roots[tree], points)
     while depth >= 0:
         frame = tile.frames + depth
         frame.branch += 1
         if frame.branch == 2:
-            leave(job, tile, depth, n_points)
+            leave(size, job, tile, depth, n_points)
             depth -= 1
             continue
         child = job.trees.nodes[frame.place].left + frame.branch
         if job.trees.nodes[child].left == 0:
             for q in range(n_points):
-                fill(frame.below[frame.branch][q], job.trees.nodes[child].value, tile.width)
+                fill(frame.below[frame.branch][q], job.trees.nodes[child].value, width)
             continue
+        effect = &frame.effects[frame.branch]
         for q in range(n_points):
-            effect = &frame.effects[frame.branch][q]
-            pass_down(effect[0], frame.agrees[frame.branch], frame.agrees[1 - frame.branch],
-                      frame.above[q], frame[1].above[q], tile.width)
+            pass_down(effect, q, frame.agrees[frame.branch], frame.agrees[1 - frame.branch],
+                      frame.above[q], frame[1].above[q], width)
             if job.pairs:
-                choose(frame.agrees[frame.branch], effect.g_agreeing, effect.g_turning, frame.g[q],
-                       tile.width)
+                choose(frame.agrees[frame.branch], effect.g_agreeing[q], effect.g_turning[q],
+                       frame.g[q], width)
         depth += 1
-        enter(job, tile, depth, child, rule, n_points)
+        enter(size, job, tile, depth, child, points)
 
 
-cdef void enter(const Job* job, Tile tile, Py_ssize_t depth, Py_ssize_t place, const double* rule,
-                Py_ssize_t n_points) noexcept nogil:
+cdef inline void enter(Size* size, const Job* job, Tile tile, Py_ssize_t depth, Py_ssize_t place,
+                       const double* points) noexcept nogil:
     """Find which rows agree with each branch of a split, and what the branches do to f and g."""
     cdef Frame* frame = tile.frames + depth
     cdef Node node = job.trees.nodes[place]
     cdef const float* x = tile.x + job.slots[place] * job.pitch
-    cdef Py_ssize_t row, q, branch
-    cdef double z_before = 1, z, fraction, t, inverse, g_before, missing = node.missing_right
+    cdef Py_ssize_t width = width_of(size, tile), row, branch
+    cdef double z_before = 1, missing = node.missing_right
     cdef Frame* earlier = NULL
     cdef Effect* effect
     frame.place, frame.slot, frame.branch = place, job.slots[place], -1
     frame.earlier, tile.latest[frame.slot] = tile.latest[frame.slot], depth
     if node.set_start:
-        for row in range(tile.width):
-            frame.agrees[1][row] = goes_right(job.trees, &node, x[row])
+        for row in range(width * DOUBLES):
+            (<double*>frame.agrees[1])[row] = goes_right(job.trees, &node, x[row])
     else:
-        compare(x, node.value, missing, frame.agrees[1], tile.width)
+        compare(x, node.value, missing, frame.agrees[1], width)
     if frame.earlier < 0:
-        for row in range(tile.width & -8):
-            frame.agrees[0][row] = 1 - frame.agrees[1][row]
+        for row in range(width):
+            frame.agrees[0][row] = repeated(1) - frame.agrees[1][row]
     else:
         earlier = tile.frames + frame.earlier
         z_before = earlier.z[earlier.branch]
-        narrow(earlier.agrees[earlier.branch], frame.agrees[0], frame.agrees[1], tile.width)
+        narrow(earlier.agrees[earlier.branch], frame.agrees[0], frame.agrees[1], width)
     for branch in range(2):
-        fraction = share(job.trees, node.left, branch)
-        z = frame.z[branch] = z_before * fraction
-        for q in range(n_points):
-            t, effect = rule[2 * q], &frame.effects[branch][q]
-            inverse = 1 / (z_before * (1 - t) + t)
-            g_before = (1 - z_before) * inverse
-            effect.share = fraction
-            effect.agreeing, effect.turning = (z * (1 - t) + t) * inverse, z * (1 - t) * inverse
-            effect.credit_agreeing = (1 - z) * inverse - effect.agreeing * g_before
-            effect.credit_turning = -z * inverse - effect.turning * g_before
-            if job.pairs:
-                effect.g_agreeing, effect.g_turning = (1 - z) / (z * (1 - t) + t), -1 / (1 - t)
+        effect = &frame.effects[branch]
+        effect.share = share(job.trees, node.left, branch)
+        frame.z[branch] = z_before * effect.share
+    find_effects(frame, z_before, points, job.pairs)
 
 
-cdef void leave(const Job* job, Tile tile, Py_ssize_t depth, Py_ssize_t n_points) noexcept nogil:
+cdef inline void find_effects(Frame* frame, double z_before, const double* points,
+                              bint pairs) noexcept nogil:
+    cdef double[POINTS] ts, inverses
+    cdef double z, t, g_before
+    cdef Effect* effect
+    cdef Py_ssize_t branch, q
+    for q in range(POINTS):
+        ts[q] = points[q]
+        inverses[q] = 1 / (z_before * (1 - ts[q]) + ts[q])
+    for branch in range(2):
+        z, effect = frame.z[branch], &frame.effects[branch]
+        for q in range(POINTS):
+            t, g_before = ts[q], (1 - z_before) * inverses[q]
+            effect.agreeing[q] = (z * (1 - t) + t) * inverses[q]
+            effect.turning[q] = z * (1 - t) * inverses[q]
+            effect.credit_agreeing[q] = (1 - z) * inverses[q] - effect.agreeing[q] * g_before
+            effect.credit_turning[q] = -z * inverses[q] - effect.turning[q] * g_before
+        for q in range(POINTS if pairs else 0):
+            t = ts[q]
+            effect.g_agreeing[q], effect.g_turning[q] = (1 - z) / (z * (1 - t) + t), -1 / (1 - t)
+
+
+cdef inline void leave(Size* size, const Job* job, Tile tile, Py_ssize_t depth,
+                       Py_ssize_t n_points) noexcept nogil:
     """Credit a split whose two subtrees are summed, and hand their total to its parent."""
     cdef Frame* frame = tile.frames + depth
     cdef Frame* parent = frame - min(depth, 1)
     cdef Frame* other
-    cdef double unused[TILE]
-    cdef double* sums
-    cdef Py_ssize_t q, ancestor
+    cdef Doubles unused[VECTORS]
+    cdef Doubles* sums
+    cdef Py_ssize_t width = width_of(size, tile), q, ancestor
     for q in range(n_points):
         # `above` is not needed again, and becomes the credit.
-        pass_up(frame.effects[0][q], frame.effects[1][q], frame.agrees[0], frame.agrees[1],
+        pass_up(frame.effects, q, frame.agrees[0], frame.agrees[1],
                 frame.below[0][q], frame.below[1][q], frame.above[q],
                 &parent.below[parent.branch][q][0] if depth else &unused[0],
-                tile.sums + frame.slot * job.pitch, tile.width)
+                <Doubles*>(tile.sums + frame.slot * job.pitch), width)
     for ancestor in range(depth if job.pairs else 0):
         other = tile.frames + ancestor
         if tile.latest[other.slot] == ancestor:
-            sums = tile.sums + pair_index(job, frame.slot, other.slot) * job.pitch
+            sums = <Doubles*>(tile.sums + pair_index(job, frame.slot, other.slot) * job.pitch)
             for q in range(n_points):
-                add_product(frame.above[q], other.g[q], sums, tile.width)
+                add_product(frame.above[q], other.g[q], sums, width)
     tile.latest[frame.slot] = frame.earlier
 
 
-cdef inline void fill(Lanes target, double value, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    for row in range(width & -8):
-        target[row] = value
+cdef inline void fill(Doubles* target, double value, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(width):
+        target[i] = repeated(value)
 
 
-cdef inline void compare(const float* x, double threshold, double missing, Lanes right,
+cdef inline void compare(const float* x, double threshold, double missing, Doubles* right,
                          Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    cdef double value
-    for row in range(width & -8):
-        value = x[row]
-        right[row] = 1.0 if value >= threshold else 0.0 if value < threshold else missing
+    cdef Py_ssize_t i
+    cdef Doubles values
+    for i in range(width):
+        values = widen(x + i * DOUBLES)
+        right[i] = where(at_least(values, repeated(threshold)), repeated(1),
+                         where(is_missing(values), repeated(missing), repeated(0)))
 
 
-cdef inline void narrow(Lanes before, Lanes left, Lanes right, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    for row in range(width & -8):
-        right[row] *= before[row]
-        left[row] = before[row] - right[row]
-
-
-cdef inline void choose(Lanes flags, double yes, double no, Lanes target,
+cdef inline void narrow(const Doubles* before, Doubles* left, Doubles* right,
                         Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    for row in range(width & -8):
-        target[row] = yes if flags[row] != 0 else no
+    cdef Py_ssize_t i
+    for i in range(width):
+        right[i] *= before[i]
+        left[i] = before[i] - right[i]
 
 
-cdef inline void add_product(Lanes a, Lanes b, Lanes sums, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    for row in range(width & -8):
-        sums[row] += a[row] * b[row]
+cdef inline void choose(const Doubles* flags, double yes, double no, Doubles* target,
+                        Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(width):
+        target[i] = where(is_set(flags[i]), repeated(yes), repeated(no))
 
 
-cdef inline double by_state(double agrees, double turns, double if_agrees, double if_turns,
-                            double otherwise) noexcept nogil:
-    otherwise = if_turns if turns != 0 else otherwise
-    return if_agrees if agrees != 0 else otherwise
+cdef inline void add_product(const Doubles* a, const Doubles* b, Doubles* sums,
+                             Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(width):
+        sums[i] += a[i] * b[i]
 
 
-cdef inline void pass_down(Effect effect, Lanes agrees, Lanes turns, Lanes above, Lanes result,
+cdef inline Doubles by_state(Conditions agrees, Conditions turns,
+                             const double* choices) noexcept nogil:
+    """Return the first choice for a row that agrees, the second if it turns, or else the third."""
+    return where(agrees, repeated(choices[0]),
+                 where(turns, repeated(choices[1]), repeated(choices[2])))
+
+
+cdef inline void pass_down(const Effect* effect, Py_ssize_t q, const Doubles* agrees,
+                           const Doubles* turns, const Doubles* above, Doubles* result,
                            Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    for row in range(width & -8):
-        result[row] = above[row] * by_state(
-            agrees[row], turns[row], effect.agreeing, effect.turning, effect.share
-        )
+    cdef double[3] factors = [effect.agreeing[q], effect.turning[q], effect.share]
+    cdef Py_ssize_t i
+    for i in range(width):
+        result[i] = above[i] * by_state(is_set(agrees[i]), is_set(turns[i]), factors)
 
 
-cdef inline void pass_up(Effect left, Effect right, Lanes lefts, Lanes rights,
-                         Lanes below_left, Lanes below_right, Lanes above, Lanes total, Lanes sums,
+cdef inline void pass_up(const Effect* effects, Py_ssize_t q, const Doubles* lefts,
+                         const Doubles* rights, const Doubles* below_left,
+                         const Doubles* below_right, Doubles* above, Doubles* total, Doubles* sums,
                          Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t row
-    cdef double on_left, on_right
-    for row in range(width & -8):
-        on_left, on_right = lefts[row], rights[row]
-        total[row] = (
-            below_left[row] * by_state(on_left, on_right, left.agreeing, left.turning, left.share)
-            + below_right[row]
-            * by_state(on_right, on_left, right.agreeing, right.turning, right.share)
+    cdef const Effect* left = effects
+    cdef const Effect* right = effects + 1
+    cdef double[3] left_factors = [left.agreeing[q], left.turning[q], left.share]
+    cdef double[3] right_factors = [right.agreeing[q], right.turning[q], right.share]
+    cdef double[3] left_credits = [left.credit_agreeing[q], left.credit_turning[q], 0]
+    cdef double[3] right_credits = [right.credit_agreeing[q], right.credit_turning[q], 0]
+    cdef Py_ssize_t i
+    cdef Conditions on_left, on_right
+    cdef Doubles from_left, from_right, credit
+    for i in range(width):
+        on_left, on_right = is_set(lefts[i]), is_set(rights[i])
+        from_left, from_right = below_left[i], below_right[i]
+        total[i] = (
+            from_left * by_state(on_left, on_right, left_factors)
+            + from_right * by_state(on_right, on_left, right_factors)
         )
-        above[row] *= (
-            below_left[row]
-            * by_state(on_left, on_right, left.credit_agreeing, left.credit_turning, 0)
-            + below_right[row]
-            * by_state(on_right, on_left, right.credit_agreeing, right.credit_turning, 0)
+        above[i] = credit = above[i] * (
+            from_left * by_state(on_left, on_right, left_credits)
+            + from_right * by_state(on_right, on_left, right_credits)
         )
-        sums[row] += above[row]
+        sums[i] += credit
