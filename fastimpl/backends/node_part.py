@@ -24,7 +24,8 @@ class NodePart(ABC):
     ) -> list[Tree]:
         largest, trees = finite_largest(self.largest_gradients()), []
         for setup, columns in plans:
-            setup.rules.view(np.float64)[:2] = [*map(fixed_point_unit, largest[setup.output])]
+            units = map(fixed_point_unit, largest[setup.output])
+            setup.rules["grad_unit"], setup.rules["hess_unit"] = units
             if observer:
                 observer.tree_started(setup)
             trees.append(self.grow_tree(setup, columns, observer))

@@ -14,6 +14,7 @@ only supplies the default thread count, which users limit with OMP_NUM_THREADS o
 """
 
 import os
+from contextlib import contextmanager
 
 cimport openmp
 from libc.stdint cimport int64_t
@@ -146,7 +147,7 @@ cdef Pool pools[MOST_POOLS]
 cdef int64_t work_done_alone = 0, last_job_alone = 0  # only steer, so races on them do no harm
 cdef int first_openmp_limit = openmp.omp_get_max_threads()
 cdef bint is_simulating = False
-cdef int64_t overlapped_time = 0, n_simulated_jobs = 0
+cdef list simulated_jobs = None
 
 
 cdef inline int64_t read_clock(clockid_t clock) noexcept nogil:
@@ -360,10 +361,10 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int n_threads,
     cdef Py_ssize_t index, turn = 1
     cdef int thread
     n_threads = min(n_threads, <int>MOST_THREADS)
-    if n_threads > 1 and count > 1 and work >= SHORTEST_SHARED_JOB:
-        if is_simulating:
-            simulate(task, context, count, n_threads)
-            return
+    if count > 1 and work >= SHORTEST_SHARED_JOB and is_simulating:
+        simulate(task, context, count, n_threads)
+        return
+    if count > 1 and work >= SHORTEST_SHARED_JOB and n_threads > 1:
         pool = acquire_pool(n_threads, work)
     if pool == NULL:
         for index in range(count):
@@ -386,7 +387,6 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int n_threads,
 
 cdef void simulate(Task task, void* context, Py_ssize_t count, int n_threads) noexcept nogil:
     """Run a job on the caller, timing each task as part of the thread that would claim it."""
-    global overlapped_time, n_simulated_jobs
     cdef int64_t busy[MOST_THREADS]
     cdef Py_ssize_t next_task[MOST_THREADS]
     cdef int64_t start, longest = 0, job_start = read_clock(CLOCK_THREAD_CPUTIME_ID)
@@ -405,19 +405,22 @@ cdef void simulate(Task task, void* context, Py_ssize_t count, int n_threads) no
         busy[thread] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start
         next_task[run] += 1
         longest = max(longest, busy[thread])
-    overlapped_time += read_clock(CLOCK_THREAD_CPUTIME_ID) - job_start - longest
-    n_simulated_jobs += 1
+    with gil:
+        simulated_jobs.append((job_start, longest, read_clock(CLOCK_THREAD_CPUTIME_ID)))
 
 
-def simulate_cores(bint enabled):
-    """Have jobs run on their one caller, as if each thread had a core. See `simulated`."""
-    global is_simulating
-    is_simulating = enabled
+@contextmanager
+def simulated_cores():
+    """Have each job run on its caller, as if every thread had a core, and yield a growing list.
 
-
-def simulated():
-    """Return the caller's CPU seconds that real cores would have spared, and the jobs shared."""
-    return overlapped_time * 1e-9, n_simulated_jobs
+    A job adds its start, its busiest thread's time and its end, in the caller's CPU nanoseconds.
+    """
+    global is_simulating, simulated_jobs
+    is_simulating, simulated_jobs = True, []
+    try:
+        yield simulated_jobs
+    finally:
+        is_simulating = False
 
 
 def instruction_set_level():

@@ -9,6 +9,7 @@ import argparse
 import os
 import time
 
+import numpy as np
 from suite.workloads import WORKLOADS
 
 from fastimpl.runtime import processor, threads
@@ -32,24 +33,22 @@ SHAPES = [
 ]
 
 
-def modelled_seconds(run):
-    (spared, n_jobs), start = threads.simulated(), time.thread_time()
-    run()
-    seconds = time.thread_time() - start
-    spared_since, n_jobs_since = threads.simulated()
-    return seconds - (spared_since - spared) + (n_jobs_since - n_jobs) * SECONDS_PER_JOB
+def timed_steps(run):
+    """Return the seconds of the serial steps of a fit, and those of the jobs between them."""
+    with threads.simulated_cores() as jobs:
+        first = time.thread_time_ns()
+        run()
+        last = time.thread_time_ns()
+    starts, longest, ends = np.reshape(jobs, (-1, 3)).T
+    return (np.append(starts, last) - np.append(first, ends)) * 1e-9, longest * 1e-9
 
 
-def speed_ups(workload, core_counts, n_runs):
-    """Return the seconds on one core, and the speed-up for each count of cores."""
-    table = workload.table(workload.rows)
-    runs = [
-        workload.job("fastimpl", table, n_jobs=count, **workload.options)[0]
-        for count in (1, *core_counts)
-    ]
-    times = [[modelled_seconds(run) for run in runs] for _ in range(n_runs)]
-    alone, *shared = map(min, zip(*times, strict=True))
-    return alone, [alone / seconds for seconds in shared]
+def modelled_seconds(workload, table, n_cores, n_runs):
+    """Return the time of a fit on that many cores. Each step counts as in its quickest run."""
+    run, _ = workload.job("fastimpl", table, n_jobs=n_cores, **workload.options)
+    runs = [timed_steps(run) for _ in range(n_runs)]
+    serial, jobs = (np.min(steps, axis=0) for steps in zip(*runs, strict=True))
+    return serial.sum() + (jobs + SECONDS_PER_JOB * (n_cores > 1)).sum()
 
 
 if __name__ == "__main__":
@@ -60,10 +59,14 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     os.environ[processor.OVERSUBSCRIBE_VARIABLE] = "1"
-    threads.simulate_cores(True)
     print("| Fit | One core |", *(f"{count} cores |" for count in arguments.cores))
     print("|---|--:|" + "--:|" * len(arguments.cores))
     for workload in (fits[name] for name in arguments.shapes):
-        alone, ratios = speed_ups(workload, arguments.cores, arguments.runs)
+        table = workload.table(workload.rows)
+        alone = modelled_seconds(workload, table, 1, arguments.runs)
         title = workload.title.format(rows=workload.rows, **workload.options)
-        print(f"| {title} | {alone:.2f} s |", *(f"{ratio:.1f}x |" for ratio in ratios), flush=True)
+        print(f"| {title} | {alone:.2f} s |", end="")
+        for count in arguments.cores:
+            shared = modelled_seconds(workload, table, count, arguments.runs)
+            print(f" {alone / shared:.1f}x |", end="")
+        print(flush=True)

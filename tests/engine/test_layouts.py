@@ -101,21 +101,31 @@ def test_small_nodes_shared_by_columns_give_the_reference_model(columns, threads
     assert_array_equal(booster.inplace_predict(X), refimpl.train(params, X, y, 3).predict(X))
 
 
-@pytest.mark.parametrize(("columns", "threads"), [(5, 3), (28, 16), (28, 64), (70, 5)])
-def test_large_nodes_shared_by_rows_and_columns_give_the_model_of_one_thread(columns, threads):
+@pytest.mark.parametrize(
+    ("columns", "density", "max_bin", "threads"),
+    [
+        (5, 1, 256, 3),
+        (28, 1, 256, 16),
+        (28, 1, 256, 64),
+        (28, 1, 600, 64),
+        (70, 1, 256, 5),
+        (90, 0.02, 256, 16),
+        (90, 0.05, 64, 64),
+    ],
+)
+def test_nodes_shared_by_rows_and_columns_give_the_model_of_one_thread(
+    columns, density, max_bin, threads
+):
     rng = np.random.default_rng(columns)
     X = rng.standard_normal((70_000, columns), np.float32)
-    matrix = fastimpl.QuantileDMatrix(X, np.sin(X).sum(axis=1))
-    params = {"max_depth": 5, "subsample": 0.9, "colsample_bytree": 0.9}
+    X[rng.random(X.shape, np.float32) > density] = np.nan
+    matrix = fastimpl.QuantileDMatrix(X, np.nansum(np.sin(X), axis=1), max_bin=max_bin)
+    params = {"max_bin": max_bin, "subsample": 0.9, "colsample_bytree": 0.9}
     expected = fastimpl.train(params | {"nthread": 1}, matrix, 2).save_raw()
     assert fastimpl.train(params | {"nthread": threads}, matrix, 2).save_raw() == expected
-    thread_pools.simulate_cores(
-        True
-    )  # Every thread then has tasks, however few the cores.
-    try:
+    with thread_pools.simulated_cores() as jobs:  # Every thread has tasks, however few the cores.
         assert fastimpl.train(params | {"nthread": threads}, matrix, 2).save_raw() == expected
-    finally:
-        thread_pools.simulate_cores(False)
+    assert any(2 * longest < end - start for start, longest, end in jobs)
 
 
 def test_leaf_wise_growth_takes_few_more_batches_than_the_tree_is_deep():

@@ -46,12 +46,21 @@ LS_FN void ls_cell_offsets(const void *codes, int size, const uint16_t *firsts, 
 /* Add a pair to up to 8 cells. Their offsets count half cells, because an x86 address can scale an
  * index by 8 bytes but not by 16. */
 LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WidePair pair) {
-#define LS_ONE(offset) ls_add((Cell *)((i64 *)cells + (offset)), pair);
+#define LS_ONE(offset) *(WidePair *)(to + (offset)) = *(WidePair *)(from + (offset)) + pair;
 #define LS_TWO(j) /* one load for two offsets */ \
     if (count >= j + 2) { memcpy(&word, offsets + j, 4); LS_ONE(word & 0xFFFF) LS_ONE(word >> 16) }
     uint32_t word;
+    i64 *from = (i64 *)cells, *to = from;
+    __asm__("" : "+r"(to)); /* Otherwise each address takes an instruction of its own. */
     LS_TWO(0) LS_TWO(2) LS_TWO(4) LS_TWO(6)
     if (count % 2) LS_ONE(offsets[count - 1])
+}
+
+/* Set cells to zero. For a few thousand bytes, this is quicker than memset's string instruction. */
+LS_FN void ls_clear(Cell *cells, i64 count) {
+    i64 zero = 0;
+    __asm__("" : "+r"(zero)); /* Otherwise the compiler would call memset. */
+    for (i64 i = 0; i < 2 * count; i++) ((i64 *)cells)[i] = zero;
 }
 
 /* Ask for a line that will be needed too late for it to stay in the smallest cache. */

@@ -35,6 +35,7 @@ cdef extern from "intrinsics.h" nogil:
                                 int32_t* grad, int32_t* hess)
     void ls_prefix_sums(const Cell* cells, int count, int64_t* grad, int64_t* hess)
     void prefetch "__builtin_prefetch"(const void* address)
+    void ls_clear(Cell* cells, int64_t count)
     void ls_prefetch_early(const void* address)
     int64_t fetch_and_add "__sync_fetch_and_add"(int64_t* at, int64_t step)
     int lowest_bit "__builtin_ctzll"(uint64_t bits)

@@ -1,7 +1,7 @@
 # Adding rows to the histogram of one tile: the loops in which training spends most of its time.
 
 cdef enum:
-    AHEAD = 16  # how many rows ahead to prefetch
+    AHEAD = 32  # how many rows ahead to prefetch
     LANES = 32  # the most lanes in a tile
     BAND = 8  # lanes whose cells fit the smallest cache together
     BANDS = 4
@@ -12,6 +12,10 @@ cdef enum:
 ctypedef struct Slot:  # A slot is a lane with a feature that the current tree may use.
     int32_t place  # the lane's index within its tile
     uint32_t cell  # the lane's first cell in the tile's scratch histogram
+
+
+ctypedef struct Range:
+    Py_ssize_t begin, end
 
 
 ctypedef struct Tiles:
@@ -128,46 +132,47 @@ cdef void add_slots(const Tiles* t, const Code* tile, const Slot* slots, Py_ssiz
             ls_add(histogram + (slots[k].cell + codes[slots[k].place]), pair)
 
 
-cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, const uint32_t* rows,
-                             Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
+cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, Range group, bint is_whole,
+                             const uint32_t* rows, Py_ssize_t count, Cell* histogram,
+                             uint64_t* touched) noexcept nogil:
     cdef const int64_t* starts = t.row_starts + tile * (t.n_rows + 1)
     cdef const uint32_t* cells = t.cells
     cdef Py_ssize_t i, entry
     cdef uint32_t cell
     cdef WidePair pair
     for i in range(count):
-        prefetch(starts + rows[i + AHEAD])
-        prefetch(t.pairs + rows[i + AHEAD])
-        prefetch(cells + starts[rows[i + AHEAD // 2]])
+        prefetch(starts + rows[i + AHEAD // 2])
+        prefetch(t.pairs + rows[i + AHEAD // 2])
+        prefetch(cells + starts[rows[i + AHEAD // 4]])
         pair = ls_widen(t.pairs + rows[i])
         for entry in range(starts[rows[i]], starts[rows[i] + 1]):
             cell = cells[entry]
-            ls_add(histogram + cell, pair)
-            if touched != NULL:
-                touched[cell >> 6] |= 1ULL << (cell & 63)
+            if is_whole or <uint32_t>(cell - group.begin) < group.end - group.begin:
+                ls_add(histogram + cell, pair)
+                if touched != NULL:
+                    touched[cell >> 6] |= 1ULL << (cell & 63)
 
 
-cdef void add_rows(const Tiles* t, Py_ssize_t tile, int group, int n_groups, uint32_t* rows,
+cdef void add_rows(const Tiles* t, Py_ssize_t tile, Range group, bint is_whole, uint32_t* rows,
                    Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
-    """Add rows to a tile's histogram, for one of `n_groups` equal groups of its slots.
+    """Add rows to a `group` of a dense tile's slots or a sparse tile's cells, which may be all.
 
-    `rows` must have room for AHEAD more. A sparse tile also sets a bit in `touched`, unless
-    that is NULL, for each cell that it adds to.
+    `rows` must have room for AHEAD more. A sparse tile also sets a bit in `touched`, unless that is
+    NULL, for each cell that it adds to.
     """
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
-    cdef Py_ssize_t i, in_tile = t.n_slots[tile] if t.code_size else 0
-    cdef Py_ssize_t first = group * in_tile // n_groups
-    cdef Py_ssize_t n_slots = (group + 1) * in_tile // n_groups - first
-    cdef const Slot* slots = t.slots + t.starts[tile] + first
-    if count == 0 or (t.code_size and n_slots == 0):
+    cdef Py_ssize_t i, n_slots = group.end - group.begin
+    if n_slots == 0:
         return
     for i in range(AHEAD):
         rows[count + i] = rows[count - 1]
         prefetch(codes + rows[i] * t.width * t.code_size)
         prefetch(t.pairs + rows[i])
     if t.code_size == 0:
-        add_entries(t, tile, rows, count, histogram, touched)
-    elif t.code_size == 1:
+        add_entries(t, tile, group, is_whole, rows, count, histogram, touched)
+        return
+    cdef const Slot* slots = t.slots + t.starts[tile] + group.begin
+    if t.code_size == 1:
         add_staged(t, <const uint8_t*>codes, slots, n_slots, rows, count, histogram)
     elif t.code_size == 2 and t.n_cells <= 32768 and are_neighbours(slots, n_slots):
         add_staged(t, <const uint16_t*>codes, slots, n_slots, rows, count, histogram)

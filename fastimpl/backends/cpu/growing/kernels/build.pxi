@@ -3,7 +3,7 @@
 # and scans that too. To finish a histogram is to do all that follows the building.
 #
 # A job is one node's work. Threads share it as pieces: one for each tile, chunk of its rows and
-# group of its lanes.
+# group of its lanes or sparse features.
 
 cdef enum:
     ROW_BATCH = 8192
@@ -19,7 +19,7 @@ ctypedef struct Job:
     Cell* parent  # the histogram to subtract it from, or NULL
     bint keep_sibling  # whether to save the sibling's histogram over the parent's
     int n_chunks  # Threads share a big node by rows, and fill partial histograms.
-    int n_groups  # Threads share a small node by lanes.
+    int n_groups  # Threads share a small node by lanes or features.
     int n_merges  # the tasks that share the merging of one group
     Cell** partials  # (tiles, groups, threads): NULL unless that thread has added a chunk
 
@@ -53,6 +53,29 @@ ctypedef struct Build:
     int32_t* listed_bins
 
 
+cdef inline Py_ssize_t group_start(const Build* b, int tile, int group,
+                                   int n_groups) noexcept nogil:
+    """Return a group's first slot in a dense tile, or its first feature if the tile is sparse."""
+    if b.tiles.code_size:
+        return group * b.tiles.n_slots[tile] // n_groups
+    cdef Py_ssize_t first = b.tiles.starts[tile], last = b.tiles.starts[tile + 1]
+    cdef const int64_t* indptr = b.searches.indptr
+    if group == n_groups or indptr[first] == indptr[last]:
+        return last
+    return b.cell_features[indptr[first] + group * (indptr[last] - indptr[first]) // n_groups]
+
+
+cdef inline Range group_of(const Build* b, const Piece* piece, int n_groups) noexcept nogil:
+    return Range(group_start(b, piece.tile, piece.group, n_groups),
+                 group_start(b, piece.tile, piece.group + 1, n_groups))
+
+
+cdef inline Range sparse_cells(const Build* b, int tile, Range features) noexcept nogil:
+    cdef const int64_t* indptr = b.searches.indptr
+    cdef Py_ssize_t offset = indptr[b.tiles.starts[tile]]
+    return Range(indptr[features.begin] - offset, indptr[features.end] - offset)
+
+
 cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogram,
                    uint64_t* touched) noexcept nogil:
     """Add a piece's rows to `histogram`, in batches that let prefetching run across shards."""
@@ -64,6 +87,9 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
     cdef Py_ssize_t to_add = (piece.chunk + 1) * job.n_rows // job.n_chunks - to_skip
     cdef uint32_t first
     cdef Span span
+    cdef Range group = group_of(b, piece, job.n_groups)
+    if not b.tiles.code_size:
+        group = sparse_cells(b, piece.tile, group)
     for shard in range(b.n_shards):
         span, first = b.spans[2 * (job.id * b.n_shards + shard) + LIVE], shard * b.shard_size
         size = min(to_skip, span.end - span.begin)
@@ -77,7 +103,7 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
             span.begin += size
             count += size
             if count == min(to_add, <Py_ssize_t>ROW_BATCH):
-                add_rows(&b.tiles, piece.tile, piece.group, job.n_groups, batch, count, histogram,
+                add_rows(&b.tiles, piece.tile, group, job.n_groups == 1, batch, count, histogram,
                          touched)
                 to_add, count = to_add - count, 0
                 if to_add == 0:
@@ -98,7 +124,7 @@ cdef inline void finish_features(Search* s, const Job* job, Py_ssize_t first, Py
         for i in range(2 * size):
             sibling[i] = parent[i] - (<int64_t*>cells)[i]
         scan_features(s, job.sibling, <Cell*>sibling, first, last)
-    memset(cells, 0, size * sizeof(Cell))
+    ls_clear(cells, size)
 
 
 cdef inline Cell** partials_of(const Build* b, const Job* job, int tile, int group) noexcept nogil:
@@ -111,15 +137,16 @@ cdef Cell* own_partial(const Build* b, const Piece* piece, int thread) noexcept 
     if own[0] != NULL:
         return own[0]
     own[0] = b.partial_memory + fetch_and_add(b.n_partials, 1) * b.tiles.n_cells
-    cdef Py_ssize_t i, first = b.tiles.starts[piece.tile], n_groups = piece.job.n_groups
+    cdef Py_ssize_t i, first = b.tiles.starts[piece.tile]
+    cdef Range group = group_of(b, piece, piece.job.n_groups)
     if not b.tiles.code_size:
-        memset(own[0], 0, b.tiles.n_cells * sizeof(Cell))
+        group = sparse_cells(b, piece.tile, group)
+        ls_clear(own[0] + group.begin, group.end - group.begin)
         return own[0]
-    cdef Py_ssize_t n_slots = b.tiles.n_slots[piece.tile]
     cdef Slot slot
-    for i in range(piece.group * n_slots // n_groups, (piece.group + 1) * n_slots // n_groups):
+    for i in range(group.begin, group.end):
         slot = b.tiles.slots[first + i]
-        memset(own[0] + slot.cell, 0, b.lane_codes[first + slot.place] * sizeof(Cell))
+        ls_clear(own[0] + slot.cell, b.lane_codes[first + slot.place])
     return own[0]
 
 
@@ -161,13 +188,11 @@ cdef void finish_bundle(const Build* b, const Job* job, int thread, Py_ssize_t l
     memset(cells, 0, b.lane_codes[lane] * sizeof(Cell))
 
 
-cdef void finish_dense(const Build* b, const Piece* piece, int thread, int group,
-                       int n_groups) noexcept nogil:
+cdef void finish_dense(const Build* b, const Piece* piece, int thread, Range slots) noexcept nogil:
     cdef Py_ssize_t i, lane, feature, first = b.tiles.starts[piece.tile]
-    cdef Py_ssize_t n_slots = b.tiles.n_slots[piece.tile]
     cdef Slot slot
     cdef Cell* cells
-    for i in range(group * n_slots // n_groups, (group + 1) * n_slots // n_groups):
+    for i in range(slots.begin, slots.end):
         slot = b.tiles.slots[first + i]
         lane = first + slot.place
         cells = merged_cells(b, piece, thread, slot.cell, b.lane_codes[lane])
@@ -179,13 +204,11 @@ cdef void finish_dense(const Build* b, const Piece* piece, int thread, int group
             cells[b.lane_codes[lane] - 1] = Cell(0, 0)  # the missing values
 
 
-cdef void finish_sparse(const Build* b, const Piece* piece, int thread, int group,
-                        int n_groups) noexcept nogil:
+cdef void finish_sparse(const Build* b, const Piece* piece, int thread,
+                        Range features) noexcept nogil:
     cdef Search* s = b.searches + thread
-    cdef Py_ssize_t last, first = b.tiles.starts[piece.tile], offset = s.indptr[first]
-    cdef Py_ssize_t n_features = b.tiles.starts[piece.tile + 1] - first
-    cdef Py_ssize_t end = first + (group + 1) * n_features // n_groups
-    first += group * n_features // n_groups
+    cdef Py_ssize_t last, first = features.begin, end = features.end
+    cdef Py_ssize_t offset = s.indptr[b.tiles.starts[piece.tile]]
     while first < end:
         last = first + 1
         while last < end and s.indptr[last] - s.indptr[first] < CELLS_PER_RUN:
@@ -195,12 +218,12 @@ cdef void finish_sparse(const Build* b, const Piece* piece, int thread, int grou
         first = last
 
 
-cdef inline void finish(const Build* b, const Piece* piece, int thread, int group,
+cdef inline void finish(const Build* b, const Piece* piece, int thread,
                         int n_groups) noexcept nogil:
     if b.tiles.code_size:
-        finish_dense(b, piece, thread, group, n_groups)
+        finish_dense(b, piece, thread, group_of(b, piece, n_groups))
     else:
-        finish_sparse(b, piece, thread, group, n_groups)
+        finish_sparse(b, piece, thread, group_of(b, piece, n_groups))
 
 
 cdef void finish_touched(const Build* b, const Piece* piece, int thread,
@@ -208,15 +231,17 @@ cdef void finish_touched(const Build* b, const Piece* piece, int thread,
     """Finish a sparse tile in time proportional to the node's entries, not to the cells."""
     cdef Search* s = b.searches + thread
     cdef const Job* job = piece.job
-    cdef Py_ssize_t first = b.tiles.starts[piece.tile], last = b.tiles.starts[piece.tile + 1]
-    cdef Py_ssize_t word, cell, feature = first, count = 0, offset = s.indptr[first]
+    cdef Range features = group_of(b, piece, job.n_groups)
+    cdef Range own = sparse_cells(b, piece.tile, features)
+    cdef Py_ssize_t word, cell, feature = features.begin, count = 0
+    cdef Py_ssize_t offset = s.indptr[b.tiles.starts[piece.tile]]
     cdef Cell* scratch = b.scratch + thread * b.tiles.n_cells
     cdef Cell* cells = b.listed_cells + thread * b.most_bins
     cdef int32_t* bins = b.listed_bins + thread * b.most_bins
     cdef uint64_t bits
     if job.index != NO_SCAN:
         visit(s, job.index)
-    for word in range((s.indptr[last] - offset + 63) // 64):
+    for word in range(own.begin // 64, (own.end + 63) // 64):
         bits, touched[word] = touched[word], 0
         while bits:
             cell = 64 * word + lowest_bit(bits)
@@ -231,10 +256,10 @@ cdef void finish_touched(const Build* b, const Piece* piece, int thread,
                 job.parent[offset + cell].hess -= cells[count].hess
             scratch[cell] = Cell(0, 0)
             count += 1
-    if job.index != NO_SCAN:
+    if job.index != NO_SCAN and count:
         scan_feature(s, job.index, feature, cells, count, bins)
     if job.parent != NULL:
-        scan_features(s, job.sibling, job.parent + offset, first, last)
+        scan_features(s, job.sibling, job.parent + offset + own.begin, features.begin, features.end)
 
 
 cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
@@ -250,10 +275,10 @@ cdef void build_task(void* context, Py_ssize_t index, int thread) noexcept nogil
         finish_touched(b, piece, thread, touched)
     else:
         add_node(b, piece, thread, scratch, NULL)
-        finish(b, piece, thread, piece.group, job.n_groups)
+        finish(b, piece, thread, job.n_groups)
 
 
 cdef void merge_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef const Build* b = <Build*>context
     cdef const Piece* piece = b.pieces + index
-    finish(b, piece, thread, piece.group, piece.job.n_groups * piece.job.n_merges)
+    finish(b, piece, thread, piece.job.n_groups * piece.job.n_merges)

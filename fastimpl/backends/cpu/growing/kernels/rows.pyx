@@ -162,12 +162,36 @@ ctypedef struct Partition:
     const uint32_t* column_bins
 
 
+cdef inline void gather(const Code* column, const uint16_t* rows, Py_ssize_t count,
+                        Code* codes) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(count // 8):
+        for j in range(8):
+            codes[8 * i + j] = column[rows[8 * i + j]]
+    for i in range(count - count % 8, count):
+        codes[i] = column[rows[i]]
+
+
+cdef inline void flag_codes(const Code* codes, int count, Test test, uint8_t* flags) noexcept nogil:
+    """Flag the codes that go right, by comparisons that are no wider than a code if possible."""
+    cdef uint32_t last = min(test.first + test.count - 1, <uint32_t><Code>-1)
+    cdef Code first = test.first, extent = last - test.first
+    cdef int i
+    if test.levels == NULL and test.count and test.first <= last:
+        for i in range(count):
+            flags[i] = <Code>(codes[i] - first) <= extent
+    else:
+        for i in range(count):
+            flags[i] = goes_right(test, codes[i])
+
+
 cdef int deal_rows(const Code* column, Test test, uint16_t* rows, int count,
                    uint16_t* spare) noexcept nogil:
     """Put the rows that go left first, keeping their order, and return how many they are."""
-    cdef Code codes[BATCH]
+    cdef Code gathered[BATCH]
     cdef uint8_t flags[BATCH]
-    cdef int i, size, done = 0, n_left = 0
+    cdef const Code* codes
+    cdef int size, done = 0, n_left = 0
     cdef uint16_t row
     if count < FEW_ROWS:
         for done in range(count):
@@ -176,10 +200,11 @@ cdef int deal_rows(const Code* column, Test test, uint16_t* rows, int count,
         done = count
     while done < count:
         size = min(<int>BATCH, count - done)
-        for i in range(size):
-            codes[i] = column[rows[done + i]]
-        for i in range(size):
-            flags[i] = goes_right(test, codes[i])
+        codes = column + rows[done]
+        if rows[done + size - 1] - rows[done] >= size:  # Rows ascend, so these have gaps.
+            gather(column, rows + done, size, gathered)
+            codes = gathered
+        flag_codes(codes, size, test, flags)
         n_left += ls_deal(rows + done, flags, size, rows + n_left, spare + done - n_left)
         done += size
     memcpy(rows + n_left, spare, (count - n_left) * sizeof(uint16_t))

@@ -1,14 +1,14 @@
 # Dividing a batch of jobs into pieces for the threads. Work is counted in rows of one tile.
 #
-# Groups of lanes need no merging, but each reads all of the node's rows. Chunks of rows are read
+# Groups of columns need no merging, but each reads all of the node's rows. Chunks of rows are read
 # once, but each thread's partial histogram must be cleared and then fetched by other cores.
 
 cdef enum:
-    CHUNKS_PER_THREAD = 4
+    CHUNKS_PER_THREAD = 8
     FEWEST_CHUNK_ROWS = 1024
     FEWEST_LANES = 4  # in a group
     FINISHING_COST = 3  # of one cell, in additions
-    MERGING_SHARE = 12  # Chunks alone pay once a thread's work is this many times a finishing.
+    CACHED_BYTES = 1 << 19  # A tile of this size stays in each core's cache.
 
 
 ctypedef struct Shares:
@@ -17,11 +17,16 @@ ctypedef struct Shares:
 
 cdef void divide(const Build* b, Job* job, double per_thread, double finishing) noexcept nogil:
     """Choose a job's groups and chunks, given each thread's share of the batch."""
-    cdef double n_shares = (job.n_rows + finishing) / per_thread
-    cdef int n_pieces, most_groups = b.tiles.width // FEWEST_LANES if b.tiles.code_size == 1 else 1
-    if most_groups > 1 and per_thread < MERGING_SHARE * finishing:
-        # Two threads get a piece each. More need smaller pieces if they are to end together.
-        n_pieces = <int>ceil(n_shares * min(b.n_threads - 1, 2) - 0.1)
+    # Two threads get a piece each. More need smaller pieces if they are to end together.
+    cdef int n_pieces = <int>ceil(
+        (job.n_rows + finishing) / per_thread * min(b.n_threads - 1, 2) - 0.1)
+    cdef int most_groups = b.tiles.width // FEWEST_LANES
+    # Below this much work for a thread, reading rows again costs less than merging.
+    cdef double little = finishing * (12 if b.tiles.n_rows * b.tiles.width <= CACHED_BYTES else 3)
+    if not b.tiles.code_size:
+        # A sparse tile can have so many cells that most of the work is in finishing them.
+        job.n_groups = <int>max(min(n_pieces, 2 * finishing / (job.n_rows + 1)), 1)
+    elif most_groups > 1 and per_thread < little:
         if n_pieces <= 2 * most_groups or job.n_rows < 4 * FEWEST_CHUNK_ROWS:
             job.n_groups = max(min(n_pieces, most_groups), 1)
             return

@@ -21,8 +21,8 @@ from libc.string cimport memcpy, memset
 
 from fastimpl.backends.cpu.intrinsics cimport (
     Cell, Code, Pair, WidePair, fetch_and_add, lowest_bit, ls_add, ls_add_to_each, ls_cell_offsets,
-    ls_find_at_least, ls_float_bits, ls_pick_bytes, ls_prefetch_early, ls_shifted_prefix_sums,
-    ls_widen, prefetch
+    ls_clear, ls_find_at_least, ls_float_bits, ls_pick_bytes, ls_prefetch_early,
+    ls_shifted_prefix_sums, ls_widen, prefetch
 )
 from fastimpl.backends.cpu.growing.kernels.spans cimport LIVE, Size, Span
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows

@@ -22,6 +22,7 @@ from fastimpl.formulas.losses cimport (
 
 cdef enum:
     TASK_CELLS = 8192
+    FEWEST_TASKS = 4  # for each thread
     PADDING = 16  # keeps the threads' results on separate cache lines
 
 
@@ -55,7 +56,9 @@ cdef void _walk_tiles(void* context, Py_ssize_t index, int thread) noexcept nogi
 
 cdef void _run(Job* job, TileWork work, int n_threads, double cell_nanoseconds) noexcept nogil:
     cdef Walk walk = Walk(job, work)
-    job.task_rows = LS_TILE * max(1, TASK_CELLS // LS_TILE // job.whole.n_outputs)
+    cdef Py_ssize_t rows = min(TASK_CELLS // job.whole.n_outputs,
+                               job.n_rows // (FEWEST_TASKS * n_threads))
+    job.task_rows = LS_TILE * max(rows // LS_TILE, 1)
     run_tasks(_walk_tiles, &walk, (job.n_rows + job.task_rows - 1) // job.task_rows, n_threads,
               cell_nanoseconds * job.n_rows * job.whole.n_outputs)
 
