@@ -6,7 +6,10 @@ import json
 import os
 import platform
 import re
+from importlib import metadata
 from pathlib import Path
+
+from fastimpl.runtime.processor import instruction_set
 
 ROOT = Path(__file__).parents[2]
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
@@ -18,26 +21,29 @@ HEADINGS = [
     "Against",
     "Ratio",
     "Target",
-    "AVX2 only",
+    "Without AVX-512",
     "Loss",
     "MiB",
     "Also",
 ]
 LEGEND = (
-    "Ratio is the fastest rival's median time over ours; AVX2 only is the same without AVX-512. "
-    "Loss is our test loss over XGBoost's. MiB is the peak memory above the input, ours / "
-    "XGBoost's. **Bold with ▼** marks a shortfall: a ratio below its target, AVX2 behind a rival, "
-    "a loss over 1% higher, or over 1 MiB more memory."
+    "Ratio is the fastest rival's median time over ours. Loss is our test loss over XGBoost's. MiB "
+    "is the peak memory above the input, ours / XGBoost's. **Bold with ▼** marks a shortfall: a "
+    "ratio below its target, a loss over 1% higher, or over 1 MiB more memory."
 )
 
 
 def environment():
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = model[1] if model else platform.machine()
+    facts = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    processor = facts.get("model name", platform.machine())
+    if "cpu family" in facts:  # A virtual machine's name often leaves out the generation.
+        processor += f" (family {facts['cpu family']}, model {facts['model']})"
     peers = map(importlib.import_module, ("xgboost", "lightgbm"))
     versions = [f"{peer.__name__} {peer.__version__}" for peer in peers]
+    versions += [f"scikit-learn-intelex {metadata.version('scikit-learn-intelex')}"]
+    kernels = f"{instruction_set().upper()} kernels"
     return {
-        "hardware": f"{processor}, {len(os.sched_getaffinity(0))} cores",
+        "hardware": f"{processor}, {kernels}, {len(os.sched_getaffinity(0))} cores",
         "software": ", ".join([f"Python {platform.python_version()}", *versions]),
     }
 
@@ -99,7 +105,8 @@ def section(results, chart_name):
         "{hardware}, {threads} threads; {software}".format(**result["conditions"])
         for result in results
     }
-    rows = [HEADINGS, ["---"] * len(HEADINGS), *map(cells, results)]
+    columns = zip(HEADINGS, *map(cells, results), strict=True)
+    rows = zip(*((head, "---", *rest) for head, *rest in columns if any(rest)), strict=True)
     return "\n\n".join(
         [
             f"![Speed over the fastest peer, by workload]({chart_name})",
