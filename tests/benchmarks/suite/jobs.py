@@ -6,6 +6,7 @@ returns the function to time and a function that turns its result into a loss or
 
 import importlib
 import itertools
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -186,6 +187,21 @@ def predict_rows(library, data, *, calls, n_jobs):
     return lambda: [model.inplace_predict(row) for row in rows], checksum
 
 
+def predict_stages(library, data, *, container, n_jobs):
+    """Score after each round. On a `DMatrix`, both libraries go on from the round before."""
+    table, model_file = data
+    model, module = _load(library, model_file, n_jobs), importlib.import_module(library)
+    ranges = [(0, end + 1) for end in range(model.num_boosted_rounds())]
+
+    def run():
+        rows, score = table.X, model.inplace_predict
+        if container == "DMatrix":
+            rows, score = module.DMatrix(rows, nthread=n_jobs), model.predict
+        return [score(rows, iteration_range=own)[0] for own in ranges]
+
+    return run, checksum
+
+
 def explain(library, data, *, kind, explained, n_jobs):
     table, model_file = data
     model, matrix = _load(library, model_file, n_jobs), importlib.import_module(library).DMatrix
@@ -204,6 +220,11 @@ def model_file(library, data, *, action, suffix, n_jobs):
     if action != "load":
         return lambda: model.save_model(path()), None
     return lambda: _load(library, path(), n_jobs), lambda loaded: loaded.num_boosted_rounds()
+
+
+def pickled(library, data, *, n_jobs):
+    model = _load(library, data[1], n_jobs)
+    return lambda: pickle.loads(pickle.dumps(model)), lambda copy: copy.num_boosted_rounds()
 
 
 def start_up(library, data, *, n_jobs):

@@ -39,7 +39,7 @@ def fit(table, params, rounds):
 
 
 def scorer(booster, n_jobs):
-    """Return the prediction function of a binary XGBoost classifier, converted."""
+    """Return the prediction function of an XGBoost regressor or binary classifier, converted."""
     _library(n_jobs)
     model = importlib.import_module("daal4py.mb").convert_model(booster)
-    return lambda X: model.predict_proba(X)[:, 1]
+    return (lambda X: model.predict_proba(X)[:, 1]) if model.is_classifier_ else model.predict

@@ -183,6 +183,13 @@ WORKLOADS = [
     with_onedal(
         scoring("predict-depth16", "Predict {rows:,} rows, depth 16", 2, tables.dense, 200_000,
                 {"max_depth": 16, "rounds": 40})),
+    *(
+        with_onedal(
+            scoring(f"predict-missing-depth{depth}",
+                    f"Predict {{rows:,}} rows, 30% missing, depth {depth}", 2, tables.missing,
+                    200_000, {"max_depth": depth, "rounds": rounds}))
+        for depth, rounds in ((10, 100), (16, 20))
+    ),
     with_onedal(
         scoring("predict-leaves255", "Predict {rows:,} rows, 255 leaves", 2, tables.dense, 200_000,
                 leaf_wise(255))),
@@ -210,6 +217,12 @@ WORKLOADS = [
     ),
     Workload("read-svmlight", "Read {rows:,} x 28 from SVMlight", 2, jobs.read_svmlight,
              tables.dense, 100_000, peers=XGBOOST, others={}),
+    *(
+        scoring(f"predict-ranges-{container.lower()}",
+                "Predict {rows:,} rows from {container} after each of 100 rounds", 2, tables.dense,
+                10_000, job=jobs.predict_stages, container=container)
+        for container in ("NumPy", "DMatrix")
+    ),
     scoring("row-numpy", "One row from NumPy, {calls:,} calls", 10, tables.dense, 50_000,
             job=jobs.predict_rows, calls=1000),
     scoring("row-1000trees", "One row from NumPy, 1,000 trees, {calls:,} calls", 10, tables.dense,
@@ -228,6 +241,8 @@ WORKLOADS = [
                 action=action, suffix=suffix)
         for action in ("save", "replace", "load") for suffix in ("ubj", "json")
     ),
+    scoring("file-pickle", "Pickle and unpickle 300 trees", 2, tables.dense, 10_000,
+            {"rounds": 300}, job=jobs.pickled, others={}),
     Workload("import", "Start Python and import", 1, jobs.start_up, tables.dense, 0, {}, XGBOOST,
              {}),
     on_devices("cuts", "Cuts of {rows:,} x 28", jobs.cuts),

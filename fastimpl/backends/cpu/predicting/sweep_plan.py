@@ -45,8 +45,8 @@ BYTE_MASKS = 8  # These hold a byte for each row.
 NO_COLUMN = -BYTE_MASKS
 TABLE_SPLITS = 64  # The categorical splits that share a bit table.
 # A step costs every row, and walking costs only those that reach the split, but 300 times as much.
-# Finding those rows has a cost of its own, so smaller trees are swept whole.
-WHOLE_SIZE, SMALLEST_SHARE = 800, 1 / 300
+# Finding those rows costs about as much again, so a tree with few rare splits is swept whole.
+FEWEST_WALKED, SMALLEST_SHARE = 330, 1 / 300
 
 
 class SweepPlan(NamedTuple):
@@ -76,7 +76,7 @@ class SweepPlan(NamedTuple):
 
 def plan_sweep(forest: Any) -> SweepPlan:
     """Plan a sweep of the splits that `choose_steps` picks."""
-    splits, labels, step_starts, exits = choose_steps(forest, WHOLE_SIZE, SMALLEST_SHARE)
+    splits, labels, step_starts, exits = choose_steps(forest, FEWEST_WALKED, SMALLEST_SHARE)
     places, test_of = distinct_tests(forest, splits)
     nodes, tests = forest.nodes.take(places), np.zeros(len(places), STEP)
     numeric, coded = np.flatnonzero(nodes["set_start"] == 0), np.flatnonzero(nodes["set_start"])

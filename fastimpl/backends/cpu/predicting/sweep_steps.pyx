@@ -15,10 +15,10 @@ cdef enum:
     SWEPT_SETS = 1 << 18
 
 
-def choose_steps(Forest forest, Py_ssize_t whole_size, float smallest_share):
+def choose_steps(Forest forest, Py_ssize_t fewest_walked, float smallest_share):
     """Choose the splits to sweep, and number their exits from left to right.
 
-    A tree of more than `whole_size` splits gives only those with `smallest_share` of its cover.
+    Splits with under `smallest_share` of the cover are left out, if a tree has `fewest_walked`.
     Returns each step's node; its first, middle and end labels; where each tree's steps start; and
     the node of each exit.
     """
@@ -30,17 +30,22 @@ def choose_steps(Forest forest, Py_ssize_t whole_size, float smallest_share):
     cdef int32_t[::1] exits = np.empty(size + trees.count, np.int32)
     cdef int32_t[::1] widths = np.empty(widest, np.int32), firsts = np.empty(widest, np.int32)
     cdef float[::1] shares = np.empty(widest, np.float32)
-    cdef Py_ssize_t tree, root, count, node, left, first, step = 0, n_sets = 0
+    cdef Py_ssize_t tree, root, count, node, left, first, n_rare, step = 0, n_sets = 0
     cdef float least
+    cdef bint takes_sets
     for tree in range(trees.count):
         root = trees.roots[tree]
         count = trees.roots[tree + 1] - root
-        least = smallest_share if count > 2 * whole_size + 1 else 0
-        if least:
+        least, takes_sets = 0, n_sets < SWEPT_SETS
+        if count // 2 >= min(fewest_walked, MOST_STEPS):
             find_shares(trees, root, count, &shares[0])
-        while count_exits(trees, root, count, &shares[0], least, n_sets < SWEPT_SETS,
+            n_rare = 0
+            for node in range(count):
+                n_rare += (shares[node] < smallest_share) & (trees.nodes[root + node].left != 0)
+            least = smallest_share if n_rare >= fewest_walked else 0
+        while count_exits(trees, root, count, &shares[0], least, takes_sets,
                           &widths[0]) > MOST_STEPS + 1:
-            least *= 2
+            least = max(2 * least, smallest_share)
         firsts[0] = 0
         for node in range(count):
             first, left = firsts[node], trees.nodes[root + node].left - root
