@@ -389,7 +389,8 @@ cdef void simulate(Task task, void* context, Py_ssize_t count, int n_threads) no
     """Run a job on the caller, timing each task as part of the thread that would claim it."""
     cdef int64_t busy[MOST_THREADS]
     cdef Py_ssize_t next_task[MOST_THREADS]
-    cdef int64_t start, longest = 0, job_start = read_clock(CLOCK_THREAD_CPUTIME_ID)
+    cdef int64_t job_start = read_clock(CLOCK_THREAD_CPUTIME_ID)
+    cdef int64_t start, end = job_start, longest = 0
     cdef int i, thread, run
     for i in range(n_threads):
         busy[i], next_task[i] = 0, run_start(i, count, n_threads)
@@ -400,13 +401,13 @@ cdef void simulate(Task task, void* context, Py_ssize_t count, int n_threads) no
         run = thread
         while next_task[run] == run_start(run + 1, count, n_threads):
             run = (run + 1) % n_threads
-        start = read_clock(CLOCK_THREAD_CPUTIME_ID)
         task(context, next_task[run], thread)
-        busy[thread] += read_clock(CLOCK_THREAD_CPUTIME_ID) - start
+        start, end = end, read_clock(CLOCK_THREAD_CPUTIME_ID)
+        busy[thread] += end - start
         next_task[run] += 1
         longest = max(longest, busy[thread])
     with gil:
-        simulated_jobs.append((job_start, longest, read_clock(CLOCK_THREAD_CPUTIME_ID)))
+        simulated_jobs.append((job_start, longest, end))
 
 
 @contextmanager
