@@ -128,6 +128,16 @@ def test_nodes_shared_by_rows_and_columns_give_the_model_of_one_thread(
     assert any(2 * longest < end - start for start, longest, end in jobs)
 
 
+@pytest.mark.parametrize("label", [-1 + 2**-24, 1 - 2**-24])
+def test_tallies_hold_long_runs_of_the_largest_gradient(label):
+    X = (np.arange(140_000) >= 139_000).astype(np.float32)[:, None]
+    y = np.where(X[:, 0], -label, label)
+    booster = fastimpl.train({"base_score": 0, "nthread": 1}, fastimpl.DMatrix(X, y), 1)
+    expected = refimpl.train({"base_score": 0}, X, y, 1)
+    assert booster.model.trees[0].nodes["cover"].tolist() == [140_000, 139_000, 1000]
+    assert_array_equal(booster.inplace_predict(X), expected.predict(X))
+
+
 def test_leaf_wise_growth_takes_few_more_batches_than_the_tree_is_deep():
     X = np.random.default_rng(0).normal(size=(5000, 4))
     params = {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 1000}

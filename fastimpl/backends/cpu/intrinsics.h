@@ -23,14 +23,15 @@ LS_FN WidePair ls_widen(const Pair *pair) {
 
 LS_FN void ls_add(Cell *cell, WidePair pair) { *(WidePair *)cell += pair; }
 
-/* Write 2 * (firsts[j] + codes[j]) for 16 codes of `size` bytes: 8 to `low` and 8 to `high`. */
-LS_FN void ls_cell_offsets(const void *codes, int size, const uint16_t *firsts, uint16_t *low,
-                           uint16_t *high) {
+/* Write (firsts[j] + codes[j]) * words for 16 codes of `size` bytes: 8 to `low` and 8 to `high`.
+ * `size` and `words` are 1 or 2. */
+LS_FN void ls_cell_offsets(const void *codes, int size, const uint16_t *firsts, uint16_t words,
+                           uint16_t *low, uint16_t *high) {
 #ifdef __AVX2__
     __m256i wide = size == 1 ? _mm256_cvtepu8_epi16(_mm_loadu_si128(codes))
                              : _mm256_loadu_si256(codes);
     wide = _mm256_add_epi16(wide, _mm256_loadu_si256((const __m256i *)firsts));
-    _mm256_storeu2_m128i((__m128i *)high, (__m128i *)low, _mm256_add_epi16(wide, wide));
+    _mm256_storeu2_m128i((__m128i *)high, (__m128i *)low, _mm256_slli_epi16(wide, words - 1));
 #else
     typedef uint16_t Words __attribute__((vector_size(32)));
     uint8_t __attribute__((vector_size(16))) bytes;
@@ -38,7 +39,7 @@ LS_FN void ls_cell_offsets(const void *codes, int size, const uint16_t *firsts, 
     memcpy(&bytes, codes, 16), memcpy(&starts, firsts, 32);
     if (size == 1) wide = __builtin_convertvector(bytes, Words);
     else memcpy(&wide, codes, 32);
-    wide = (wide + starts) * 2;
+    wide = (wide + starts) * words;
     memcpy(low, &wide, 16), memcpy(high, (char *)&wide + 16, 16);
 #endif
 }
@@ -52,6 +53,15 @@ LS_FN void ls_add_to_each(Cell *cells, const uint16_t *offsets, int count, WideP
     uint32_t word;
     i64 *from = (i64 *)cells, *to = from;
     __asm__("" : "+r"(to)); /* Otherwise each address takes an instruction of its own. */
+    LS_TWO(0) LS_TWO(2) LS_TWO(4) LS_TWO(6)
+    if (count % 2) LS_ONE(offsets[count - 1])
+}
+
+/* Add a number to up to 8 others. */
+LS_FN void ls_tally_in_each(i64 *tallies, const uint16_t *offsets, int count, i64 number) {
+#undef LS_ONE
+#define LS_ONE(offset) tallies[offset] += number;
+    uint32_t word;
     LS_TWO(0) LS_TWO(2) LS_TWO(4) LS_TWO(6)
     if (count % 2) LS_ONE(offsets[count - 1])
 }

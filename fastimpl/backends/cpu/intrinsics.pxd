@@ -19,9 +19,10 @@ cdef extern from "intrinsics.h" nogil:
     WidePair ls_widen(const Pair* pair)
     void ls_add(Cell* cell, WidePair pair)
     enum: LS_COUNTS_QUICKLY
-    void ls_cell_offsets(const void* codes, int size, const uint16_t* firsts, uint16_t* low,
-                         uint16_t* high)
+    void ls_cell_offsets(const void* codes, int size, const uint16_t* firsts, uint16_t words,
+                         uint16_t* low, uint16_t* high)
     void ls_add_to_each(Cell* cells, const uint16_t* offsets, int count, WidePair pair)
+    void ls_tally_in_each(int64_t* tallies, const uint16_t* offsets, int count, int64_t number)
     void ls_pick_bytes(const uint8_t* bytes, const uint8_t* places, uint8_t* picked)
     void ls_transpose_bytes(const uint8_t** lanes, int64_t begin, int64_t end, uint8_t* tile,
                             int64_t width)

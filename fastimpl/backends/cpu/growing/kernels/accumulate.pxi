@@ -7,6 +7,15 @@ cdef enum:
     BANDS = 4
     STAGED_ROWS = 510  # A multiple of 4,096 bytes would put all the bands in the same cache sets.
     ROWS_PER_PREFETCH = 3
+    COUNT_BITS = 16
+    TALLY_ROWS = 1 << COUNT_BITS  # A tally holds fewer rows than this.
+
+
+# If all rows have the same Hessian, a tally of half the size can stand in for a cell. It is the
+# gradient sum times TALLY_ROWS, plus the number of rows.
+ctypedef fused Sum:
+    Cell
+    int64_t
 
 
 ctypedef struct Slot:  # A slot is a lane with a feature that the current tree may use.
@@ -33,6 +42,7 @@ ctypedef struct Tiles:
 ctypedef struct Stage:  # a block of rows, ready to be added
     uint16_t offsets[BANDS][STAGED_ROWS][BAND]
     Pair pairs[STAGED_ROWS]
+    int64_t tallies[STAGED_ROWS]
 
 
 ctypedef struct Coming:  # the rows of the next block that have yet to be prefetched
@@ -43,8 +53,16 @@ ctypedef struct Coming:  # the rows of the next block that have yet to be prefet
     Py_ssize_t row_bytes
 
 
+cdef inline void add_row(const Stage* stage, int band, int n_lanes, Py_ssize_t i,
+                         Sum* histogram) noexcept nogil:
+    if Sum is Cell:
+        ls_add_to_each(histogram, stage.offsets[band][i], n_lanes, ls_widen(stage.pairs + i))
+    else:
+        ls_tally_in_each(histogram, stage.offsets[band][i], n_lanes, stage.tallies[i])
+
+
 cdef inline void add_band(const Stage* stage, int band, int n_lanes, Py_ssize_t count,
-                          Coming* coming, Cell* histogram) noexcept nogil:
+                          Coming* coming, Sum* histogram) noexcept nogil:
     """Add a block to one band's cells, and meanwhile fetch some of the next block from memory."""
     cdef Coming c = coming[0]
     cdef Py_ssize_t k, i = 0
@@ -55,16 +73,15 @@ cdef inline void add_band(const Stage* stage, int band, int n_lanes, Py_ssize_t 
             ls_prefetch_early(c.pairs + c.row[0])
             c.row += 1
         for k in range(ROWS_PER_PREFETCH):
-            ls_add_to_each(histogram, stage.offsets[band][i + k], n_lanes,
-                           ls_widen(stage.pairs + i + k))
+            add_row(stage, band, n_lanes, i + k, histogram)
         i += ROWS_PER_PREFETCH
     for k in range(i, count):
-        ls_add_to_each(histogram, stage.offsets[band][k], n_lanes, ls_widen(stage.pairs + k))
+        add_row(stage, band, n_lanes, k, histogram)
     coming.row = c.row
 
 
 cdef void add_staged(const Tiles* t, const Code* tile, const Slot* slots, int n_slots,
-                     const uint32_t* rows, Py_ssize_t count, Cell* histogram) noexcept nogil:
+                     const uint32_t* rows, Py_ssize_t count, Sum* histogram) noexcept nogil:
     """Compute a block of rows' cell offsets in vectors, and then add the rows a band at a time."""
     cdef Stage stage
     cdef uint16_t firsts[LANES]
@@ -86,14 +103,19 @@ cdef void add_staged(const Tiles* t, const Code* tile, const Slot* slots, int n_
         for i in range(size):
             prefetch(tile + rows[i + AHEAD] * width)
             prefetch(pairs + rows[i + AHEAD])
-            codes, stage.pairs[i] = tile + rows[i] * width, pairs[rows[i]]
+            codes = tile + rows[i] * width
+            if Sum is Cell:
+                stage.pairs[i] = pairs[rows[i]]
+            else:
+                stage.tallies[i] = <int64_t>pairs[rows[i]].grad * TALLY_ROWS + 1
             if Code is uint8_t:
                 if has_gaps:
                     ls_pick_bytes(codes, places, picked)
                     codes = picked
-            ls_cell_offsets(codes, sizeof(Code), firsts, stage.offsets[0][i], stage.offsets[1][i])
+            ls_cell_offsets(codes, sizeof(Code), firsts, sizeof(Sum) // 8, stage.offsets[0][i],
+                            stage.offsets[1][i])
             if n_slots > 2 * BAND:
-                ls_cell_offsets(codes + 2 * BAND, sizeof(Code), firsts + 2 * BAND,
+                ls_cell_offsets(codes + 2 * BAND, sizeof(Code), firsts + 2 * BAND, sizeof(Sum) // 8,
                                 stage.offsets[2][i], stage.offsets[3][i])
         rows += size
         count -= size
@@ -154,11 +176,12 @@ cdef inline void add_entries(const Tiles* t, Py_ssize_t tile, Range group, bint 
 
 
 cdef void add_rows(const Tiles* t, Py_ssize_t tile, Range group, bint is_whole, uint32_t* rows,
-                   Py_ssize_t count, Cell* histogram, uint64_t* touched) noexcept nogil:
+                   Py_ssize_t count, Cell* histogram, int64_t* tallies,
+                   uint64_t* touched) noexcept nogil:
     """Add rows to a `group` of a dense tile's slots or a sparse tile's cells, which may be all.
 
     `rows` must have room for AHEAD more. A sparse tile also sets a bit in `touched`, unless that is
-    NULL, for each cell that it adds to.
+    NULL, for each cell that it adds to. One-byte codes go to `tallies` instead, if there are any.
     """
     cdef const char* codes = t.codes + tile * t.n_rows * t.width * t.code_size
     cdef Py_ssize_t i, n_slots = group.end - group.begin
@@ -172,7 +195,9 @@ cdef void add_rows(const Tiles* t, Py_ssize_t tile, Range group, bint is_whole, 
         add_entries(t, tile, group, is_whole, rows, count, histogram, touched)
         return
     cdef const Slot* slots = t.slots + t.starts[tile] + group.begin
-    if t.code_size == 1:
+    if tallies != NULL:
+        add_staged(t, <const uint8_t*>codes, slots, n_slots, rows, count, tallies)
+    elif t.code_size == 1:
         add_staged(t, <const uint8_t*>codes, slots, n_slots, rows, count, histogram)
     elif t.code_size == 2 and t.n_cells <= 32768 and are_neighbours(slots, n_slots):
         add_staged(t, <const uint16_t*>codes, slots, n_slots, rows, count, histogram)

@@ -8,6 +8,7 @@
 cdef enum:
     ROW_BATCH = 8192
     CELLS_PER_RUN = 512  # sparse features are finished this many cells at a time
+    FEWEST_TALLIED_ROWS = 4096  # Fewer would not repay the turning of tallies into cells.
     NO_SCAN = -1
 
 
@@ -48,6 +49,8 @@ ctypedef struct Build:
     int64_t* n_partials  # how many of those have been taken
     Cell* scratch  # (threads, tiles.n_cells); all 0 between tasks, like the next
     uint64_t* touched
+    int64_t* tallies  # like `scratch`
+    int64_t common_hess  # every row's Hessian if tallies may be used, or else 0
     uint32_t* row_batches
     Cell* listed_cells  # (threads, most_bins), like the next; also holds an unbundled feature
     int32_t* listed_bins
@@ -76,13 +79,26 @@ cdef inline Range sparse_cells(const Build* b, int tile, Range features) noexcep
     return Range(indptr[features.begin] - offset, indptr[features.end] - offset)
 
 
+cdef void empty_tallies(const Build* b, int tile, Range slots, int64_t* tallies,
+                        Cell* histogram) noexcept nogil:
+    cdef Py_ssize_t i, cell, first = b.tiles.starts[tile]
+    cdef uint32_t hess = b.common_hess
+    cdef Slot slot
+    for i in range(slots.begin, slots.end):
+        slot = b.tiles.slots[first + i]
+        for cell in range(slot.cell, slot.cell + b.lane_codes[first + slot.place]):
+            histogram[cell].grad += tallies[cell] >> COUNT_BITS
+            histogram[cell].hess += <uint64_t><uint32_t>(tallies[cell] & (TALLY_ROWS - 1)) * hess
+            tallies[cell] = 0
+
+
 cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogram,
                    uint64_t* touched) noexcept nogil:
     """Add a piece's rows to `histogram`, in batches that let prefetching run across shards."""
     cdef uint32_t* batch = b.row_batches + thread * (ROW_BATCH + AHEAD)
     cdef const Job* job = piece.job
     cdef const uint16_t* rows
-    cdef Py_ssize_t i, shard, size, count = 0
+    cdef Py_ssize_t i, shard, size, count = 0, n_tallied = 0
     cdef Py_ssize_t to_skip = piece.chunk * job.n_rows // job.n_chunks
     cdef Py_ssize_t to_add = (piece.chunk + 1) * job.n_rows // job.n_chunks - to_skip
     cdef uint32_t first
@@ -90,6 +106,9 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
     cdef Range group = group_of(b, piece, job.n_groups)
     if not b.tiles.code_size:
         group = sparse_cells(b, piece.tile, group)
+    cdef int64_t* tallies = NULL
+    if b.common_hess and to_add >= FEWEST_TALLIED_ROWS:
+        tallies = b.tallies + thread * b.tiles.n_cells
     for shard in range(b.n_shards):
         span, first = b.spans[2 * (job.id * b.n_shards + shard) + LIVE], shard * b.shard_size
         size = min(to_skip, span.end - span.begin)
@@ -104,8 +123,11 @@ cdef void add_node(const Build* b, const Piece* piece, int thread, Cell* histogr
             count += size
             if count == min(to_add, <Py_ssize_t>ROW_BATCH):
                 add_rows(&b.tiles, piece.tile, group, job.n_groups == 1, batch, count, histogram,
-                         touched)
-                to_add, count = to_add - count, 0
+                         tallies, touched)
+                to_add, n_tallied, count = to_add - count, n_tallied + count, 0
+                if tallies != NULL and (to_add == 0 or n_tallied + ROW_BATCH >= TALLY_ROWS):
+                    empty_tallies(b, piece.tile, group, tallies, histogram)
+                    n_tallied = 0
                 if to_add == 0:
                     return
 

@@ -75,7 +75,7 @@ ctypedef struct Start:
     uint64_t key, first_row
     Pair* pairs
     bint wants_squares
-    int64_t* sums  # (shards, 3)
+    int64_t* sums  # (shards, 4): gradients, Hessians, squares, and then the largest Hessian
 
 
 cdef inline void round_gradients(const Start* s, Py_ssize_t first, int count,
@@ -109,6 +109,7 @@ cdef void start_task(void* context, Py_ssize_t shard, int thread) noexcept nogil
     cdef uint8_t* idle = s.shards.spare_flags + thread * s.shards.shard_size
     cdef Pair* pairs = s.pairs + first
     cdef int64_t grad = 0, hess = 0
+    cdef int32_t largest = 0
     for i in range(count):
         rows[i] = i
     if s.grad != NULL:
@@ -123,6 +124,7 @@ cdef void start_task(void* context, Py_ssize_t shard, int thread) noexcept nogil
         for i in range(count):
             grad += pairs[i].grad
             hess += pairs[i].hess
+            largest = max(largest, pairs[i].hess)
             n_idle += (pairs[i].grad | pairs[i].hess) == 0
         n_live = count - n_idle
         if n_idle:
@@ -131,8 +133,8 @@ cdef void start_task(void* context, Py_ssize_t shard, int thread) noexcept nogil
             ls_deal(rows, idle, count, rows, spare)
             memcpy(rows + n_live, spare, n_idle * sizeof(uint16_t))
             memset(idle, 0, count)
-    s.sums[3 * shard], s.sums[3 * shard + 1] = grad, hess
-    s.sums[3 * shard + 2] = sum_squares(&s, first, count) if s.wants_squares else 0
+    s.sums[4 * shard], s.sums[4 * shard + 1], s.sums[4 * shard + 3] = grad, hess, largest
+    s.sums[4 * shard + 2] = sum_squares(&s, first, count) if s.wants_squares else 0
     spans_of(&s.shards, 0, shard)[LIVE] = Span(0, n_live)
     spans_of(&s.shards, 0, shard)[IDLE] = Span(n_live, count)
 
@@ -293,6 +295,7 @@ cdef class NodeRows:
     cdef Shards shards
     cdef int n_threads
     cdef readonly object rows, spans, sizes, pairs, shard_size
+    cdef readonly int64_t common_hess  # the Hessian of every live row, or 0 if they differ
     cdef object spare_rows, spare_flags, sums
 
     def __init__(self, Py_ssize_t n_rows, int n_threads):
@@ -302,7 +305,7 @@ cdef class NodeRows:
         self.rows = np.empty(n_rows, np.uint16)
         self.spans = np.empty((128, n_shards, 2, 2), np.int32)
         self.sizes = np.empty((128, 2), np.int64)
-        self.sums = np.empty((n_shards, 3), np.int64)
+        self.sums = np.empty((n_shards, 4), np.int64)
         self.spare_rows = np.empty((n_threads, size + SLACK), np.uint16)
         self.spare_flags = np.zeros((n_threads, size), np.uint8)
         self.shards = Shards(
@@ -325,17 +328,19 @@ cdef class NodeRows:
         self.run_start(Start(self.shards, NULL, NULL, NULL, 0, 0, 1, 0, 0, NULL, False, NULL))
 
     cdef run_start(self, Start start):
-        cdef int64_t grad = 0, hess = 0, squares = 0
+        cdef int64_t grad = 0, hess = 0, squares = 0, largest = 0
         cdef Py_ssize_t shard
         start.sums = <int64_t*>address(self.sums)
         with nogil:
             run_tasks(start_task, &start, self.shards.n_shards, self.n_threads,
                       self.shards.n_rows * (0.05 if start.grad == NULL else 0.7))
         for shard in range(self.shards.n_shards):
-            grad += start.sums[3 * shard]
-            hess += start.sums[3 * shard + 1]
-            squares += start.sums[3 * shard + 2]
+            grad += start.sums[4 * shard]
+            hess += start.sums[4 * shard + 1]
+            squares += start.sums[4 * shard + 2]
+            largest = max(largest, start.sums[4 * shard + 3])
         self.shards.sizes[0] = size_of(&self.shards, 0)
+        self.common_hess = largest if hess == largest * self.shards.sizes[0].live else 0
         return grad, hess, squares
 
     def partition(self, bins, records, levels):

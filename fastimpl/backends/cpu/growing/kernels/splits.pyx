@@ -22,7 +22,7 @@ from libc.string cimport memcpy, memset
 from fastimpl.backends.cpu.intrinsics cimport (
     Cell, Code, Pair, WidePair, fetch_and_add, lowest_bit, ls_add, ls_add_to_each, ls_cell_offsets,
     ls_clear, ls_find_at_least, ls_float_bits, ls_pick_bytes, ls_prefetch_early,
-    ls_shifted_prefix_sums, ls_widen, prefetch
+    ls_shifted_prefix_sums, ls_tally_in_each, ls_widen, prefetch
 )
 from fastimpl.backends.cpu.growing.kernels.spans cimport LIVE, Size, Span
 from fastimpl.backends.cpu.ordering cimport row_of, sort_rows
@@ -143,6 +143,12 @@ cdef class SplitFinder(Scanner):
         self.build.spans = <const Span*>address(self.node_rows.spans)
         self.sizes = <const Size*>address(self.node_rows.sizes)
 
+    cdef allow_tallies(self):
+        cdef Build* b = &self.build
+        b.common_hess = self.node_rows.common_hess if b.tiles.code_size == 1 else 0
+        if b.common_hess and b.tallies == NULL:
+            b.tallies = <int64_t*>self.zeros("tallies", b.n_threads * b.tiles.n_cells, 8)
+
     cdef Job job_for(self, int32_t id, int32_t index) noexcept:
         return Job(id, index, NO_SCAN, self.sizes[id].live, NULL, NULL, False, 1, 1, 1, NULL)
 
@@ -157,6 +163,7 @@ cdef class SplitFinder(Scanner):
         cdef Job* jobs = <Job*>address(memory)
         self.begin(nodes, allowed)
         self.follow_rows()
+        self.allow_tallies()
         for at in range(0, n_nodes, 2):
             n_jobs += self.list_jobs(at, min(n_nodes, 2), jobs + n_jobs, used_up)
         self.run(jobs, n_jobs)
@@ -211,6 +218,7 @@ cdef class SplitFinder(Scanner):
         memory = bytearray(n_jobs * sizeof(Job))
         cdef Job* jobs = <Job*>address(memory)
         self.follow_rows()
+        self.build.common_hess = 0  # The caller may have put other gradients in place.
         for i in range(n_jobs):
             jobs[i] = self.job_for(node_ids[i], NO_SCAN)
             jobs[i].kept = <Cell*>address(histograms[i])
