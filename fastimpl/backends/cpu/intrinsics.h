@@ -187,7 +187,8 @@ LS_FN int ls_find_at_least(const int32_t *numbers, int at, int count, int32_t ba
 #ifdef __AVX2__
     for (; at < count; at += 8) {
         __m256i some = _mm256_loadu_si256((const __m256i *)(numbers + at));
-        int found = _mm256_movemask_ps((__m256)_mm256_cmpgt_epi32(some, _mm256_set1_epi32(bar - 1)));
+        __m256i reached = _mm256_cmpgt_epi32(some, _mm256_set1_epi32(bar - 1));
+        int found = _mm256_movemask_ps((__m256)reached);
         if (found) return at + __builtin_ctz(found);
     }
 #else
