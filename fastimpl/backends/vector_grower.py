@@ -8,8 +8,8 @@ import numpy as np
 
 from fastimpl.backends.column_choice import ColumnChoice
 from fastimpl.backends.grower import Grower
-from fastimpl.backends.histogram_cache import HistogramCache
-from fastimpl.backends.parts import HISTOGRAM_BYTES, HistogramSearch
+from fastimpl.backends.histogram_cache import HistogramCache, Source
+from fastimpl.backends.parts import HISTOGRAM_BYTES
 from fastimpl.backends.protocol import HostBackend
 from fastimpl.backends.records import NODE, Splits, TreeSetup
 from fastimpl.backends.vector_rows import VectorRows
@@ -33,7 +33,7 @@ def root_nodes(setup: TreeSetup, shape: Any) -> np.ndarray:
     return nodes
 
 
-class VectorGrower(HistogramSearch):
+class VectorGrower:
     """Grows one tree, by posing as a part to `Grower`, which chooses the splits to expand.
 
     `Grower` is shown nodes without gradients, so it takes a split's score for its gain. The real
@@ -62,7 +62,7 @@ class VectorGrower(HistogramSearch):
         )
         size = max(16 * len(self.cuts.values) * len(rules), 1)
         self._most_histograms = max(HISTOGRAM_BYTES // size, 2)
-        self._cache = HistogramCache(2 * self._most_histograms)
+        self._cache = HistogramCache(2 * self._most_histograms, self._rows.least_kept)
         # These hold a NODE record for each output: of each node, and of its best split's children.
         self._nodes: dict[int, np.ndarray] = {}
         self._children: dict[int, np.ndarray] = {}
@@ -97,7 +97,7 @@ class VectorGrower(HistogramSearch):
         joined = b"".join([self._nodes[node].tobytes() for node in ids])
         return np.frombuffer(joined, NODE).reshape(len(ids), -1)
 
-    # `NodePart` and `HistogramSearch` document the rest.
+    # `NodePart` documents the rest.
 
     def start_tree(self, setup: TreeSetup) -> tuple[int, int, int]:
         root = self._nodes[0] = root_nodes(setup, len(self._rules))
@@ -105,39 +105,53 @@ class VectorGrower(HistogramSearch):
         root["tree_hess"] = root["hess"]
         return 0, int(root["hess"][0]), 0  # The Hessians tell the cache which sibling is smaller.
 
-    def histograms(self, node_ids: np.ndarray) -> list[np.ndarray]:
-        shape = len(self._rules), len(self.cuts.values), 2
-        result = [self._spare.pop() if self._spare else np.empty(shape, np.int64) for _ in node_ids]
-        self._rows.fill_histograms(node_ids, result)
-        return result
-
-    def _family_histograms(self, nodes: np.ndarray) -> list[Any]:
-        """Return each node's histogram, or None if it and its sibling both have few rows."""
-        are_few = self._rows.have_few_rows(nodes["id"])
-        if not are_few.any():
-            return super()._family_histograms(nodes)
-        nodes, size = nodes.copy(), min(len(nodes), 2)
-        nodes["may_have_grandchildren"][are_few] = False  # No child will subtract from them.
-        go_without = are_few.reshape(-1, size).all(axis=1).repeat(size)
-        parents = self._cache.plan(nodes.compress(go_without))[1]
-        self._spare += [histogram for histogram in parents if histogram is not None]
-        others = nodes.compress(~go_without)
-        found = iter(super()._family_histograms(others) if len(others) else ())
-        return [None if has_none else next(found) for has_none in go_without.tolist()]
-
-    def _best_splits(
-        self, nodes: np.ndarray, allowed: np.ndarray | None, histograms: Sequence[np.ndarray]
-    ) -> Splits:
+    def find_splits(self, nodes: np.ndarray, allowed: np.ndarray | None) -> Splits:
         if allowed is None:
-            allowed = np.empty((len(nodes), len(self.cuts.n_bins)), np.uint8)
-            allowed[...] = 1 if self._setup.features is None else self._setup.features
+            allowed = np.ones((len(nodes), len(self.cuts.n_bins)), np.uint8)
+        step = self._most_histograms // 2 * 2
+        found = [
+            self._best_splits(nodes[at : at + step], allowed[at : at + step])
+            for at in range(0, len(nodes), step)
+        ]
+        return (
+            found[0] if len(found) == 1 else Splits(*map(np.concatenate, zip(*found, strict=True)))
+        )
+
+    def _best_splits(self, nodes: np.ndarray, allowed: np.ndarray) -> Splits:
+        origins, histograms, n_rows = self._plan(nodes)
         ids, rows = nodes["id"].copy(), self._rows.arrays()
+        if given := np.flatnonzero(origins == self._formulas.Origin.GIVEN).tolist():
+            self._rows.fill_histograms(ids[given], [histograms[at] for at in given])
         sums = self._sums(ids.tolist())
-        splits, children = self._search.best_splits(sums, ids, allowed, histograms, rows)
+        splits, children = self._search.best_splits(
+            sums, ids, allowed, origins, histograms, rows, n_rows
+        )
         self._children.update(zip(ids.tolist(), children, strict=True))
         kept = {id(None), *map(id, self._cache.histograms())}
         self._spare += [histogram for histogram in histograms if id(histogram) not in kept]
         return splits
+
+    def _plan(self, nodes: np.ndarray) -> tuple[np.ndarray, list[Any], int]:
+        """Return each node's `Origin` and histogram, and how many rows the search must sum."""
+        nodes, kinds, few_rows = nodes.copy(), self._formulas.Origin, self._rows.few_rows
+        nodes["hess"] = self._rows.sizes(nodes)  # The cache takes these for the nodes' sizes.
+        choices, parents = self._cache.plan(nodes)
+        shape = len(self._rules), len(self.cuts.values), 2
+        origins, histograms, n_rows = [], [], 0
+        facts = zip(nodes["id"].tolist(), nodes["hess"].tolist(), choices.tolist(), strict=True)
+        for at, (node, size, (source, keep)) in enumerate(facts):
+            origin, histogram = kinds.GIVEN, None
+            if source == Source.SUBTRACTED:
+                origin, histogram = kinds.FROM_PARENT, parents[at // 2]
+            elif few_rows and size <= few_rows:
+                origin, n_rows = kinds.FROM_ROWS, n_rows + size
+            if histogram is None and (keep or origin == kinds.GIVEN):
+                histogram = self._spare.pop() if self._spare else np.empty(shape, np.int64)
+            if keep:
+                self._cache.keep(node, histogram)
+            origins.append(origin)
+            histograms.append(histogram)
+        return np.array(origins, np.int32), histograms, n_rows
 
     def partition(self, splits: Splits) -> None:
         for parent, left in splits.records[["node", "left"]].tolist():

@@ -15,7 +15,8 @@ class VectorRows:
     has a subclass of this as its attribute `vector_rows`.
     """
 
-    few_rows = 0  # A node with at most this many live rows is searched without a histogram.
+    few_rows = 0  # If this is not 0, the search itself sums a node of at most so many live rows.
+    least_kept = 0  # The histogram of a node of a lesser size is not worth keeping.
 
     def __init__(self, part: Any, setups: Sequence[TreeSetup]) -> None:
         """Take a setup for each output. They differ only in their outputs and units."""
@@ -39,12 +40,12 @@ class VectorRows:
             for histogram, sums in zip(histograms, self._part.histograms(node_ids), strict=True):
                 histogram[output] = sums
 
-    def have_few_rows(self, node_ids: np.ndarray) -> np.ndarray:
-        """Tell for each node whether it can do without a histogram."""
-        return np.zeros(len(node_ids), bool)
+    def sizes(self, nodes: np.ndarray) -> np.ndarray:
+        """Measure the work of summing each NODE record: in live rows, if `few_rows` is not 0."""
+        return nodes["hess"]
 
     def arrays(self) -> tuple[Any, ...] | None:
-        """Return what the search reads for such nodes: row lists, columns and gradients."""
+        """Return what the search reads to sum a node: row lists, columns and gradients."""
         return None
 
     def add_leaves(self, values: np.ndarray) -> None:

@@ -217,6 +217,18 @@ def test_reduced_gradients_give_the_references_model(targets, matrix, method):
         )
 
 
+@pytest.mark.parametrize("budget", [0, 2400, 12000])
+@pytest.mark.parametrize("params", [{}, {"colsample_bynode": 0.5, "colsample_bytree": 0.8}])
+def test_the_way_that_nodes_are_summed_does_not_show(monkeypatch, frame, params, budget):
+    table, y = frame
+    data = xgb.DMatrix(table, np.c_[y, y * y, -y])
+    params = params | VECTOR | {"max_cat_to_onehot": 1}
+    expected = xgb.train(params, data, 2).save_raw()
+    monkeypatch.setattr("fastimpl.backends.cpu.growing.vector_rows.GATHERED_BYTES", budget)
+    monkeypatch.setattr("fastimpl.backends.cpu.growing.vector_rows.ROWS_PER_BIN", 0)
+    assert xgb.train(params, data, 2).save_raw() == expected
+
+
 def test_an_estimator_survives_files_and_pickles(frame, tmp_path):
     table, y = frame
     labels = np.array(["low", "middle", "high"])[np.digitize(y, [0, 5])]

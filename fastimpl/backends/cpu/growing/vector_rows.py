@@ -9,8 +9,9 @@ from fastimpl.backends.records import Splits, TreeSetup
 from fastimpl.backends.vector_rows import VectorRows
 
 # Saving, subtracting and reading a bin's sums costs about as much as adding this many rows.
-ROWS_PER_BIN = 4
-GATHERED_BYTES = 1 << 20  # A thread's copy of one node's gradients takes at most this.
+ROWS_PER_BIN = 6
+GATHERED_BYTES = 1 << 20  # A thread's copy of one node's gradients takes about this at most.
+CACHED_ROWS = 1 << 18  # A longer column misses the cache for each row of a node.
 
 
 class CpuVectorRows(VectorRows):
@@ -20,8 +21,9 @@ class CpuVectorRows(VectorRows):
         super().__init__(part, setups)
         if not part._bins.is_sparse:
             mean_bins = len(part.cuts.values) // max(len(part.cuts.n_bins), 1)
-            most = GATHERED_BYTES // (8 * len(setups))
-            self.few_rows = min(ROWS_PER_BIN * mean_bins + 32, most, part.n_rows)
+            self.least_kept = ROWS_PER_BIN * mean_bins + 32
+            most = part.n_rows if part.n_rows <= CACHED_ROWS else self.least_kept
+            self.few_rows = min(GATHERED_BYTES // (8 * len(setups)), most)
 
     def start(self) -> list[tuple[int, int, int]]:
         rows, sums = self._part.node_rows, []
@@ -42,9 +44,9 @@ class CpuVectorRows(VectorRows):
             self._part.node_rows.pairs[...] = pairs
             self._part.fill_histograms(node_ids, [own[output] for own in histograms])
 
-    def have_few_rows(self, node_ids: np.ndarray) -> np.ndarray:
-        live = self._part.node_rows.spans[node_ids, :, 0]
-        return ((live[..., 1] - live[..., 0]).sum(axis=1) <= self.few_rows) & (self.few_rows > 0)
+    def sizes(self, nodes: np.ndarray) -> np.ndarray:
+        live = self._part.node_rows.spans[nodes["id"], :, 0]
+        return (live[..., 1] - live[..., 0]).sum(axis=1)
 
     def arrays(self) -> tuple[Any, ...] | None:
         part = self._part
