@@ -91,7 +91,8 @@ def cross_validate(library, table, *, rounds, **options):
 
 def refresh(library, table, *, rounds, **options):
     module, params = importlib.import_module(library), settings(library, table, options)
-    model = module.train(params, module.DMatrix(table.X_test, table.y_test), rounds)
+    earlier = slice(0, 40_000, 2)  # The test rows stay held out.
+    model = module.train(params, module.DMatrix(table.X[earlier], table.y[earlier]), rounds)
     params |= {"process_type": "update", "updater": "refresh,prune"}
     params.pop("tree_method", None)
 

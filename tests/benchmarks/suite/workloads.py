@@ -41,7 +41,7 @@ class Workload:
 
     @property
     def has_loss(self):
-        return self.job in (jobs.fit, jobs.cross_validate, jobs.classifier)
+        return self.job in (jobs.fit, jobs.refresh, jobs.cross_validate, jobs.classifier)
 
 
 def fit(name, title, table, rows, target=2, *, job=jobs.fit, large=False, **options):
