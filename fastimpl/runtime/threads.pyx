@@ -45,7 +45,6 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_attr_destroy(pthread_attr_t* attributes)
     int pthread_create(pthread_t* thread, pthread_attr_t* attributes,
                        void* (*run)(void*) noexcept nogil, void* argument)
-    int pthread_detach(pthread_t thread)
     int pthread_join(pthread_t thread, void** result)
     int sched_yield()
 
@@ -131,7 +130,8 @@ ctypedef struct Pool:
     void* context
     char padding[128]  # Idle workers keep reading the fields above, so those below stay apart.
     int64_t in_use, finished, n_asleep
-    bint has_lock, started_elsewhere
+    bint has_lock, started_elsewhere, needs_joining
+    pthread_t first_worker
     pthread_mutex_t lock
     pthread_cond_t woken
     cpu_set_t cores  # the caller's
@@ -271,7 +271,6 @@ cdef bint launch(Pool* pool, bint elsewhere) noexcept nogil:
     than wake a sleeping core.
     """
     cdef pthread_attr_t attributes
-    cdef pthread_t first
     cdef cpu_set_t others
     if elsewhere and not find_cores(&pool.cores):
         return False
@@ -281,11 +280,16 @@ cdef bint launch(Pool* pool, bint elsewhere) noexcept nogil:
         others = pool.cores
         CPU_CLR(sched_getcpu(), &others)
         pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &others)
-    cdef bint started = pthread_create(&first, &attributes, run_pool, pool) == 0
+    pool.needs_joining = pthread_create(&pool.first_worker, &attributes, run_pool, pool) == 0
     pthread_attr_destroy(&attributes)
-    if started:
-        pthread_detach(first)
-    return started
+    return pool.needs_joining
+
+
+cdef void join_workers(Pool* pool) noexcept nogil:
+    """Wait for the workers of an acquired pool that is stopping or has stopped."""
+    if pool.needs_joining:
+        pthread_join(pool.first_worker, NULL)
+        pool.needs_joining = False
 
 
 cdef Pool* acquire_idle_pool(int n_threads) noexcept nogil:
@@ -307,6 +311,7 @@ cdef Pool* start_pool(int n_threads) noexcept nogil:
         pool = pools + i
         if load(&pool.n_threads) == 0 and swap_if(&pool.in_use, False, True):
             if load(&pool.n_threads) == 0:
+                join_workers(pool)
                 if not pool.has_lock:
                     pthread_mutex_init(&pool.lock, NULL)
                     pthread_cond_init(&pool.woken, NULL)
@@ -321,9 +326,10 @@ cdef Pool* start_pool(int n_threads) noexcept nogil:
 
 
 cdef void dismiss(Pool* pool) noexcept nogil:
-    """Tell the workers of an acquired pool to end, and let go of it."""
+    """Tell the workers of an acquired pool to end, wait for them, and let go of it."""
     store(&pool.stopping, True)
     wake(pool)
+    join_workers(pool)
     store(&pool.in_use, False)
 
 
@@ -447,8 +453,6 @@ def _end_idle_pools():
         if load(&pool.n_threads) and swap_if(&pool.in_use, False, True):
             with nogil:
                 dismiss(pool)
-                while load(&pool.n_threads) and load(&pool.stopping):
-                    sched_yield()
 
 
 def _forget_pools():
