@@ -3,26 +3,27 @@
 import argparse
 import sys
 from collections import Counter
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from math import inf
 from pathlib import Path
 
-from cases import KILLED, attempt, likeliest_first, record
+from cases import KILLED, Case, attempt, likeliest_first, record
 from on_device import OnDevice
 from on_host import OnHost
-from rules import mutants_of
+from rules import Mutant, mutants_of
 
 from properties.targets import load_target
+
+# Every mutant meets a second of examples first, and only those that survive meet more.
+SECONDS = 1, 4, inf
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cython", action="store_true", help="mutate the CPU's kernels instead")
 parser.add_argument("--count", type=int, default=300, help="mutants to try (default: 300)")
 parser.add_argument("--seed", type=int, default=0, help="chooses the mutants")
-parser.add_argument(
-    "--resume", type=Path, help="output whose verdicts are kept; delete any to retry"
-)
-parser.add_argument("--seconds", type=float, default=inf, help="of examples for each mutant")
+parser.add_argument("--resume", type=Path, help="earlier output, whose kills are kept")
 parser.add_argument("--law", action="append", help="replay only this law; may be repeated")
 options = parser.parse_args()
 
@@ -32,44 +33,90 @@ cases = record(impl, kernels.used, options.law)
 everything = [mutant for path in kernels.files() for mutant in mutants_of(path)]
 everything.sort(key=lambda mutant: mutant.rank(options.seed))
 earlier = options.resume.read_text("utf-8").splitlines() if options.resume else []
-known = {row[-1]: row for row in (line.split("\t") for line in earlier) if len(row) == 4}
+rows = (line.split("\t") for line in earlier)
+known = {(row[2], row[3]): row[:2] for row in rows if row[0] in KILLED}
 # Each of these has been read, and cannot change a result. It is not run, and counts as surviving.
 listed = Path(__file__).with_name("equivalent.txt").read_text("utf-8").splitlines()
 equivalent = {line.split("\t")[1] for line in listed}
 
 
-def try_out(mutant, reach):
-    reaching = likeliest_first((case for case in cases if case.used & reach), mutant.path.name)
-    count = sum(spent < options.seconds for spent in accumulate(c.seconds for c in reaching))
-    return attempt(impl, partial(kernels.install, mutant, reach), reaching[: count + 1])
+@dataclass
+class Trial:
+    """A mutant, the code that it changes, and the cases that it has yet to meet."""
 
+    mutant: Mutant
+    reach: set[str]
+    fate: str = "survived"
+    law: str = ""
 
-# If forking or building broke the sound code, every mutant would seem to be killed.
-sample = next(mutant for mutant in everything if kernels.reach(mutant))
-unchanged = sample._replace(replacement=sample.text[sample.start : sample.end])
-if (control := try_out(unchanged, kernels.reach(sample)))[0] != "survived":
-    sys.exit(f"The unchanged code has {control[0]}, in {control[1] and control[1].law.name}.")
+    def __post_init__(self) -> None:
+        self.name = f"line {self.mutant.line}", self.mutant.change
+        self.ahead: list[Case] = [case for case in cases if case.used & self.reach]
 
-fates = Counter()
-for mutant in everything:
-    if fates.total() == options.count:
-        break
-    if mutant.change in known:
-        fate, law, *_ = known[mutant.change]
-    elif not (reach := kernels.reach(mutant)):
-        continue
-    elif mutant.change in equivalent:
-        fate, law = "equivalent", ""
-    else:
-        fate, case = try_out(mutant, reach)
-        law = case.law.name if case else ""
+    def go_on(self, seconds: float) -> None:
+        file = self.mutant.path.name
+        ordered = likeliest_first(self.ahead, file)
+        count = 1 + sum(spent < seconds for spent in accumulate(c.seconds for c in ordered))
+        self.ahead = ordered[count:]
+        install = partial(kernels.install, self.mutant, self.reach)
+        self.fate, case = attempt(impl, install, ordered[:count])
         if case:
-            case.kills[mutant.path.name] += 1
-    if fate != "not built":
-        fates[fate] += 1
-    print(fate, law, f"line {mutant.line}", mutant.change, sep="\t", flush=True)
+            self.law = case.law.name
+            case.kills[file] += 1
 
-killed, count = sum(fates[fate] for fate in KILLED), fates.total()
-print(f"{killed} of {count} mutants killed ({killed / count:.1%}): {dict(fates)}")
+    def show(self) -> None:
+        print(self.fate, self.law, *self.name, sep="\t", flush=True)
+
+
+def check_the_control() -> None:
+    """Stop unless the sound code, forked and built likewise, passes every case that has killed."""
+    sample = next(mutant for mutant in everything if kernels.reach(mutant))
+    unchanged = sample._replace(replacement=sample.text[sample.start : sample.end])
+    control = Trial(unchanged, kernels.reach(sample))
+    control.ahead = [case for case in cases if case.kills]
+    control.go_on(inf)
+    if control.fate != "survived":
+        sys.exit(f"The unchanged code has {control.fate}, in {control.law}.")
+
+
+def draw() -> list[Trial]:
+    """Draw mutants that build and change code on this device, and give each its first cases."""
+    trials: list[Trial] = []
+    for mutant in everything:
+        if len(trials) == options.count:
+            break
+        if not (reach := kernels.reach(mutant)):
+            continue
+        trial = Trial(mutant, reach)
+        if mutant.change in equivalent:
+            trial.fate = "equivalent"
+        elif verdict := known.get(trial.name):
+            trial.fate, trial.law = verdict
+        else:
+            trial.go_on(SECONDS[0])
+        trial.show()
+        if trial.fate != "not built":
+            trials.append(trial)
+    return trials
+
+
+def tally(trials: list[Trial]) -> float:
+    """Print how the mutants have fared so far, and return the share that is killed."""
+    check_the_control()
+    fates = Counter(trial.fate for trial in trials)
+    killed = sum(fates[fate] for fate in KILLED)
+    print(
+        f"{killed} of {len(trials)} killed ({killed / len(trials):.1%}): {dict(fates)}", flush=True
+    )
+    return killed / len(trials)
+
+
+trials = draw()
+for seconds in SECONDS[1:]:
+    tally(trials)
+    for trial in trials:
+        if trial.fate == "survived" and trial.ahead:
+            trial.go_on(seconds)
+            trial.show()
 print(f"They were drawn from {len(everything):,}, and met up to {len(cases)} examples each.")
-sys.exit(killed < 0.9 * count)
+sys.exit(tally(trials) < 0.9)
