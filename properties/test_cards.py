@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from fastimpl.backends.gpu.grower import DeviceGrower
 from fastimpl.backends.registry import get_backend
+from properties.compare import assert_same_model
 from properties.divergence import Skip
 from properties.fences import fenced_buffers
 from properties.laws import law
@@ -100,13 +101,16 @@ def test_kernels_keep_to_their_buffers(
 
 @law(examples=5, needs={"lockstep"}, seed=seeds, max_leaves=st.sampled_from([100, 30, 250]))
 def test_little_work_is_wasted(impl: Target, seed: int, max_leaves: int) -> None:
-    """A device grows a tree in about as many steps as it is deep, and discards under half of it."""
+    """A device grows the CPU's tree in about as many steps as it is deep, with few spare nodes."""
     problem = ordinary_problem("reg:squarederror", np.random.default_rng(seed), 3000)
     limits = {"max_depth": 0, "max_leaves": max_leaves}
     watching = mock.patch.object(DeviceGrower, "grow", autospec=True, side_effect=DeviceGrower.grow)
     with as_a_large_card(impl, 0), watching as grow:
         for params in {"max_depth": 8}, limits, limits | {"grow_policy": "lossguide"}:
-            (tree,) = impl.fit(replace(problem.with_params(**params), rounds=1)).model.trees
+            one_round = replace(problem.with_params(**params), rounds=1)
+            fitted = impl.fit(one_round)
+            assert_same_model(impl, fitted, impl.fit(one_round, Setup(device="cpu")))
+            (tree,) = fitted.model.trees
             ((steps, grown),) = grow.call_args.args[0]._states[["n_steps", "n_branches"]].tolist()
             depth, kept = max(map(len, tree.paths().values())), len(tree.nodes)
             assert steps <= depth + 3, f"with {params}, a depth of {depth} took {steps} steps"

@@ -1,16 +1,18 @@
 """The survival objectives follow their likelihoods, as SciPy and brute force compute them."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import scipy  # It loads `stats` on first use, which takes half a second.
 from hypothesis import strategies as st
 
 from properties.laws import law
-from properties.problem import Problem
+from properties.problem import Problem, Setup
 from properties.strategies import SURVIVAL, ordinary_problem, seeds
 from properties.targets import Target
 from properties.test_learning import DIFFERENCE_ERROR, HEAVY, STEP
+from properties.test_reference import assert_equals_reference
 
 NOISES = {"normal": "norm", "logistic": "logistic", "extreme": "gumbel_l"}  # in `scipy.stats`
 N_ROWS = 12
@@ -36,6 +38,17 @@ def cox_loss(problem: Problem, m: np.ndarray, weight: np.ndarray) -> float:
 
 
 LOSSES = {"survival:aft": aft_loss, "survival:cox": cox_loss}
+
+
+@law(examples=1, needs={"exact"}, seed=seeds)
+def test_equal_models_under_every_noise(impl: Target, seed: int) -> None:
+    """Each distribution of survival times gives the reference's model, far into its tails too."""
+    rng = np.random.default_rng(seed)
+    problem = replace(ordinary_problem("survival:aft", rng, 200), rounds=1)
+    for noise, (scale, spread) in product(NOISES, [(1, 1), (0.3, 2), (0.01, 2), (20, 400)]):
+        params = {"aft_loss_distribution": noise, "aft_loss_distribution_scale": scale}
+        shifted = replace(problem, base_margin=rng.normal(0, spread, 200).astype(np.float32))
+        assert_equals_reference(impl, shifted.with_params(**params, max_depth=2), Setup())
 
 
 @law(
