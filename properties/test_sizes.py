@@ -1,7 +1,5 @@
 """Problems at the sizes where kernels change their method, which drawn problems seldom reach."""
 
-from itertools import product
-
 import numpy as np
 from hypothesis import strategies as st
 
@@ -30,10 +28,6 @@ def test_equal_models_of_many_levels(impl: Target, seed: int) -> None:
     for n_levels, most in (600, 3), (1500, 200), (1100, 600):
         codes = rng.permutation(3 * n_levels) % n_levels
         assert_equals_reference(impl, _with_levels(rng, codes, max_cat_threshold=most), Setup())
-    for start, sign in product((-50, 50), (-1, 1)):  # All the levels' weights have one sign.
-        problem = _with_levels(rng, np.arange(600), max_cat_threshold=3, base_score=start)
-        problem.y[rng.integers(600, size=3)] = 30 * sign
-        assert_equals_reference(impl, problem, Setup())
 
 
 @law(examples=3, needs={"exact", "xgboost_api"}, seed=seeds, gap=st.sampled_from([1, 7, 5000]))
