@@ -23,7 +23,7 @@ from fastimpl.backends.registry import list_devices
 HERE = Path(__file__).resolve().parent
 PYTEST = sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"
 # The most seconds that each command of a part may take. They add up to eight minutes.
-PARTS = {"primitives": 90, "laws": 75, "sanitizer": 25, "speed": 55, "kernels": 20, "threads": 40}
+PARTS = {"primitives": 90, "laws": 75, "sanitizer": 25, "speed": 65, "kernels": 20, "threads": 25}
 THREAD_WORKLOADS = "small", "medium", "leaf-wise", "classes"
 PACKAGES = "lockstep-boost", "numpy", "cupy-cuda13x", "cupy-cuda12x", "dpctl", "xgboost"
 
