@@ -145,7 +145,8 @@ def predict_own(library, table, **options):
 
 
 def checksum(values):
-    return np.abs(values).mean(dtype=np.float64)
+    """A plain mean would be the same for any probabilities of several classes."""
+    return np.sqrt(np.square(values, dtype=np.float64).mean())
 
 
 def with_model(table, job=fit, **options):
