@@ -46,9 +46,9 @@ def run(
             on_result(result, len(tasks))
             return result
 
-        # Laws with many examples go first, so that the workers end at about the same time.
-        longest_first = sorted(tasks, key=lambda task: -task[0].examples)
-        done = dict(zip(longest_first, pool.map(check, longest_first), strict=True))
+        # Laws with many examples go first, so that several workers end at about the same time.
+        order = sorted(tasks, key=lambda task: -task[0].examples) if len(workers) > 1 else tasks
+        done = dict(zip(order, pool.map(check, order), strict=True))
     results = [done[task] for task in tasks]
     return Report(plan.target, plan.profile, plan.seed, results, environment(version))
 
