@@ -80,8 +80,9 @@ class BinnedMatrix(DMatrix):
         self._binning = replace(self._binning, schema=self.schema, weights=None)
 
     def _bin_block(self, block: Block, ref: DMatrix | None, max_bin: int) -> None:
-        own, backend, weights = self.schema, self._backend(block), self.info.held.row_weights
+        own, backend = self.schema, self._backend(block)
         if ref is None:
+            weights = self.info.held.row_weights
             self.schema = with_marks_of(block, weights, max_bin, own)
         else:
             self._take_cuts_of(ref)
