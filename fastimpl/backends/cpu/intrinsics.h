@@ -230,33 +230,4 @@ LS_FN Cell ls_shifted_prefix_sums(const Cell *cells, int count, int grad_shift, 
     }
 }
 
-/* Write the sums of the cells before each cell, and the sums of all the cells at index `count`. */
-LS_FN void ls_prefix_sums(const Cell *cells, int count, i64 *grad, i64 *hess) {
-    int i = 0;
-    i64 g = grad[0] = 0, h = hess[0] = 0;
-#ifdef __AVX512F__
-    /* Neighbours are added first, so that one scan of four lanes serves eight cells. */
-    const __m512i zero = _mm512_setzero_si512();
-    const __m512i grads = _mm512_setr_epi64(0, 8, 2, 10, 4, 12, 6, 14);
-    const __m512i hessians = _mm512_setr_epi64(1, 9, 3, 11, 5, 13, 7, 15);
-    __m512i carry = zero;
-    for (; i + 8 <= count; i += 8) {
-        __m512i a = _mm512_loadu_si512(cells + i), b = _mm512_loadu_si512(cells + i + 4);
-        __m512i odd = _mm512_shuffle_i64x2(a, b, 0xDD);
-        __m512i x = _mm512_add_epi64(_mm512_shuffle_i64x2(a, b, 0x88), odd);
-        x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 6));
-        x = _mm512_add_epi64(x, _mm512_alignr_epi64(x, zero, 4));
-        __m512i to_odd = _mm512_add_epi64(x, carry), to_even = _mm512_sub_epi64(to_odd, odd);
-        carry = _mm512_add_epi64(carry, _mm512_shuffle_i64x2(x, x, 0xFF));
-        _mm512_storeu_si512(grad + i + 1, _mm512_permutex2var_epi64(to_even, grads, to_odd));
-        _mm512_storeu_si512(hess + i + 1, _mm512_permutex2var_epi64(to_even, hessians, to_odd));
-    }
-    g = carry[0], h = carry[1];
-#endif
-    for (; i < count; i++) {
-        grad[i + 1] = g += cells[i].grad;
-        hess[i + 1] = h += cells[i].hess;
-    }
-}
-
 #endif

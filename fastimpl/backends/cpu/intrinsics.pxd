@@ -34,7 +34,6 @@ cdef extern from "intrinsics.h" nogil:
     int ls_find_at_least(const int32_t* numbers, int at, int count, int32_t bar)
     Cell ls_shifted_prefix_sums(const Cell* cells, int count, int grad_shift, int hess_shift,
                                 int32_t* grad, int32_t* hess)
-    void ls_prefix_sums(const Cell* cells, int count, int64_t* grad, int64_t* hess)
     void prefetch "__builtin_prefetch"(const void* address)
     void ls_clear(Cell* cells, int64_t count)
     void ls_prefetch_early(const void* address)
